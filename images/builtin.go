@@ -1,0 +1,72 @@
+package images
+
+import (
+	"embed"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/carrel-vm/carrel/proto/yamlfile"
+)
+
+const (
+	suite          = "trixie"
+	xServerPackage = "tigervnc-standalone-server"
+)
+
+// Each folder holds recipe.yaml and, under files/, what the recipe adds to the guest.
+//
+//go:embed all:builtin
+var builtinFS embed.FS
+
+// builtinNames has each base before the images that extend it.
+var builtinNames = []string{"headless", "desktop", "browser"}
+
+var builtins = sync.OnceValue(func() map[string]Image {
+	all := map[string]Image{"": {Root: Root{Suite: suite}}}
+	for _, name := range builtinNames {
+		image, err := loadBuiltin(name, all)
+		if err != nil {
+			panic(fmt.Sprintf("built-in image %s: %v", name, err))
+		}
+		all[name] = image
+	}
+	delete(all, "")
+	return all
+})
+
+func loadBuiltin(name string, bases map[string]Image) (Image, error) {
+	data, err := builtinFS.ReadFile(path.Join("builtin", name, "recipe.yaml"))
+	if err != nil {
+		return Image{}, err
+	}
+	var recipe struct {
+		Recipe `yaml:",inline"`
+		Setup  string `yaml:"setup"`
+	}
+	if recipe.source, err = yamlfile.Decode(data, &recipe); err != nil {
+		return Image{}, err
+	}
+	recipe.Name = name
+	files := path.Join("builtin", name, "files")
+	err = fs.WalkDir(builtinFS, "builtin", func(at string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() || !strings.HasPrefix(at, files) {
+			return err
+		}
+		content, err := builtinFS.ReadFile(at)
+		recipe.Files = append(recipe.Files, File{Path: strings.TrimPrefix(at, files), Content: string(content)})
+		return err
+	})
+	if err != nil {
+		return Image{}, err
+	}
+	image, err := extend(bases[recipe.Base], &recipe.Recipe)
+	image.BuiltIn = true
+	if recipe.Setup != "" {
+		image.Root.Setup = append(slices.Clone(image.Root.Setup), recipe.Setup)
+	}
+	return image, err
+}

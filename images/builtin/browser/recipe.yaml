@@ -1,0 +1,4 @@
+description: The desktop with Firefox already open
+base: desktop
+open:
+  - [firefox-esr]

@@ -1,0 +1,22 @@
+// No prompts, banners or animation, and no background work.
+pref("browser.aboutConfig.showWarning", false);
+pref("browser.aboutwelcome.enabled", false);
+pref("browser.disableResetPrompt", true);
+pref("browser.preonboarding.enabled", false);
+pref("browser.safebrowsing.malware.enabled", false);
+pref("browser.safebrowsing.phishing.enabled", false);
+pref("browser.sessionstore.resume_from_crash", false);
+pref("browser.startup.couldRestoreSession.count", -1);
+pref("browser.tabs.warnOnClose", false);
+pref("browser.toolbars.bookmarks.visibility", "never");
+pref("browser.warnOnQuit", false);
+pref("datareporting.policy.dataSubmissionEnabled", false);
+pref("dom.ipc.processPrelaunch.fission.number", 1);
+pref("dom.ipc.reportProcessHangs", false);
+pref("general.smoothScroll", false);
+pref("network.connectivity-service.enabled", false);
+pref("toolkit.startup.max_resumed_crashes", -1);
+pref("ui.caretBlinkTime", 0);
+pref("ui.prefersReducedMotion", 1);
+// With the card's link down Firefox would go offline, and refuse localhost too.
+pref("network.manage-offline-status", false);

@@ -1,0 +1,26 @@
+description: bash, python3, git and curl, with no display
+packages:
+  - bash
+  - ca-certificates
+  - curl
+  - git
+  - iproute2
+  - less
+  - libnss-myhostname # Each session has its own host name, and sudo looks it up.
+  - netbase
+  - procps
+  - psmisc
+  - python3
+  - sudo
+  - tzdata
+env:
+  LANG: C.UTF-8
+setup: |
+  useradd --create-home --uid 1000 --shell /bin/bash user
+  printf '%s\n' 'user ALL=(ALL:ALL) NOPASSWD: ALL' 'Defaults !use_pty' >/etc/sudoers.d/user
+  chmod 0440 /etc/sudoers.d/user
+  # mmdebstrap copies these two from the machine that builds.
+  rm -f /etc/resolv.conf /etc/hostname
+  touch /etc/resolv.conf
+  echo carrel >/etc/hostname
+  printf '127.0.0.1 localhost\n::1 localhost\n' >/etc/hosts

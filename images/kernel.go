@@ -1,0 +1,149 @@
+package images
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cavaliergopher/cpio"
+	"github.com/google/renameio/v2"
+	"github.com/klauspost/compress/zstd"
+)
+
+const kernelPackage = "linux-image-cloud-amd64"
+
+// modules are what Debian's cloud kernel needs to reach its disks and card, each after those it uses.
+var modules = []string{"virtio_blk", "failover", "net_failover", "virtio_net", "squashfs", "overlay"}
+
+// Kernel is what every image boots with.
+type Kernel struct {
+	// Path is an uncompressed ELF kernel.
+	Path string
+	// Key names the kernel's recipe.
+	Key string
+
+	modulesPath string
+}
+
+// BuildKernel fetches and unpacks Debian's kernel, unless it is there.
+func (l *Library) BuildKernel(ctx context.Context, progress Progress) (Kernel, error) {
+	key := Digest(suite, kernelPackage, modules)
+	kernel := Kernel{Key: key, Path: filepath.Join(l.Dir, "kernels", key+".vmlinux"), modulesPath: filepath.Join(l.Dir, "kernels", key+".cpio")}
+	// The kernel's file appears last, so that its modules are always there with it.
+	err := once(ctx, kernel.Path, func(partial string) error {
+		progress("fetching Debian's cloud kernel, once")
+		args := []string{"--variant=extract", "--include=" + kernelPackage}
+		return l.bootstrap(ctx, suite, args, nil, progress, func(archive io.Reader) error {
+			return extractKernel(archive, partial, kernel.modulesPath)
+		})
+	})
+	if err != nil {
+		return Kernel{}, fmt.Errorf("fetch the kernel: %w", err)
+	}
+	return kernel, nil
+}
+
+func extractKernel(archive io.Reader, kernelPath, modulesPath string) error {
+	found := map[string][]byte{}
+	for reader := tar.NewReader(archive); ; {
+		header, err := reader.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return err
+		}
+		name := strings.TrimSuffix(path.Base(header.Name), ".ko.xz")
+		if strings.HasPrefix(header.Name, "./boot/vmlinuz-") {
+			name = "vmlinuz"
+		} else if !strings.HasSuffix(header.Name, ".ko.xz") || !slices.Contains(modules, name) {
+			continue
+		}
+		if found[name], err = io.ReadAll(reader); err != nil {
+			return err
+		}
+	}
+	var packed []packedFile
+	for i, name := range modules {
+		if found[name] == nil {
+			return fmt.Errorf("%s has no module %s", kernelPackage, name)
+		}
+		packed = append(packed, packedFile{fmt.Sprintf("%02d-%s.ko.xz", i, name), found[name]})
+	}
+	data, err := pack(packed)
+	if err != nil {
+		return err
+	}
+	if err := renameio.WriteFile(modulesPath, data, 0o400); err != nil {
+		return err
+	}
+	elf, err := unpackBzImage(found["vmlinuz"])
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(kernelPath, elf, 0o600)
+}
+
+// unpackBzImage returns the ELF kernel inside a bzImage. The offsets are those of the x86 boot protocol.
+func unpackBzImage(image []byte) ([]byte, error) {
+	if len(image) < 0x250 || string(image[0x202:0x206]) != "HdrS" {
+		return nil, errors.New("the kernel is not a bzImage")
+	}
+	start := (int(image[0x1f1])+1)*512 + int(binary.LittleEndian.Uint32(image[0x248:]))
+	end := start + int(binary.LittleEndian.Uint32(image[0x24c:])) - 4 // The unpacked length follows the stream.
+	if end < start || end > len(image) {
+		return nil, errors.New("the kernel's payload lies outside its file")
+	}
+	decoder, err := zstd.NewReader(nil)
+	if err != nil {
+		return nil, err
+	}
+	defer decoder.Close()
+	elf, err := decoder.DecodeAll(image[start:end], nil)
+	if err != nil {
+		return nil, fmt.Errorf("unpack the kernel as zstd: %w", err)
+	}
+	return elf, nil
+}
+
+// WriteInitramfs writes an initramfs that holds the kernel's modules and has the agent as its init.
+func (k Kernel) WriteInitramfs(target string, agent []byte) error {
+	first, err := os.ReadFile(k.modulesPath)
+	if err != nil {
+		return err
+	}
+	second, err := pack([]packedFile{{"init", agent}})
+	if err != nil {
+		return err
+	}
+	// The kernel unpacks any number of archives laid end to end.
+	return os.WriteFile(target, append(first, second...), 0o600)
+}
+
+type packedFile struct {
+	name string
+	data []byte
+}
+
+func pack(files []packedFile) ([]byte, error) {
+	var out bytes.Buffer
+	writer := cpio.NewWriter(&out)
+	for _, file := range files {
+		if err := writer.WriteHeader(&cpio.Header{Name: file.name, Mode: cpio.TypeReg | 0o755, Size: int64(len(file.data))}); err != nil {
+			return nil, err
+		}
+		if _, err := writer.Write(file.data); err != nil {
+			return nil, err
+		}
+	}
+	err := writer.Close()
+	return out.Bytes(), err
+}

@@ -1,0 +1,117 @@
+package images
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/carrel-vm/carrel/proto"
+)
+
+// recordFormat is the version of a stored image's JSON.
+const recordFormat = 1
+
+type record struct {
+	Format int `json:"format"`
+	Image
+}
+
+// Library is a folder of images. What it builds is named for its content and never changes.
+type Library struct {
+	Dir string
+	// Mirror is the Debian mirror. Empty means mmdebstrap's own.
+	Mirror string
+}
+
+// Get finds an image by name, built or not.
+func (l *Library) Get(name string) (Image, error) {
+	if image, ok := builtins()[name]; ok {
+		return image, nil
+	}
+	var data []byte
+	err := fs.ErrNotExist
+	if proto.CheckName("image", name) == nil {
+		data, err = os.ReadFile(l.recordPath(name))
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		names := l.Names()
+		hint := cmp.Or(proto.Suggest(name, names), "; the images are "+strings.Join(names, ", "))
+		return Image{}, proto.Errorf(proto.NotFound, "image %s not found%s", proto.Quote(name), hint)
+	} else if err != nil {
+		return Image{}, err
+	}
+	var stored record
+	if err := json.Unmarshal(data, &stored); err != nil {
+		return Image{}, fmt.Errorf("image %q is damaged; build it again: %w", name, err)
+	}
+	if stored.Format != recordFormat {
+		return Image{}, proto.Errorf(proto.Unsupported, "image %q has format %d, and this Carrel reads format %d; upgrade Carrel", name, stored.Format, recordFormat)
+	}
+	return stored.Image, nil
+}
+
+// Names lists the built-in images, then the user's.
+func (l *Library) Names() []string {
+	names := slices.Clone(builtinNames)
+	entries, _ := os.ReadDir(filepath.Join(l.Dir, "named")) // A library with no such folder has no images of the user's.
+	for _, entry := range entries {
+		if name, ok := strings.CutSuffix(entry.Name(), ".json"); ok {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// Resolve folds a recipe's base into it. It stores nothing.
+func (l *Library) Resolve(r *Recipe) (Image, error) {
+	if err := proto.CheckName("image name", r.Name); err != nil {
+		return Image{}, fmt.Errorf("%w; set name in the recipe", err)
+	}
+	if _, taken := builtins()[r.Name]; taken {
+		return Image{}, proto.Errorf(proto.Conflict, "%q is a built-in image; give the recipe another name", r.Name)
+	}
+	base, err := l.Get(cmp.Or(r.Base, "headless"))
+	if err != nil {
+		return Image{}, r.source.At(err, "base")
+	}
+	return extend(base, r)
+}
+
+// Put stores an image under its name, in place of any other of that name.
+func (l *Library) Put(image Image) error {
+	data, err := json.MarshalIndent(record{recordFormat, image}, "", "  ")
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Join(l.Dir, "named"), 0o700); err != nil {
+		return err
+	}
+	return renameio.WriteFile(l.recordPath(image.Name), data, 0o600)
+}
+
+// Forget removes one of the user's images from the list. Its root stays until RemoveRoot.
+func (l *Library) Forget(name string) error {
+	return os.Remove(l.recordPath(name))
+}
+
+// RootPath is the file of the root with this key, which exists once it is built.
+func (l *Library) RootPath(key string) string {
+	return filepath.Join(l.Dir, "roots", key+".squashfs")
+}
+
+// RemoveRoot deletes a built root.
+func (l *Library) RemoveRoot(key string) error {
+	return os.RemoveAll(l.RootPath(key))
+}
+
+func (l *Library) recordPath(name string) string {
+	return filepath.Join(l.Dir, "named", name+".json")
+}

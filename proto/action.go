@@ -1,0 +1,158 @@
+package proto
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Action is one thing to do on a desktop. Type decides which other fields it takes.
+type Action struct {
+	Type      string   `json:"type"`
+	X         *int     `json:"x,omitempty"`
+	Y         *int     `json:"y,omitempty"`
+	Button    string   `json:"button,omitempty" doc:"left, middle, right, back or forward"`
+	Count     *int     `json:"count,omitempty"`
+	Keys      []string `json:"keys,omitempty" doc:"Held during a click, drag or scroll"`
+	Path      [][]int  `json:"path,omitempty"`
+	DX        int      `json:"dx,omitempty"`
+	DY        int      `json:"dy,omitempty"`
+	Unit      string   `json:"unit,omitempty" doc:"Of a scroll: notches (default) or pixels"`
+	Text      *string  `json:"text,omitempty"`
+	Key       string   `json:"key,omitempty" doc:"A chord, such as ctrl+shift+t"`
+	Repeat    *int     `json:"repeat,omitempty"`
+	HoldMS    int      `json:"hold_ms,omitempty"`
+	MS        int      `json:"ms,omitempty"`
+	QuietMS   int      `json:"quiet_ms,omitempty"`
+	TimeoutMS int      `json:"timeout_ms,omitempty"`
+	Shot
+	Window uint32   `json:"window,omitempty"`
+	Argv   []string `json:"argv,omitempty"`
+	Open   string   `json:"open,omitempty" doc:"A path or URL"`
+	Width  int      `json:"width,omitempty"`
+	Height int      `json:"height,omitempty"`
+}
+
+// actionFields lists the fields that each type of action takes.
+var actionFields = map[string][]string{
+	"move":          {"x", "y"},
+	"click":         {"x", "y", "button", "count", "keys"},
+	"button_down":   {"x", "y", "button"},
+	"button_up":     {"x", "y", "button"},
+	"drag":          {"path", "button", "keys"},
+	"scroll":        {"dx", "dy", "unit", "x", "y", "keys"},
+	"type":          {"text"},
+	"key":           {"key", "repeat", "hold_ms"},
+	"key_down":      {"key"},
+	"key_up":        {"key"},
+	"wait":          {"ms"},
+	"settle":        {"quiet_ms", "timeout_ms"},
+	"screenshot":    {"format", "quality", "max_width", "region", "cursor"},
+	"cursor":        {},
+	"clipboard_get": {},
+	"clipboard_set": {"text"},
+	"windows":       {},
+	"focus":         {"window"},
+	"close":         {"window"},
+	"launch":        {"argv", "open", "timeout_ms"},
+	"resize":        {"width", "height"},
+}
+
+// UnknownAction is the error for a type of action that does not exist.
+func UnknownAction(kind string) error {
+	known := slices.Sorted(maps.Keys(actionFields))
+	hint := Suggest(kind, known)
+	if hint == "" {
+		hint = "; the types are " + strings.Join(known, ", ")
+	}
+	return Errorf(Invalid, "unknown action type %s%s", Quote(kind), hint)
+}
+
+// UnmarshalJSON refuses a field that the action's type does not take, since ignoring it would do
+// something other than what was asked.
+func (a *Action) UnmarshalJSON(data []byte) error {
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(data, &fields) != nil || fields == nil {
+		return Errorf(Invalid, "an action must be an object")
+	}
+	var kind string
+	if json.Unmarshal(fields["type"], &kind) != nil {
+		return Errorf(Invalid, `an action needs the field "type", a string`)
+	}
+	known, ok := actionFields[kind]
+	if !ok {
+		return UnknownAction(kind)
+	}
+	for name := range fields {
+		if name != "type" && !slices.Contains(known, name) {
+			return Errorf(Invalid, "unknown field %s in a %s action%s", Quote(name), kind, Suggest(name, known))
+		}
+	}
+	type plain Action
+	if err := json.Unmarshal(data, (*plain)(a)); err != nil {
+		return fmt.Errorf("%s: %w", kind, explainJSON(err))
+	}
+	return nil
+}
+
+// Batch is a list of actions that run in order, with no other client's input between them.
+type Batch struct {
+	Actions []Action `json:"actions"`
+}
+
+// Result is the outcome of one action. Which fields it has depends on the action.
+type Result struct {
+	OK      bool     `json:"ok"`
+	Error   *Error   `json:"error,omitempty"`
+	Image   []byte   `json:"image,omitempty"`
+	Format  string   `json:"format,omitempty"`
+	Width   int      `json:"width,omitempty"`
+	Height  int      `json:"height,omitempty"`
+	X       *int     `json:"x,omitempty"`
+	Y       *int     `json:"y,omitempty"`
+	Text    *string  `json:"text,omitempty"`
+	Settled *bool    `json:"settled,omitempty"`
+	Windows []Window `json:"windows,omitzero" required:"false"`
+	Window  *Window  `json:"window,omitempty"`
+}
+
+// Results answers a Batch, one result for each action.
+type Results struct {
+	Results []Result `json:"results"`
+}
+
+// Window is a program's top-level window. Its box is the content, without the title bar.
+type Window struct {
+	ID      uint32 `json:"id"`
+	Title   string `json:"title"`
+	Class   string `json:"class"`
+	X       int    `json:"x"`
+	Y       int    `json:"y"`
+	Width   int    `json:"width"`
+	Height  int    `json:"height"`
+	Focused bool   `json:"focused"`
+}
+
+// SocketRequest is a frame from a client on the action socket.
+type SocketRequest struct {
+	ID      json.RawMessage `json:"id"`
+	Actions []Action        `json:"actions"`
+}
+
+// SocketReply is a frame from the server: an answer when it has an ID, otherwise an event.
+type SocketReply struct {
+	ID      json.RawMessage `json:"id,omitempty"`
+	Results []Result        `json:"results,omitzero"`
+	Error   *Error          `json:"error,omitempty"`
+	Event   string          `json:"event,omitempty"`
+}
+
+// Events on the action socket.
+const (
+	// SocketError reports a frame so broken that it has no id to answer to.
+	SocketError = "error"
+	// SocketEnded says that the session is over; the socket then closes.
+	SocketEnded = "ended"
+)

@@ -1,0 +1,208 @@
+// Package guest is the protocol between the host and the agent inside a VM.
+//
+// One byte stream carries it. The link layer (link.go) lets the two ends find each other again after
+// a snapshot has cut the stream, yamux multiplexes calls over it, and each call is a run of frames
+// (frame.go) that starts with a Request.
+package guest
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/carrel-vm/carrel/proto"
+)
+
+// A snapshot holds the agent that it was made with, so the host speaks every version from MinVersion
+// to Version. New operations and fields need no new version: an older agent answers unsupported.
+const (
+	Version    = 1
+	MinVersion = 1
+)
+
+// PortName names the virtio-serial port.
+const PortName = "carrel.agent"
+
+// Op names an operation.
+type Op string
+
+// The operations, with what each takes and gives.
+const (
+	OpHello Op = "hello" // Hello → Welcome
+	OpStart Op = "start" // Start
+	OpIdle  Op = "idle"  // → Idle, once the CPU has gone quiet
+
+	OpInput        Op = "input"         // []Event
+	OpType         Op = "type"          // string
+	OpPointer      Op = "pointer"       // → Point
+	OpCursor       Op = "cursor"        // → Cursor
+	OpWindows      Op = "windows"       // → []proto.Window
+	OpFocus        Op = "focus"         // window id
+	OpClose        Op = "close"         // window id
+	OpLaunch       Op = "launch"        // Launch → proto.Window
+	OpClipboardGet Op = "clipboard_get" // → data
+	OpClipboardSet Op = "clipboard_set" // data
+	OpResize       Op = "resize"        // Size
+	OpFrame        Op = "frame"         // whole bool → Frame, then the pixels as data
+	OpDamage       Op = "damage"        // returns once something is drawn that no frame has carried
+
+	OpExec      Op = "exec"      // Exec → proto.ProcessEvent and output frames
+	OpAttach    Op = "attach"    // Target → as OpExec
+	OpProcesses Op = "processes" // → []proto.Process
+	OpSignal    Op = "signal"    // Target
+	OpStdin     Op = "stdin"     // Target, data
+	OpWinsize   Op = "winsize"   // Target
+
+	OpRead   Op = "read"   // FileArgs → data
+	OpWrite  Op = "write"  // FileArgs, data → proto.File
+	OpPack   Op = "pack"   // FileArgs → a tar archive as data
+	OpUnpack Op = "unpack" // FileArgs, a tar archive as data → proto.File
+	OpStat   Op = "stat"   // FileArgs → proto.File
+	OpList   Op = "list"   // FileArgs → proto.FileList
+	OpMkdir  Op = "mkdir"  // FileArgs → proto.File
+	OpMove   Op = "move"   // FileArgs → proto.File
+	OpRemove Op = "remove" // FileArgs
+	OpWatch  Op = "watch"  // FileArgs → proto.FileEvent, without end
+)
+
+// Request opens a call.
+type Request struct {
+	Op   Op              `json:"op"`
+	Args json.RawMessage `json:"args,omitempty"`
+}
+
+// Hello is the first call on each link. Zero fields leave the guest as it is.
+type Hello struct {
+	Version   int    `json:"version"`
+	UnixNano  int64  `json:"unix_nano,omitempty"`
+	Entropy   []byte `json:"entropy,omitempty"`
+	Hostname  string `json:"hostname,omitempty"`
+	MachineID string `json:"machine_id,omitempty"`
+	// DiskBytes is a size that the disk has just grown to.
+	DiskBytes int64 `json:"disk_bytes,omitempty"`
+	// Held are the presses that still have an owner. Any other key or button is released.
+	Held []Event `json:"held,omitempty"`
+}
+
+// Welcome answers Hello.
+type Welcome struct {
+	Version int  `json:"version"`
+	Screen  Size `json:"screen"`
+}
+
+// Start sets up a guest that has just booted.
+type Start struct {
+	Env map[string]string `json:"env,omitempty"`
+	// Screen is zero when there is no display.
+	Screen   Size       `json:"screen"`
+	Services [][]string `json:"services,omitempty"`
+}
+
+// Idle says how long the CPU had been quiet when OpIdle returned. It is zero if it never was.
+type Idle struct {
+	Quiet time.Duration `json:"quiet"`
+}
+
+// Size is a width and height in pixels.
+type Size struct {
+	Width  int `json:"width"`
+	Height int `json:"height"`
+}
+
+// Point is a place on the screen.
+type Point struct {
+	X int `json:"x"`
+	Y int `json:"y"`
+}
+
+// EventKind says what an Event does.
+type EventKind uint8
+
+// The kinds of Event.
+const (
+	Move EventKind = iota + 1
+	ButtonDown
+	ButtonUp
+	KeyDown
+	KeyUp
+	Sleep
+	// CatchUp waits for the focused program to handle the events before it.
+	CatchUp
+)
+
+// Event is one step of input.
+type Event struct {
+	Kind EventKind `json:"k"`
+	X    int       `json:"x,omitempty"`
+	Y    int       `json:"y,omitempty"`
+	// Code is an X button, an X keysym, or for Sleep milliseconds.
+	Code uint32 `json:"c,omitempty"`
+}
+
+// Release is the event that undoes a press.
+func (e Event) Release() Event { return Event{Kind: e.Kind + 1, Code: e.Code} }
+
+// Press is the event that a release undoes.
+func (e Event) Press() Event { return Event{Kind: e.Kind - 1, Code: e.Code} }
+
+// Rect is x, y, width and height.
+type Rect [4]int
+
+// Frame heads the pixels of its rectangles, which follow row by row as blue, green, red and a spare byte.
+type Frame struct {
+	Size
+	Rects []Rect `json:"rects"`
+}
+
+// Cursor is the pointer's picture, with its top left corner at Point.
+type Cursor struct {
+	Point
+	Size
+	// Pixels are premultiplied red, green, blue and alpha.
+	Pixels []byte `json:"pixels"`
+}
+
+// Launch starts a program, or opens a path or URL, and waits for its window.
+type Launch struct {
+	Argv    []string          `json:"argv,omitempty"`
+	Open    string            `json:"open,omitempty"`
+	Env     map[string]string `json:"env,omitempty"`
+	Timeout time.Duration     `json:"timeout"`
+}
+
+// Exec starts a command.
+type Exec struct {
+	ID        string              `json:"id"`
+	Argv      []string            `json:"argv"`
+	Cwd       string              `json:"cwd,omitempty"`
+	Env       map[string]string   `json:"env,omitempty"`
+	User      string              `json:"user,omitempty"`
+	Stdin     []byte              `json:"stdin,omitempty"`
+	OpenStdin bool                `json:"open_stdin,omitempty"`
+	PTY       *proto.TerminalSize `json:"pty,omitempty"`
+	Timeout   time.Duration       `json:"timeout,omitempty"`
+	// Background returns after the start event. Otherwise the call gets all the output, and the
+	// command is killed if the host hangs up.
+	Background bool `json:"background,omitempty"`
+}
+
+// Target names a running command, with the argument of whichever operation carries it.
+type Target struct {
+	ID     string             `json:"id"`
+	Offset int64              `json:"offset,omitempty"`
+	Signal string             `json:"signal,omitempty"`
+	Close  bool               `json:"close,omitempty"`
+	Size   proto.TerminalSize `json:"size"`
+}
+
+// FileArgs are the arguments of the file operations. Paths are bytes because a name need not be UTF-8.
+type FileArgs struct {
+	Path      []byte  `json:"path"`
+	To        []byte  `json:"to,omitempty"`
+	Mode      *uint32 `json:"mode,omitempty"`
+	Recursive bool    `json:"recursive,omitempty"`
+	Overwrite bool    `json:"overwrite,omitempty"`
+	// AsRoot gives what is made to root, not to the user.
+	AsRoot bool   `json:"as_root,omitempty"`
+	After  string `json:"after,omitempty"`
+	Limit  int    `json:"limit,omitempty"`
+}

@@ -1,0 +1,37 @@
+package proto
+
+// Image describes something that sessions can start from.
+type Image struct {
+	Name        string     `json:"name"`
+	Description string     `json:"description,omitempty"`
+	BuiltIn     bool       `json:"built_in"`
+	Built       bool       `json:"built"`
+	Display     bool       `json:"display"`
+	SizeBytes   int64      `json:"size_bytes"`
+	Templates   []Template `json:"templates"`
+}
+
+// Template is an image booted on one machine shape and saved.
+type Template struct {
+	Shape
+	BootMS int64 `json:"boot_ms" doc:"The cold boot: from starting the VM to a drawn desktop, or to the agent when headless"`
+}
+
+// ImageList is every image that the server knows.
+type ImageList struct {
+	Images []Image `json:"images"`
+}
+
+// BuildImage asks for an image and its template, by name or from a recipe. What is cached is not made again.
+type BuildImage struct {
+	Name   string `json:"name,omitempty" doc:"An image, or with a recipe the name to give it when it has none"`
+	Recipe string `json:"recipe,omitempty" doc:"A recipe in YAML"`
+	Shape
+}
+
+// BuildEvent is one line of a build's progress. The last has Image or Error.
+type BuildEvent struct {
+	Message string `json:"message,omitempty"`
+	Image   *Image `json:"image,omitempty"`
+	Error   *Error `json:"error,omitempty"`
+}

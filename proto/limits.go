@@ -1,0 +1,60 @@
+package proto
+
+// Bounds that are part of the protocol, and so not the operator's to change.
+const (
+	MinScreenWidth  = 320
+	MinScreenHeight = 200
+	// MaxScreenSide bounds the limits that an operator may set.
+	MaxScreenSide = 8192
+	// MaxClipboardBytes bounds the clipboard's text in either direction.
+	MaxClipboardBytes = 16 << 20
+	// PixelsPerNotch converts a scroll given in pixels to wheel notches.
+	PixelsPerNotch = 100
+)
+
+// Limits are the bounds that an operator can change.
+type Limits struct {
+	BodyBytes       int `json:"body_bytes" yaml:"body_bytes"`
+	Nesting         int `json:"nesting" yaml:"nesting"`
+	BatchActions    int `json:"batch_actions" yaml:"batch_actions"`
+	TypeChars       int `json:"type_chars" yaml:"type_chars"`
+	ScreenWidth     int `json:"screen_width" yaml:"screen_width"`
+	ScreenHeight    int `json:"screen_height" yaml:"screen_height"`
+	ExecOutputBytes int `json:"exec_output_bytes" yaml:"exec_output_bytes"`
+	ExecTimeoutMS   int `json:"exec_timeout_ms" yaml:"exec_timeout_ms"`
+	WaitMS          int `json:"wait_ms" yaml:"wait_ms"`
+	HeldKeysMS      int `json:"held_keys_ms" yaml:"held_keys_ms"`
+	ResultBytes     int `json:"result_bytes" yaml:"result_bytes"`
+	CPUs            int `json:"cpus" yaml:"cpus"`
+	MemoryMB        int `json:"memory_mb" yaml:"memory_mb"`
+	DiskMB          int `json:"disk_mb" yaml:"disk_mb"`
+}
+
+// DefaultLimits are the limits of a server with no configuration.
+func DefaultLimits() Limits {
+	return Limits{
+		BodyBytes:       16 << 20,
+		Nesting:         64,
+		BatchActions:    1000,
+		TypeChars:       100_000,
+		ScreenWidth:     3840,
+		ScreenHeight:    2160,
+		ExecOutputBytes: 8 << 20,
+		ExecTimeoutMS:   60_000,
+		WaitMS:          600_000,
+		HeldKeysMS:      120_000,
+		ResultBytes:     256 << 20,
+		CPUs:            32,
+		MemoryMB:        64 << 10,
+		DiskMB:          1 << 20,
+	}
+}
+
+// CheckScreen refuses a screen size outside the limits.
+func (l Limits) CheckScreen(width, height int) error {
+	if width < MinScreenWidth || height < MinScreenHeight || width > l.ScreenWidth || height > l.ScreenHeight {
+		return Errorf(Invalid, "screen size %dx%d is outside the limit of %dx%d to %dx%d",
+			width, height, MinScreenWidth, MinScreenHeight, l.ScreenWidth, l.ScreenHeight)
+	}
+	return nil
+}

@@ -1,0 +1,42 @@
+package proto
+
+import (
+	"regexp"
+	"strings"
+)
+
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+
+// CheckName refuses a name that is not safe in a path, a URL and a command line.
+func CheckName(what, name string) error {
+	if !namePattern.MatchString(name) {
+		return Errorf(Invalid, "%s %s must be 1 to 63 letters, digits, dots, dashes or underscores, and start with a letter or digit", what, Quote(name))
+	}
+	return nil
+}
+
+// CheckEnv refuses variables that no process could be given. Its errors never show a value.
+func CheckEnv(env map[string]string) error {
+	for name, value := range env {
+		if name == "" || strings.ContainsAny(name, "=\x00") {
+			return Errorf(Invalid, "env name %s must not be empty, or hold = or NUL", Quote(name))
+		}
+		if strings.ContainsRune(value, 0) {
+			return Errorf(Invalid, "the value of env %s holds a NUL character", Quote(name))
+		}
+	}
+	return nil
+}
+
+// CheckArgv refuses arguments that no process could be given.
+func CheckArgv(argv []string) error {
+	if len(argv) == 0 || argv[0] == "" {
+		return Errorf(Invalid, "argv must start with a program's name")
+	}
+	for i, arg := range argv {
+		if strings.ContainsRune(arg, 0) {
+			return Errorf(Invalid, "argument %d of the command holds a NUL character", i)
+		}
+	}
+	return nil
+}

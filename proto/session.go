@@ -1,0 +1,84 @@
+package proto
+
+import "time"
+
+// State is where a session is in its life.
+type State string
+
+// The states of a session.
+const (
+	Running State = "running"
+	Failed  State = "failed"
+)
+
+// The kinds of acceleration.
+const (
+	AccelKVM       = "kvm"
+	AccelEmulation = "tcg"
+)
+
+// Shape is the part of a machine that is fixed when it boots. Zero fields take the image's defaults.
+type Shape struct {
+	CPUs     int `json:"cpus,omitempty"`
+	MemoryMB int `json:"memory_mb,omitempty"`
+}
+
+// CreateSession asks for a session. Every field is optional.
+type CreateSession struct {
+	Image  string `json:"image,omitempty" doc:"Default: desktop"`
+	Name   string `json:"name,omitempty" doc:"Unique; stands for the id"`
+	Width  *int   `json:"width,omitempty"`
+	Height *int   `json:"height,omitempty"`
+	Shape
+	DiskMB int               `json:"disk_mb,omitempty"`
+	Env    map[string]string `json:"env,omitempty" doc:"For every command and launched program"`
+	Labels map[string]string `json:"labels,omitempty"`
+}
+
+// Session describes one VM.
+type Session struct {
+	ID        string            `json:"id"`
+	Name      string            `json:"name,omitempty"`
+	State     State             `json:"state"`
+	Reason    string            `json:"reason,omitempty" doc:"Why the session failed"`
+	Image     string            `json:"image"`
+	Accel     string            `json:"accel" doc:"kvm, or tcg for software emulation"`
+	Width     int               `json:"width" doc:"0 on a headless session"`
+	Height    int               `json:"height"`
+	CPUs      int               `json:"cpus"`
+	MemoryMB  int               `json:"memory_mb"`
+	DiskMB    int               `json:"disk_mb"`
+	Labels    map[string]string `json:"labels"`
+	CreatedAt time.Time         `json:"created_at"`
+}
+
+// SessionList is one page of sessions, oldest first.
+type SessionList struct {
+	Sessions []Session `json:"sessions"`
+	Next     string    `json:"next" doc:"Pass as after for the next page; empty on the last"`
+}
+
+// Deleted lists the sessions that a delete by label removed.
+type Deleted struct {
+	Deleted []string `json:"deleted"`
+}
+
+// CreateLink asks for a link to a session's viewer.
+type CreateLink struct {
+	TTLSeconds int  `json:"ttl_seconds,omitempty" doc:"Default: 8 hours"`
+	ViewOnly   bool `json:"view_only,omitempty"`
+}
+
+// Link opens the viewer for one session, until it expires.
+type Link struct {
+	URL       string    `json:"url"`
+	ExpiresAt time.Time `json:"expires_at"`
+}
+
+// Server describes the server.
+type Server struct {
+	Version string `json:"version"`
+	Driver  string `json:"driver"`
+	Accel   string `json:"accel"`
+	Limits  Limits `json:"limits"`
+}

@@ -1,0 +1,144 @@
+// Package yamlfile reads the YAML that people write, and points at the line when it is wrong.
+package yamlfile
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/carrel-vm/carrel/proto"
+)
+
+// Document is a decoded file, kept so that later checks can name lines too.
+type Document struct{ root *yaml.Node }
+
+// Decode fills the struct that v points to. Unknown keys and values of the wrong kind are errors.
+func Decode(data []byte, v any) (Document, error) {
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	var file yaml.Node
+	if err := decoder.Decode(&file); errors.Is(err, io.EOF) {
+		return Document{}, nil
+	} else if err != nil {
+		return Document{}, invalid(err)
+	}
+	for {
+		var extra yaml.Node
+		if err := decoder.Decode(&extra); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return Document{}, invalid(err)
+		}
+		if extra.Content[0].Tag != "!!null" {
+			return Document{}, proto.Errorf(proto.Invalid, "line %d: a second YAML document; the file must hold one", extra.Line)
+		}
+	}
+	root := file.Content[0]
+	if err := check(root, reflect.TypeOf(v), "the file"); err != nil {
+		return Document{}, err
+	}
+	if err := root.Decode(v); err != nil {
+		return Document{}, invalid(err)
+	}
+	return Document{root}, nil
+}
+
+// At prefixes err with the line of the value that path leads to. A step is a key or a list index.
+func (d Document) At(err error, path ...any) error {
+	if err == nil || d.root == nil {
+		return err
+	}
+	node := d.root
+	for _, step := range path {
+		if index, ok := step.(int); ok && node.Kind == yaml.SequenceNode && index < len(node.Content) {
+			node = node.Content[index]
+			continue
+		}
+		for i := 0; node.Kind == yaml.MappingNode && i < len(node.Content); i += 2 {
+			if node.Content[i].Value == step {
+				node = node.Content[i+1]
+				break
+			}
+		}
+	}
+	return proto.Errorf(proto.Invalid, "line %d: %v", node.Line, err)
+}
+
+func invalid(err error) error {
+	text := strings.TrimPrefix(strings.TrimPrefix(err.Error(), "yaml: "), "unmarshal errors:\n  ")
+	if strings.Contains(text, "cannot start any token") || strings.Contains(text, "tab character") {
+		text += " (YAML is indented with spaces, never tabs)"
+	}
+	return proto.Errorf(proto.Invalid, "%s", text)
+}
+
+// check walks a node beside the type that it will fill. An alias is checked where its anchor is.
+func check(node *yaml.Node, t reflect.Type, name string) error {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if node.Kind == yaml.AliasNode || node.Tag == "!!null" {
+		return nil
+	}
+	switch kind := t.Kind(); {
+	case kind == reflect.Struct && node.Kind == yaml.MappingNode, kind == reflect.Map && node.Kind == yaml.MappingNode:
+		return checkMapping(node, t)
+	case kind == reflect.Slice && node.Kind == yaml.SequenceNode:
+		for _, item := range node.Content {
+			if err := check(item, t.Elem(), "each item of "+name); err != nil {
+				return err
+			}
+		}
+		return nil
+	case node.Kind == yaml.ScalarNode && (node.Tag != "!!float" || kind == reflect.String) && node.Decode(reflect.New(t).Interface()) == nil:
+		return nil
+	}
+	found := ""
+	if node.Kind == yaml.ScalarNode {
+		found = ", not " + proto.Quote(node.Value)
+	}
+	return proto.Errorf(proto.Invalid, "line %d: %s must be %s%s", node.Line, name, proto.KindName(t), found)
+}
+
+func checkMapping(node *yaml.Node, t reflect.Type) error {
+	for i := 0; i < len(node.Content); i += 2 {
+		key, value := node.Content[i], node.Content[i+1]
+		if key.Tag == "!!merge" {
+			continue
+		}
+		valueType, err := typeOfKey(t, key)
+		if err != nil {
+			return err
+		}
+		if err := check(value, valueType, proto.Quote(key.Value)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func typeOfKey(t reflect.Type, key *yaml.Node) (reflect.Type, error) {
+	if t.Kind() == reflect.Map {
+		return t.Elem(), nil
+	}
+	fields := map[string]reflect.Type{}
+	for _, field := range reflect.VisibleFields(t) {
+		if name, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); name != "" && name != "-" {
+			fields[name] = field.Type
+		}
+	}
+	if fieldType, ok := fields[key.Value]; ok {
+		return fieldType, nil
+	}
+	known := slices.Sorted(maps.Keys(fields))
+	hint := proto.Suggest(key.Value, known)
+	if hint == "" {
+		hint = "; the keys here are " + strings.Join(known, ", ")
+	}
+	return nil, proto.Errorf(proto.Invalid, "line %d: unknown key %s%s", key.Line, proto.Quote(key.Value), hint)
+}
