@@ -22,12 +22,7 @@ type Keymap struct {
 // NewKeymap reads a core X keyboard mapping: perKey keysyms for each keycode from first.
 func NewKeymap(first byte, perKey int, syms []Keysym) Keymap {
 	m := Keymap{strokes: map[Keysym]Stroke{}}
-	add := func(sym Keysym, stroke Stroke) {
-		// The lowest keycode wins: it is the key in the main block, where people would press it.
-		if _, taken := m.strokes[sym]; !taken && sym != 0 {
-			m.strokes[sym] = stroke
-		}
-	}
+	// The lowest keycode wins: it is the key in the main block, where people would press it.
 	for i := 0; perKey > 0 && (i+1)*perKey <= len(syms); i++ {
 		keycode, levels := first+byte(i), syms[i*perKey:(i+1)*perKey]
 		if slices.Max(levels) == 0 {
@@ -37,13 +32,20 @@ func NewKeymap(first byte, perKey int, syms []Keysym) Keymap {
 			}
 			continue
 		}
-		add(levels[0], Stroke{keycode, false})
+		m.Add(levels[0], Stroke{keycode, false})
 		// On the keypad and on function keys, the second level is not simply Shift.
 		if perKey > 1 && IsCharacter(levels[0]) && IsCharacter(levels[1]) {
-			add(levels[1], Stroke{keycode, true})
+			m.Add(levels[1], Stroke{keycode, true})
 		}
 	}
 	return m
+}
+
+// Add notes where a keysym is, unless it has a place already.
+func (m Keymap) Add(sym Keysym, stroke Stroke) {
+	if _, taken := m.strokes[sym]; !taken && sym != 0 {
+		m.strokes[sym] = stroke
+	}
 }
 
 // Find looks for a keysym in the layout.

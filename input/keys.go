@@ -146,6 +146,11 @@ func IsCharacter(sym Keysym) bool {
 	return sym != 0 && sym <= unicode.MaxLatin1 || sym >= unicodeKeysyms && sym <= unicodeKeysyms+unicode.MaxRune
 }
 
+// IsModifier reports whether a keysym is Shift, Control, Alt, Super or the like. The lock keys are not.
+func IsModifier(sym Keysym) bool {
+	return sym >= Shift && sym <= 0xffee && sym != 0xffe5 && sym != 0xffe6 || sym == 0xfe03
+}
+
 // TextKeysyms gives the keys that type text. A line ending of any kind is one Return.
 func TextKeysyms(text string) ([]Keysym, error) {
 	var syms []Keysym

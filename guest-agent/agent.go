@@ -1,0 +1,94 @@
+// Package agent is the guest's init process: it boots the system and answers the host.
+//
+// Being init is what keeps it alive. The kernel delivers it no signal that it has not asked for,
+// SIGKILL included, and never picks it when memory runs out.
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/carrel-vm/carrel/guest-agent/boot"
+	"github.com/carrel-vm/carrel/guest-agent/display"
+	"github.com/carrel-vm/carrel/guest-agent/process"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+// errLinkLost ends the calls of a host that has been replaced by another.
+var errLinkLost = errors.New("the link to the host was lost")
+
+type agent struct {
+	machine  *boot.Machine
+	spawner  *process.Spawner
+	commands process.Table
+	desktop  atomic.Pointer[display.Desktop]
+	handlers map[guest.Op]handler
+}
+
+// Run boots the guest and serves the host. It returns only if it cannot.
+func Run() error {
+	dropSignals()
+	debug.SetGCPercent(200)
+	syscall.Umask(0o022)
+	a := &agent{}
+	var err error
+	if a.machine, err = boot.Boot(); err != nil {
+		return fmt.Errorf("boot: %w", err)
+	}
+	if a.spawner, err = process.NewSpawner(); err != nil {
+		return fmt.Errorf("set up cgroups: %w", err)
+	}
+	port, err := boot.OpenPort()
+	if err != nil {
+		return err
+	}
+	a.handlers = a.routes()
+	listener := guest.Listen(port)
+	for {
+		link, err := listener.Accept()
+		if err != nil {
+			return fmt.Errorf("read from the host: %w", err)
+		}
+		// The calls are not waited for: one that is stuck must not keep the next host out.
+		for {
+			stream, err := link.AcceptStream()
+			if err != nil {
+				break
+			}
+			go a.serve(stream)
+		}
+		if err := link.Close(); err != nil {
+			log.Print(err)
+		}
+	}
+}
+
+// dropSignals takes over the signals on which Go's runtime would exit. Ignoring them would not do,
+// since children would inherit that.
+func dropSignals() {
+	var all []os.Signal
+	for number := syscall.Signal(1); number <= 64; number++ {
+		if number != syscall.SIGURG && number != syscall.SIGCHLD {
+			all = append(all, number)
+		}
+	}
+	signal.Notify(make(chan os.Signal, 1), all...)
+}
+
+// safely keeps a bug in one call from panicking the kernel, which is what the death of init does.
+func safely(ctx context.Context, handle handler, c *call) (result any, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			log.Printf("panic: %v\n%s", cause, debug.Stack())
+			err = fmt.Errorf("the guest agent failed: %v", cause)
+		}
+	}()
+	return handle(ctx, c)
+}

@@ -1,0 +1,171 @@
+// Package boot takes a VM from its initramfs to a usable root file system, and gives it its identity.
+package boot
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	imageDevice = "/dev/vda"
+	diskDevice  = "/dev/vdb"
+	// RunDir is the agent's own folder, in RAM.
+	RunDir = "/run/carrel"
+)
+
+type mount struct {
+	kind, source, target, options string
+	flags                         uintptr
+}
+
+var kernelMounts = []mount{
+	{kind: "devtmpfs", target: "/dev", options: "mode=0755"},
+	{kind: "proc", target: "/proc"},
+	{kind: "sysfs", target: "/sys"},
+}
+
+// All that the display must write is in RAM, so that it starts on a full disk too.
+var runtimeMounts = []mount{
+	{kind: "devpts", target: "/dev/pts", options: "gid=5,mode=0620,ptmxmode=0666"},
+	{kind: "tmpfs", target: "/dev/shm", options: "mode=1777"},
+	{kind: "tmpfs", target: "/run", options: "mode=0755,size=10%"},
+	{kind: "tmpfs", target: "/run/lock", options: "mode=1777,size=4m"},
+	{kind: "tmpfs", target: RunDir, options: "mode=0755,size=4m"},
+	{kind: "tmpfs", target: "/tmp/.X11-unix", options: "mode=1777,size=64k"},
+	{kind: "tmpfs", target: "/var/lib/xkb", options: "mode=0755,size=4m"},
+	{kind: "cgroup2", target: "/sys/fs/cgroup", options: "favordynmods"},
+}
+
+// Machine is the booted system.
+type Machine struct {
+	// disk is the writable file system, which no path reaches once it lies under the overlay.
+	disk *os.File
+}
+
+// Boot lays the writable disk over the image and makes the result the root.
+func Boot() (*Machine, error) {
+	if err := mountAll(kernelMounts); err != nil {
+		return nil, err
+	}
+	if err := loadModules(); err != nil {
+		return nil, err
+	}
+	disk, err := mountRoot()
+	if err != nil {
+		return nil, err
+	}
+	if err := mountAll(runtimeMounts); err != nil {
+		return nil, err
+	}
+	for name, target := range map[string]string{"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"} {
+		if err := os.Symlink("/proc/self/fd"+target, "/dev/"+name); err != nil {
+			return nil, err
+		}
+	}
+	return &Machine{disk}, errors.Join(raiseLoopback(), coverIdentity(),
+		os.WriteFile("/proc/sys/net/ipv4/ping_group_range", []byte("0 2147483647"), 0))
+}
+
+func mountAll(mounts []mount) error {
+	for _, m := range mounts {
+		if err := os.MkdirAll(m.target, 0o755); err != nil {
+			return err
+		}
+		if m.source == "" {
+			m.source = m.kind
+		}
+		if err := unix.Mount(m.source, m.target, m.kind, m.flags, m.options); err != nil {
+			return fmt.Errorf("mount %s on %s: %w", m.source, m.target, err)
+		}
+	}
+	return nil
+}
+
+func loadModules() error {
+	paths, _ := filepath.Glob("/*.ko.xz")
+	for _, path := range paths {
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		err = unix.FinitModule(int(file.Fd()), "", unix.MODULE_INIT_COMPRESSED_FILE)
+		if err := errors.Join(err, file.Close(), os.Remove(path)); err != nil {
+			return fmt.Errorf("load %s: %w", path, err)
+		}
+	}
+	return nil
+}
+
+func mountRoot() (*os.File, error) {
+	if err := await(diskDevice, func() bool { _, err := os.Stat(diskDevice); return err == nil }); err != nil {
+		return nil, err
+	}
+	err := mountAll([]mount{
+		{kind: "squashfs", source: imageDevice, target: "/image", flags: unix.MS_RDONLY},
+		// The disk is sparse and reads as zeros, so its inode tables need no clearing.
+		{kind: "ext4", source: diskDevice, target: "/disk", flags: unix.MS_NOATIME, options: "noinit_itable,discard,no_prefetch_block_bitmaps"},
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(os.MkdirAll("/disk/upper", 0o755), os.MkdirAll("/disk/work", 0o755)); err != nil {
+		return nil, err
+	}
+	// Without redirect_dir, renaming a folder that came with the image fails.
+	mounts := []mount{{kind: "overlay", target: "/new", flags: unix.MS_NOATIME,
+		options: "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on"}}
+	for _, m := range kernelMounts {
+		mounts = append(mounts, mount{source: m.target, target: "/new" + m.target, flags: unix.MS_MOVE})
+	}
+	if err := mountAll(mounts); err != nil {
+		return nil, err
+	}
+	disk, err := os.Open("/disk")
+	if err != nil {
+		return nil, err
+	}
+	// A plain chroot would not do: the kernel refuses user namespaces inside one, and browsers need them.
+	return disk, errors.Join(os.Chdir("/new"), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.Chdir("/"))
+}
+
+func raiseLoopback() error {
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(socket)
+	request, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK)
+	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request)
+}
+
+// await polls for what the kernel finishes in the background and, with no udev, tells no one about.
+func await(what string, done func() bool) error {
+	for deadline := time.Now().Add(30 * time.Second); !done(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			return fmt.Errorf("wait for %s: %w", what, fs.ErrNotExist)
+		}
+	}
+	return nil
+}
+
+// Idle reads the time that the CPUs have spent idle, and in all, in the kernel's ticks.
+func Idle() (idle, total uint64, err error) {
+	data, err := os.ReadFile("/proc/stat")
+	if err != nil {
+		return 0, 0, err
+	}
+	var user, nice, system, wait, irq, softirq uint64
+	_, err = fmt.Fscan(strings.NewReader(strings.TrimPrefix(string(data), "cpu")), &user, &nice, &system, &idle, &wait, &irq, &softirq)
+	return idle, user + nice + system + idle + wait + irq + softirq, err
+}

@@ -1,0 +1,109 @@
+package boot
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+const (
+	bootIDFile = RunDir + "/boot_id"
+	// ext4ResizeFS is EXT4_IOC_RESIZE_FS.
+	ext4ResizeFS = 0x40086610
+	blockSize    = 4096
+)
+
+// coverIdentity puts files in RAM over those that name the machine. They can then be set on a full
+// disk, and without touching it. The kernel's boot id would otherwise be the same in every clone.
+func coverIdentity() error {
+	for name, target := range map[string]string{
+		"hostname": "/etc/hostname", "machine-id": "/etc/machine-id", "boot_id": "/proc/sys/kernel/random/boot_id",
+	} {
+		content, err := os.ReadFile(target)
+		if err != nil {
+			err = os.WriteFile(target, nil, 0o644)
+		}
+		source := RunDir + "/" + name
+		if err := errors.Join(err, os.WriteFile(source, content, 0o644), unix.Mount(source, target, "", unix.MS_BIND, "")); err != nil {
+			return fmt.Errorf("cover %s: %w", target, err)
+		}
+	}
+	return nil
+}
+
+// Greet makes a guest that has just been loaded its own machine, at the present time.
+func (m *Machine) Greet(hello guest.Hello) error {
+	var errs []error
+	if hello.UnixNano != 0 {
+		now := unix.NsecToTimespec(hello.UnixNano)
+		errs = append(errs, unix.ClockSettime(unix.CLOCK_REALTIME, &now))
+	}
+	if len(hello.Entropy) > 0 {
+		errs = append(errs, reseed(hello.Entropy))
+	}
+	if hello.Hostname != "" {
+		errs = append(errs, unix.Sethostname([]byte(hello.Hostname)))
+		setFile(RunDir+"/hostname", hello.Hostname)
+	}
+	if id := hello.MachineID; len(id) == 32 {
+		setFile(RunDir+"/machine-id", id)
+		setFile(bootIDFile, id[:8]+"-"+id[8:12]+"-"+id[12:16]+"-"+id[16:20]+"-"+id[20:])
+	}
+	if hello.DiskBytes > 0 {
+		errs = append(errs, m.grow(hello.DiskBytes))
+	}
+	return errors.Join(errs...)
+}
+
+// setFile ignores failure: a user who has removed the agent's folder should still get a session back.
+func setFile(path, line string) {
+	if fd, err := unix.Open(path, unix.O_WRONLY|unix.O_TRUNC|unix.O_CLOEXEC, 0); err == nil {
+		_, _ = unix.Write(fd, []byte(line+"\n"))
+		_ = unix.Close(fd)
+	}
+}
+
+// reseed mixes entropy in and makes the kernel's generator use it at once, not at its next reseed.
+func reseed(entropy []byte) error {
+	fd, err := unix.Open("/dev/urandom", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	info := binary.NativeEndian.AppendUint32(nil, uint32(8*len(entropy)))
+	info = append(binary.NativeEndian.AppendUint32(info, uint32(len(entropy))), entropy...)
+	if err := ioctl(uintptr(fd), unix.RNDADDENTROPY, unsafe.Pointer(&info[0])); err != nil {
+		return fmt.Errorf("add entropy: %w", err)
+	}
+	return ioctl(uintptr(fd), unix.RNDRESEEDCRNG, nil)
+}
+
+func (m *Machine) grow(size int64) error {
+	device, err := os.Open(diskDevice)
+	if err != nil {
+		return err
+	}
+	defer device.Close()
+	if err := await("the larger disk", func() bool { end, _ := device.Seek(0, io.SeekEnd); return end >= size }); err != nil {
+		return err
+	}
+	blocks := uint64(size / blockSize)
+	if err := ioctl(m.disk.Fd(), ext4ResizeFS, unsafe.Pointer(&blocks)); err != nil {
+		return fmt.Errorf("grow the file system: %w", err)
+	}
+	return nil
+}
+
+func ioctl(fd, request uintptr, arg unsafe.Pointer) error {
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, fd, request, uintptr(arg)); errno != 0 {
+		return errno
+	}
+	return nil
+}

@@ -1,0 +1,88 @@
+package agent
+
+import (
+	"context"
+
+	"github.com/carrel-vm/carrel/guest-agent/process"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+func (a *agent) routeCommands(routes map[guest.Op]handler) {
+	route := func(op guest.Op, handle func(context.Context, *call, *process.Command, guest.Target) error) {
+		routes[op] = with(func(ctx context.Context, c *call, target guest.Target) (any, error) {
+			command, err := a.commands.Get(target.ID)
+			if err != nil {
+				return nil, err
+			}
+			return nil, handle(ctx, c, command, target)
+		})
+	}
+	routes[guest.OpExec] = with(a.exec)
+	routes[guest.OpProcesses] = func(context.Context, *call) (any, error) { return a.commands.List(), nil }
+	route(guest.OpAttach, func(ctx context.Context, c *call, command *process.Command, target guest.Target) error {
+		return follow(ctx, c, command, target.Offset, false)
+	})
+	route(guest.OpSignal, func(_ context.Context, _ *call, command *process.Command, target guest.Target) error {
+		return command.Signal(target.Signal)
+	})
+	route(guest.OpStdin, func(_ context.Context, c *call, command *process.Command, target guest.Target) error {
+		return command.Input(c.in(), target.Close)
+	})
+	route(guest.OpWinsize, func(_ context.Context, _ *call, command *process.Command, target guest.Target) error {
+		return command.Resize(target.Size)
+	})
+}
+
+func (a *agent) exec(ctx context.Context, c *call, request guest.Exec) (any, error) {
+	command, err := a.commands.Add(func() (*process.Command, error) { return a.spawner.Run(request) })
+	if err != nil {
+		return nil, err
+	}
+	if request.Background {
+		return nil, announce(c, command)
+	}
+	err = follow(ctx, c, command, 0, true)
+	command.Disown()
+	// When the whole link has gone, to a pause or the server's death, no one asked for the command
+	// to end. It goes on in the background, under its handle.
+	if err != nil && c.stream.Session().IsClosed() {
+		return nil, errLinkLost
+	}
+	if err != nil && command.Info().Exit == nil {
+		command.Child.Kill()
+	}
+	a.commands.Remove(command)
+	return nil, err
+}
+
+func announce(c *call, command *process.Command) error {
+	info := command.Info()
+	return c.send(proto.ProcessEvent{Type: proto.EventStart, Process: &info})
+}
+
+// follow sends a command's events, with its output from offset on.
+func follow(ctx context.Context, c *call, command *process.Command, offset int64, owner bool) error {
+	err := announce(c, command)
+	for err == nil {
+		var chunk process.Chunk
+		var exit *proto.Exit
+		if chunk, exit, err = command.Read(ctx, offset, owner); err != nil {
+			break
+		} else if exit != nil {
+			return c.send(proto.ProcessEvent{Type: proto.EventExit, Exit: exit})
+		}
+		if chunk.Offset > offset {
+			if err = c.send(proto.ProcessEvent{Type: proto.EventGap, Lost: chunk.Offset - offset}); err != nil {
+				break
+			}
+		}
+		kind := guest.Data
+		if chunk.Stderr {
+			kind = guest.Stderr
+		}
+		err = guest.WriteFrame(c.stream, kind, chunk.Data)
+		offset = chunk.Offset + int64(len(chunk.Data))
+	}
+	return err
+}

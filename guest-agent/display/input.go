@@ -1,0 +1,195 @@
+package display
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jezek/xgb/xproto"
+	"github.com/jezek/xgb/xtest"
+
+	"github.com/carrel-vm/carrel/input"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+// keyboard is the state of the fake keyboard and pointer. Its lock is held for a whole action.
+type keyboard struct {
+	sync.Mutex
+	xkbOpcode byte
+	// held maps each press that has not been released to the keycodes that it put down.
+	held map[guest.Event][]byte
+	// down counts the presses that hold each keycode; several can share Shift.
+	down map[byte]int
+	// lent are the spare keycodes that have a borrowed meaning now.
+	lent []byte
+	// clicked is set while the window manager may still be holding a click back.
+	clicked bool
+}
+
+func (c *Conn) setUpKeyboard() error {
+	c.keyboard.held, c.keyboard.down = map[guest.Event][]byte{}, map[byte]int{}
+	if err := c.setUpXKB(); err != nil {
+		return err
+	}
+	// The first fake key makes the server switch devices and every program reload its keymap. Have that over with.
+	return c.Input(context.Background(), []guest.Event{{Kind: guest.KeyDown, Code: input.Shift}, {Kind: guest.KeyUp, Code: input.Shift}})
+}
+
+func (c *Conn) fake(kind, detail byte) { xtest.FakeInput(c.x, kind, detail, 0, 0, 0, 0, 0) }
+
+// Input sends events and waits for the server to have them. If it fails, what it pressed is released.
+func (c *Conn) Input(ctx context.Context, events []guest.Event) (err error) {
+	c.keyboard.Lock()
+	defer c.keyboard.Unlock()
+	var keymap input.Keymap
+	hasKeys := false
+	for _, event := range events {
+		hasKeys = hasKeys || event.Kind == guest.KeyDown || event.Kind == guest.KeyUp
+		if event.Kind == guest.Move {
+			if err := input.CheckPoint(event.X, event.Y, c.Size()); err != nil {
+				return err
+			}
+		}
+	}
+	if hasKeys {
+		if keymap, err = c.beginKeys(ctx); err != nil {
+			return err
+		}
+	}
+	restoreLocks := func() {}
+	if slices.ContainsFunc(events, func(e guest.Event) bool { return e.Kind == guest.KeyDown && input.IsCharacter(e.Code) }) {
+		if restoreLocks, err = c.clearLocks(); err != nil {
+			return err
+		}
+	}
+	before := slices.Collect(maps.Keys(c.keyboard.held))
+	for i := 0; i < len(events) && err == nil; i++ {
+		if err = ctx.Err(); err == nil {
+			err = c.send(ctx, events[i], &keymap)
+		}
+	}
+	if err != nil {
+		c.releaseExcept(before)
+	}
+	restoreLocks()
+	return errors.Join(err, c.returnLoans(ctx), c.sync())
+}
+
+func (c *Conn) send(ctx context.Context, event guest.Event, keymap *input.Keymap) error {
+	switch event.Kind {
+	case guest.Move:
+		xtest.FakeInput(c.x, xproto.MotionNotify, 0, 0, c.root, int16(event.X), int16(event.Y), 0)
+	case guest.ButtonDown:
+		c.fake(xproto.ButtonPress, byte(event.Code))
+		c.keyboard.held[event], c.keyboard.clicked = nil, true
+	case guest.KeyDown:
+		return c.press(event, keymap)
+	case guest.ButtonUp, guest.KeyUp:
+		c.release(event.Press())
+	case guest.Sleep:
+		return errors.Join(c.sync(), sleep(ctx, time.Duration(event.Code)*time.Millisecond))
+	case guest.CatchUp:
+		return c.catchUp(ctx)
+	}
+	return nil
+}
+
+func (c *Conn) press(event guest.Event, keymap *input.Keymap) error {
+	if _, already := c.keyboard.held[event]; already {
+		return nil
+	}
+	stroke, ok := keymap.Find(event.Code)
+	if !ok {
+		if len(keymap.Spare) == 0 {
+			return input.ErrNoSpareKey
+		}
+		stroke, keymap.Spare = input.Stroke{Keycode: keymap.Spare[0]}, keymap.Spare[1:]
+		c.lend([]input.Loan{{Keycode: stroke.Keycode, Syms: [2]input.Keysym{event.Code, event.Code}}})
+		keymap.Add(event.Code, stroke)
+	}
+	keycodes := []byte{stroke.Keycode}
+	if shift, ok := keymap.Find(input.Shift); ok && stroke.Shift {
+		keycodes = []byte{shift.Keycode, stroke.Keycode}
+	}
+	for _, keycode := range keycodes {
+		if c.keyboard.down[keycode]++; c.keyboard.down[keycode] == 1 {
+			c.fake(xproto.KeyPress, keycode)
+		}
+	}
+	c.keyboard.held[event] = keycodes
+	return nil
+}
+
+func (c *Conn) release(press guest.Event) {
+	if press.Kind == guest.ButtonDown {
+		c.fake(xproto.ButtonRelease, byte(press.Code))
+	}
+	for _, keycode := range slices.Backward(c.keyboard.held[press]) {
+		if c.keyboard.down[keycode]--; c.keyboard.down[keycode] == 0 {
+			delete(c.keyboard.down, keycode)
+			c.fake(xproto.KeyRelease, keycode)
+		}
+	}
+	delete(c.keyboard.held, press)
+}
+
+func (c *Conn) releaseExcept(keep []guest.Event) (released bool) {
+	for press := range c.keyboard.held {
+		if !slices.Contains(keep, press) {
+			c.release(press)
+			released = true
+		}
+	}
+	return released
+}
+
+func (c *Conn) releaseAllBut(keep []guest.Event) {
+	c.keyboard.Lock()
+	defer c.keyboard.Unlock()
+	if c.releaseExcept(keep) {
+		_ = c.sync() // If the server has died, so has all that was held.
+	}
+}
+
+// Pointer says where the pointer is.
+func (c *Conn) Pointer(ctx context.Context) (guest.Point, error) {
+	c.keyboard.Lock()
+	defer c.keyboard.Unlock()
+	if err := c.awaitClicks(ctx); err != nil {
+		return guest.Point{}, err
+	}
+	reply, err := xproto.QueryPointer(c.x, c.root).Reply()
+	if err != nil {
+		return guest.Point{}, err
+	}
+	return guest.Point{X: int(reply.RootX), Y: int(reply.RootY)}, nil
+}
+
+// awaitClicks keeps keys from overtaking a click. The window manager freezes the pointer at each press
+// until it has moved the focus, and meanwhile the server still counts the button as down.
+func (c *Conn) awaitClicks(ctx context.Context) error {
+	const allButtons = 0x1f * xproto.KeyButMaskButton1
+	var expected uint16
+	for press := range c.keyboard.held {
+		if press.Kind == guest.ButtonDown && press.Code <= 5 {
+			expected |= xproto.KeyButMaskButton1 << (press.Code - 1)
+		}
+	}
+	// Another program may be holding a button, so the wait is bounded, and running out is no error.
+	for deadline := time.Now().Add(5 * time.Second); c.keyboard.clicked && time.Now().Before(deadline); {
+		reply, err := xproto.QueryPointer(c.x, c.root).Reply()
+		if err != nil {
+			return err
+		} else if reply.Mask&allButtons&^expected == 0 {
+			break
+		}
+		if err := sleep(ctx, 2*time.Millisecond); err != nil {
+			return err
+		}
+	}
+	c.keyboard.clicked = false
+	return nil
+}

@@ -1,0 +1,173 @@
+package display
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jezek/xgb/xproto"
+
+	"github.com/carrel-vm/carrel/input"
+)
+
+// strokesPerSync bounds how much is typed after a call has been cancelled.
+const strokesPerSync = 200
+
+// Type types text exactly, whatever the layout, the lock keys and the keys that are held.
+// It leaves all three as it found them.
+func (c *Conn) Type(ctx context.Context, text string) error {
+	syms, err := input.TextKeysyms(text)
+	if err != nil {
+		return err
+	}
+	c.keyboard.Lock()
+	defer c.keyboard.Unlock()
+	keymap, err := c.beginKeys(ctx)
+	if err != nil {
+		return err
+	}
+	runs, err := keymap.Plan(syms)
+	if err != nil {
+		return err
+	}
+	restore, err := c.neutralise()
+	if err != nil {
+		return err
+	}
+	shift, _ := keymap.Find(input.Shift)
+	typed, err := c.typeRuns(ctx, runs, shift.Keycode)
+	restore()
+	if err != nil {
+		err = fmt.Errorf("after %d of %d characters: %w", typed, len(syms), err)
+	}
+	return errors.Join(err, c.returnLoans(ctx), c.sync())
+}
+
+func (c *Conn) typeRuns(ctx context.Context, runs []input.Run, shift byte) (typed int, err error) {
+	for i, run := range runs {
+		// A program reads the keymap when it gets round to a key, not when the key is pressed.
+		if i > 0 {
+			if err := c.awaitFocused(ctx); err != nil {
+				return typed, err
+			}
+		}
+		c.lend(run.Loans)
+		for strokes := range slices.Chunk(run.Strokes, strokesPerSync) {
+			if err := ctx.Err(); err != nil {
+				return typed, err
+			}
+			c.strike(strokes, shift)
+			if typed += len(strokes); len(strokes) == strokesPerSync {
+				if err := c.sync(); err != nil {
+					return typed, err
+				}
+			}
+		}
+	}
+	return typed, nil
+}
+
+func (c *Conn) strike(strokes []input.Stroke, shift byte) {
+	for i, stroke := range strokes {
+		if stroke.Shift && (i == 0 || !strokes[i-1].Shift) {
+			c.fake(xproto.KeyPress, shift)
+		}
+		c.fake(xproto.KeyPress, stroke.Keycode)
+		c.fake(xproto.KeyRelease, stroke.Keycode)
+		if stroke.Shift && (i == len(strokes)-1 || !strokes[i+1].Shift) {
+			c.fake(xproto.KeyRelease, shift)
+		}
+	}
+}
+
+// beginKeys waits until keys would go where the last click sent the focus, and reads the layout.
+func (c *Conn) beginKeys(ctx context.Context) (input.Keymap, error) {
+	if err := c.awaitClicks(ctx); err != nil {
+		return input.Keymap{}, err
+	}
+	setup := xproto.Setup(c.x)
+	reply, err := xproto.GetKeyboardMapping(c.x, setup.MinKeycode, byte(setup.MaxKeycode-setup.MinKeycode+1)).Reply()
+	if err != nil {
+		return input.Keymap{}, err
+	}
+	syms := make([]input.Keysym, len(reply.Keysyms))
+	for i, sym := range reply.Keysyms {
+		syms[i] = input.Keysym(sym)
+	}
+	return input.NewKeymap(byte(setup.MinKeycode), int(reply.KeysymsPerKeycode), syms), nil
+}
+
+// clearLocks turns the lock keys off and selects the first layout.
+func (c *Conn) clearLocks() (restore func(), err error) {
+	locks, err := c.locks()
+	if err != nil || locks == (lockState{}) {
+		return func() {}, err
+	}
+	c.setLocks(lockState{})
+	return func() { c.setLocks(locks) }, nil
+}
+
+// neutralise lifts the held keys, clears the locks, and stops auto-repeat, which would double a
+// character if a stalled machine came between a press and its release.
+func (c *Conn) neutralise() (restore func(), err error) {
+	control, err := xproto.GetKeyboardControl(c.x).Reply()
+	if err != nil {
+		return nil, err
+	}
+	restoreLocks, err := c.clearLocks()
+	if err != nil {
+		return nil, err
+	}
+	xproto.ChangeKeyboardControl(c.x, xproto.KbAutoRepeatMode, []uint32{xproto.AutoRepeatModeOff})
+	var lifted []byte
+	for press, keycodes := range c.keyboard.held {
+		// Pressing any other key again would act again.
+		if input.IsModifier(press.Code) {
+			lifted = append(lifted, keycodes...)
+		}
+	}
+	for keycode := range c.keyboard.down {
+		c.fake(xproto.KeyRelease, keycode)
+	}
+	return func() {
+		for _, keycode := range lifted {
+			c.fake(xproto.KeyPress, keycode)
+		}
+		xproto.ChangeKeyboardControl(c.x, xproto.KbAutoRepeatMode, []uint32{uint32(control.GlobalAutoRepeat)})
+		restoreLocks()
+	}, nil
+}
+
+// lend remaps spare keycodes, neighbours in one request, since every program hears of each request.
+func (c *Conn) lend(loans []input.Loan) {
+	var syms []xproto.Keysym
+	for i, loan := range loans {
+		if !slices.Contains(c.keyboard.lent, loan.Keycode) {
+			c.keyboard.lent = append(c.keyboard.lent, loan.Keycode)
+		}
+		syms = append(syms, xproto.Keysym(loan.Syms[0]), xproto.Keysym(loan.Syms[1]))
+		if i == len(loans)-1 || loans[i+1].Keycode != loan.Keycode+1 {
+			count := byte(len(syms) / 2)
+			xproto.ChangeKeyboardMapping(c.x, count, xproto.Keycode(loan.Keycode-count+1), 2, syms)
+			syms = nil
+		}
+	}
+}
+
+// returnLoans empties the borrowed keycodes that are not held, once the program has read them.
+func (c *Conn) returnLoans(ctx context.Context) error {
+	var blanks []input.Loan
+	for _, keycode := range c.keyboard.lent {
+		if c.keyboard.down[keycode] == 0 {
+			blanks = append(blanks, input.Loan{Keycode: keycode})
+		}
+	}
+	if len(blanks) == 0 {
+		return nil
+	}
+	err := c.awaitFocused(ctx)
+	c.lend(blanks)
+	c.keyboard.lent = slices.DeleteFunc(c.keyboard.lent, func(keycode byte) bool { return c.keyboard.down[keycode] == 0 })
+	return err
+}

@@ -1,0 +1,162 @@
+package display
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/jezek/xgb"
+	"github.com/jezek/xgb/xproto"
+
+	"github.com/carrel-vm/carrel/proto"
+)
+
+const (
+	focusPatience = 20 * time.Second
+	// Properties are read up to this many 32-bit words.
+	maxProperty = 1024
+	// fromPager marks a request as the user's own, which window managers do not second-guess.
+	fromPager = 2
+)
+
+func (c *Conn) property(window xproto.Window, name xproto.Atom) xproto.GetPropertyCookie {
+	return xproto.GetProperty(c.x, false, window, name, xproto.GetPropertyTypeAny, 0, maxProperty)
+}
+
+// value is empty if the property or its window is not there.
+func value(cookie xproto.GetPropertyCookie) []byte {
+	reply, err := cookie.Reply()
+	if err != nil || reply == nil {
+		return nil
+	}
+	return reply.Value
+}
+
+func numbers(cookie xproto.GetPropertyCookie) []uint32 {
+	var list []uint32
+	for data := value(cookie); len(data) >= 4; data = data[4:] {
+		list = append(list, xgb.Get32(data))
+	}
+	return list
+}
+
+// asUTF8 takes text that is not UTF-8 for Latin-1, X's older encoding.
+func asUTF8(text []byte) []byte {
+	if utf8.Valid(text) {
+		return text
+	}
+	var out []byte
+	for _, b := range text {
+		out = utf8.AppendRune(out, rune(b))
+	}
+	return out
+}
+
+func (c *Conn) sendMessage(to, about xproto.Window, kind string, mask uint32, data ...uint32) {
+	event := xproto.ClientMessageEvent{
+		Format: 32, Window: about, Type: c.atoms[kind], Data: xproto.ClientMessageDataUnionData32New(append(data, 0, 0, 0, 0, 0)[:5]),
+	}
+	xproto.SendEvent(c.x, false, to, mask, string(event.Bytes()))
+}
+
+func (c *Conn) awaitWindowManager(ctx context.Context) error {
+	err := c.until(ctx, startPatience, func() (bool, error) {
+		return len(numbers(c.property(c.root, c.atoms["_NET_SUPPORTING_WM_CHECK"]))) > 0, nil
+	})
+	if err != nil {
+		return fmt.Errorf("wait for the first service to be a window manager: %w", err)
+	}
+	return nil
+}
+
+// Windows lists the programs' windows from the top down, without the desktop and its panels.
+func (c *Conn) Windows() ([]proto.Window, error) {
+	stack, active := c.property(c.root, c.atoms["_NET_CLIENT_LIST_STACKING"]), c.property(c.root, c.atoms["_NET_ACTIVE_WINDOW"])
+	ids, focused := numbers(stack), numbers(active)
+	windows := []proto.Window{}
+	for _, id := range slices.Backward(ids) {
+		if window, ok := c.describe(xproto.Window(id)); ok {
+			window.Focused = len(focused) > 0 && focused[0] == id
+			windows = append(windows, window)
+		}
+	}
+	return windows, c.sync()
+}
+
+func (c *Conn) describe(id xproto.Window) (proto.Window, bool) {
+	for _, kind := range numbers(c.property(id, c.atoms["_NET_WM_WINDOW_TYPE"])) {
+		switch xproto.Atom(kind) {
+		case c.atoms["_NET_WM_WINDOW_TYPE_DESKTOP"], c.atoms["_NET_WM_WINDOW_TYPE_DOCK"], c.atoms["_NET_WM_WINDOW_TYPE_SPLASH"]:
+			return proto.Window{}, false
+		}
+	}
+	name, oldName, class := c.property(id, c.atoms["_NET_WM_NAME"]), c.property(id, xproto.AtomWmName), c.property(id, xproto.AtomWmClass)
+	place := xproto.TranslateCoordinates(c.x, id, c.root, 0, 0)
+	box, boxErr := xproto.GetGeometry(c.x, xproto.Drawable(id)).Reply()
+	corner, cornerErr := place.Reply()
+	if boxErr != nil || cornerErr != nil {
+		return proto.Window{}, false
+	}
+	title := strings.ToValidUTF8(string(value(name)), "")
+	if title == "" {
+		title = string(asUTF8(value(oldName)))
+	}
+	// WM_CLASS is an instance name and a class name, each ended by NUL.
+	_, className, _ := bytes.Cut(bytes.TrimRight(value(class), "\x00"), []byte{0})
+	return proto.Window{
+		ID: uint32(id), Title: title, Class: string(asUTF8(className)),
+		X: int(corner.DstX), Y: int(corner.DstY), Width: int(box.Width), Height: int(box.Height),
+	}, true
+}
+
+// ask sends the window manager a request about one of its windows.
+func (c *Conn) ask(id uint32, request string, data ...uint32) error {
+	if !slices.Contains(numbers(c.property(c.root, c.atoms["_NET_CLIENT_LIST_STACKING"])), id) {
+		return proto.Errorf(proto.NotFound, "window %d not found; the windows action lists them", id)
+	}
+	c.sendMessage(c.root, xproto.Window(id), request, xproto.EventMaskSubstructureRedirect|xproto.EventMaskSubstructureNotify, data...)
+	return c.sync()
+}
+
+// Focus raises a window, and waits until keys go to it, or to the dialog that it is waiting on.
+func (c *Conn) Focus(ctx context.Context, id uint32) error {
+	if err := c.ask(id, "_NET_ACTIVE_WINDOW", fromPager); err != nil {
+		return err
+	}
+	err := c.until(ctx, focusPatience, func() (bool, error) {
+		focus, err := xproto.GetInputFocus(c.x).Reply()
+		if err != nil {
+			return false, err
+		}
+		active := numbers(c.property(c.root, c.atoms["_NET_ACTIVE_WINDOW"]))
+		if len(active) == 0 || !c.isWithin(focus.Focus, xproto.Window(active[0])) {
+			return false, nil
+		}
+		return active[0] == id || slices.Contains(numbers(c.property(xproto.Window(active[0]), xproto.AtomWmTransientFor)), id), nil
+	})
+	if errors.Is(err, errTimedOut) {
+		return proto.Errorf(proto.Timeout, "window %d did not take the focus within %v", id, focusPatience)
+	}
+	return err
+}
+
+func (c *Conn) isWithin(window, ancestor xproto.Window) bool {
+	for window != ancestor {
+		tree, err := xproto.QueryTree(c.x, window).Reply()
+		if err != nil || tree.Parent == 0 {
+			return false
+		}
+		window = tree.Parent
+	}
+	return true
+}
+
+// CloseWindow asks a window to close, as its close button would. The program may refuse or ask first.
+func (c *Conn) CloseWindow(id uint32) error {
+	return c.ask(id, "_NET_CLOSE_WINDOW", 0, fromPager)
+}

@@ -1,0 +1,248 @@
+// Package process runs programs in the guest, and keeps the handles and output of commands.
+package process
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/signal"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/carrel-vm/carrel/proto"
+)
+
+// DefaultUser runs everything unless a call names another.
+const DefaultUser = "user"
+
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// Spawner starts children and, as init must, reaps every process that ends.
+type Spawner struct {
+	mu       sync.Mutex
+	children map[int]*Child
+	env      map[string]string
+	groups   groups
+}
+
+// NewSpawner starts reaping. There can be only one.
+func NewSpawner() (*Spawner, error) {
+	s := &Spawner{children: map[int]*Child{}, env: map[string]string{}}
+	ended := make(chan os.Signal, 1)
+	signal.Notify(ended, unix.SIGCHLD)
+	go func() { // For as long as the VM runs.
+		for range ended {
+			s.reap()
+		}
+	}()
+	return s, prepareGroups()
+}
+
+// AddEnv adds variables to the environment of all later children.
+func (s *Spawner) AddEnv(env map[string]string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.Copy(s.env, env)
+}
+
+func (s *Spawner) reap() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for {
+		var status unix.WaitStatus
+		pid, err := unix.Wait4(-1, &status, unix.WNOHANG, nil)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		} else if pid <= 0 {
+			return
+		}
+		if child := s.children[pid]; child != nil {
+			delete(s.children, pid)
+			if child.Code = status.ExitStatus(); status.Signaled() {
+				child.Code = 128 + int(status.Signal())
+			}
+			close(child.Done)
+			s.groups.retire(child.group)
+		}
+	}
+}
+
+// Spec says how to start a child. Only Argv is required.
+type Spec struct {
+	Argv []string
+	User string
+	Cwd  string
+	Env  map[string]string
+	// Files are the child's descriptors from 0. A nil one among the first three is /dev/null.
+	Files []*os.File
+	// Terminal makes descriptor 0 the controlling terminal.
+	Terminal bool
+	// System keeps the child outside the memory limit that user programs share.
+	System bool
+}
+
+// Child is a started program, in a session and a cgroup of its own.
+type Child struct {
+	PID int
+	// Done is closed when the program has ended. Code is then its exit code.
+	Done chan struct{}
+	Code int
+
+	group group
+}
+
+// Kill ends the child and all that it started, however they have detached themselves.
+func (c *Child) Kill() {
+	if c.group == "" {
+		_ = unix.Kill(c.PID, unix.SIGKILL) // It may have ended already.
+		return
+	}
+	c.group.kill()
+}
+
+// Alive reports whether the child or anything that it started still runs.
+func (c *Child) Alive() bool { return c.group.populated() }
+
+// ProgramError means that the program itself could not be run. A shell would exit with Code.
+type ProgramError struct {
+	Code int
+	error
+}
+
+func (e ProgramError) Unwrap() error { return e.error }
+
+// Spawn starts a child.
+func (s *Spawner) Spawn(spec Spec) (*Child, error) {
+	account, err := LookUp(cmp.Or(spec.User, DefaultUser))
+	if err != nil {
+		return nil, err
+	}
+	cwd := account.Resolve(spec.Cwd)
+	if info, err := os.Stat(cwd); err != nil || !info.IsDir() {
+		if spec.Cwd != "" {
+			return nil, proto.Errorf(proto.Invalid, "cwd %s is not a folder in the guest", proto.Quote(cwd))
+		}
+		cwd = "/"
+	}
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer null.Close()
+	fds := slices.Repeat([]uintptr{null.Fd()}, max(3, len(spec.Files)))
+	for i, file := range spec.Files {
+		if file != nil {
+			fds[i] = file.Fd()
+		}
+	}
+
+	// The lock keeps the reaper from seeing the child before it is on the list.
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	env := map[string]string{"PATH": defaultPath, "HOME": account.Home, "USER": account.Name, "LOGNAME": account.Name, "SHELL": "/bin/bash"}
+	if spec.Terminal {
+		env["TERM"] = "xterm-256color"
+	}
+	maps.Copy(env, s.env)
+	maps.Copy(env, spec.Env)
+	program, err := findProgram(spec.Argv[0], env["PATH"], cwd)
+	if err != nil {
+		return nil, err
+	}
+	attr := &syscall.ProcAttr{Dir: cwd, Files: fds, Sys: &syscall.SysProcAttr{Setsid: true, Setctty: spec.Terminal, Credential: &account.Credential}}
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		attr.Env = append(attr.Env, name+"="+env[name])
+	}
+	child := &Child{Done: make(chan struct{})}
+	if !spec.System {
+		if child.group, attr.Sys.CgroupFD, err = s.groups.open(); err != nil {
+			return nil, err
+		}
+		defer unix.Close(attr.Sys.CgroupFD)
+		attr.Sys.UseCgroupFD = true
+	}
+	if child.PID, err = syscall.ForkExec(program, spec.Argv, attr); err != nil {
+		s.groups.retire(child.group)
+		return nil, explainExec(spec.Argv[0], err)
+	}
+	s.children[child.PID] = child
+	return child, nil
+}
+
+func explainExec(program string, err error) error {
+	switch {
+	case errors.Is(err, unix.E2BIG):
+		return proto.Errorf(proto.TooLarge, "the command is past Linux's limit of 128 KiB for one argument or variable; send it as stdin or a file")
+	case errors.Is(err, unix.ENOMEM), errors.Is(err, unix.EAGAIN):
+		return proto.Errorf(proto.NoCapacity, "the guest has no memory or process slot left to start %s", proto.Quote(program))
+	case errors.Is(err, unix.ENOENT):
+		return ProgramError{127, proto.Errorf(proto.NotFound, "%s: %v", program, err)}
+	}
+	return ProgramError{126, proto.Errorf(proto.Invalid, "%s: %v", program, err)}
+}
+
+func findProgram(name, searchPath, cwd string) (string, error) {
+	if strings.Contains(name, "/") {
+		return name, nil
+	}
+	for _, dir := range filepath.SplitList(searchPath) {
+		if !filepath.IsAbs(dir) {
+			dir = filepath.Join(cwd, dir)
+		}
+		path := filepath.Join(dir, name)
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+			return path, nil
+		}
+	}
+	return "", ProgramError{127, proto.Errorf(proto.NotFound, "%.200s: command not found", name)}
+}
+
+// Account is a user of the guest.
+type Account struct {
+	syscall.Credential
+	Name, Home string
+}
+
+// LookUp finds a user by name or number.
+func LookUp(name string) (Account, error) {
+	found, err := user.Lookup(name)
+	if err != nil {
+		found, err = user.LookupId(name)
+	}
+	if err != nil {
+		return Account{}, proto.Errorf(proto.Invalid, "the guest has no user %s", proto.Quote(name))
+	}
+	groupIDs, err := found.GroupIds()
+	if err != nil {
+		return Account{}, fmt.Errorf("read the groups of %s: %w", name, err)
+	}
+	number := func(id string) uint32 {
+		n, _ := strconv.ParseUint(id, 10, 32) // os/user has checked it.
+		return uint32(n)
+	}
+	account := Account{Name: found.Username, Home: found.HomeDir, Credential: syscall.Credential{Uid: number(found.Uid), Gid: number(found.Gid)}}
+	for _, id := range groupIDs {
+		account.Groups = append(account.Groups, number(id))
+	}
+	return account, nil
+}
+
+// Resolve makes a path absolute. A relative one, or one under ~, starts at the account's home.
+func (a Account) Resolve(path string) string {
+	if path == "~" || strings.HasPrefix(path, "~/") {
+		path = "." + path[1:]
+	}
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(a.Home, path)
+}

@@ -1,0 +1,64 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	"github.com/carrel-vm/carrel/guest-agent/boot"
+	"github.com/carrel-vm/carrel/guest-agent/display"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+func (a *agent) hello(_ context.Context, _ *call, hello guest.Hello) (any, error) {
+	welcome := guest.Welcome{Version: guest.Version}
+	err := a.machine.Greet(hello)
+	if desktop := a.desktop.Load(); desktop != nil {
+		desktop.ReleaseAllBut(hello.Held)
+		welcome.Screen = desktop.Size()
+	}
+	return welcome, err
+}
+
+func (a *agent) start(ctx context.Context, _ *call, start guest.Start) (any, error) {
+	a.spawner.AddEnv(start.Env)
+	if start.Screen == (guest.Size{}) {
+		return nil, nil
+	}
+	desktop := display.New(a.spawner, start)
+	if !a.desktop.CompareAndSwap(nil, desktop) {
+		return nil, proto.Errorf(proto.Conflict, "the desktop has been started already")
+	}
+	return nil, desktop.Start(ctx)
+}
+
+// idle waits until the CPUs have had next to nothing to do for a while. A program that never rests
+// holds it for a bounded time.
+func (a *agent) idle(ctx context.Context, _ *call) (any, error) {
+	const sample, patience = 250 * time.Millisecond, 3 * time.Minute
+	needed := 2 * time.Second
+	if a.desktop.Load() == nil {
+		needed = sample
+	}
+	ticker := time.NewTicker(sample)
+	defer ticker.Stop()
+	var lastIdle, lastTotal uint64
+	for started, busyAt := time.Now(), time.Now(); time.Since(started) < patience; {
+		idle, total, err := boot.Idle()
+		if err != nil {
+			return nil, err
+		}
+		if lastTotal == 0 || 100*(idle-lastIdle) < 75*(total-lastTotal) {
+			busyAt = time.Now()
+		} else if quiet := time.Since(busyAt); quiet >= needed {
+			return guest.Idle{Quiet: quiet}, nil
+		}
+		lastIdle, lastTotal = idle, total
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-ticker.C:
+		}
+	}
+	return guest.Idle{}, nil
+}
