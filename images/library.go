@@ -115,3 +115,14 @@ func (l *Library) RemoveRoot(key string) error {
 func (l *Library) recordPath(name string) string {
 	return filepath.Join(l.Dir, "named", name+".json")
 }
+
+// KeepRoots deletes every built root but these.
+func (l *Library) KeepRoots(keys []string) (err error) {
+	entries, _ := os.ReadDir(filepath.Join(l.Dir, "roots")) // Without the folder there are none.
+	for _, entry := range entries {
+		if key, ok := strings.CutSuffix(entry.Name(), ".squashfs"); ok && !slices.Contains(keys, key) {
+			err = errors.Join(err, l.RemoveRoot(key))
+		}
+	}
+	return err
+}

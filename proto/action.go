@@ -153,6 +153,13 @@ type SocketReply struct {
 const (
 	// SocketError reports a frame so broken that it has no id to answer to.
 	SocketError = "error"
+	// SocketRestored says that the session has gone back to a snapshot, or been rebooted.
+	SocketRestored = "restored"
+	// SocketPaused and SocketResumed report those changes; the socket stays open.
+	SocketPaused  = "paused"
+	SocketResumed = "resumed"
+	// SocketFailed says that the VM has died.
+	SocketFailed = "failed"
 	// SocketEnded says that the session is over; the socket then closes.
 	SocketEnded = "ended"
 )

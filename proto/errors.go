@@ -9,6 +9,9 @@ import (
 	"net/http"
 )
 
+// Version is the version of Carrel.
+const Version = "0.1.0"
+
 // Code is the stable, machine-readable kind of an error.
 type Code string
 
@@ -28,6 +31,7 @@ const (
 	Skipped        Code = "skipped"
 	Cancelled      Code = "cancelled"
 	GuestFailed    Code = "guest_failed"
+	Damaged        Code = "damaged"
 	Internal       Code = "internal"
 )
 
@@ -43,6 +47,7 @@ var statuses = map[Code]int{
 	Unsupported:    http.StatusNotImplemented,
 	Timeout:        http.StatusGatewayTimeout,
 	OutcomeUnknown: http.StatusBadGateway,
+	Damaged:        http.StatusUnprocessableEntity,
 	Cancelled:      http.StatusServiceUnavailable,
 	GuestFailed:    http.StatusBadGateway,
 }

@@ -18,7 +18,8 @@ type Exec struct {
 // OneShot is a command for a fresh session that is then removed.
 type OneShot struct {
 	Exec
-	Image string `json:"image,omitempty" doc:"Default: headless"`
+	Image  string `json:"image,omitempty" doc:"Default: headless"`
+	WaitMS int    `json:"wait_ms,omitempty" doc:"How long to wait for capacity"`
 }
 
 // TerminalSize is the size of a PTY in characters.

@@ -28,6 +28,7 @@ type Limits struct {
 	CPUs            int `json:"cpus" yaml:"cpus"`
 	MemoryMB        int `json:"memory_mb" yaml:"memory_mb"`
 	DiskMB          int `json:"disk_mb" yaml:"disk_mb"`
+	ForkCount       int `json:"fork_count" yaml:"fork_count"`
 }
 
 // DefaultLimits are the limits of a server with no configuration.
@@ -47,6 +48,7 @@ func DefaultLimits() Limits {
 		CPUs:            32,
 		MemoryMB:        64 << 10,
 		DiskMB:          1 << 20,
+		ForkCount:       256,
 	}
 }
 

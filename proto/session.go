@@ -8,6 +8,7 @@ type State string
 // The states of a session.
 const (
 	Running State = "running"
+	Paused  State = "paused"
 	Failed  State = "failed"
 )
 
@@ -25,31 +26,50 @@ type Shape struct {
 
 // CreateSession asks for a session. Every field is optional.
 type CreateSession struct {
-	Image  string `json:"image,omitempty" doc:"Default: desktop"`
-	Name   string `json:"name,omitempty" doc:"Unique; stands for the id"`
-	Width  *int   `json:"width,omitempty"`
-	Height *int   `json:"height,omitempty"`
+	Image    string `json:"image,omitempty" doc:"Default: desktop"`
+	Snapshot string `json:"snapshot,omitempty" doc:"Start from this snapshot, in place of an image"`
+	Name     string `json:"name,omitempty" doc:"Unique; stands for the id"`
+	Width    *int   `json:"width,omitempty"`
+	Height   *int   `json:"height,omitempty"`
 	Shape
 	DiskMB int               `json:"disk_mb,omitempty"`
 	Env    map[string]string `json:"env,omitempty" doc:"For every command and launched program"`
 	Labels map[string]string `json:"labels,omitempty"`
+	Lifetime
+	WaitMS int    `json:"wait_ms,omitempty" doc:"How long to wait for capacity"`
+	Clock  string `json:"clock,omitempty" doc:"From a snapshot: host (default) or keep"`
+}
+
+// Lifetime says when a session stops by itself. Zero is never.
+type Lifetime struct {
+	TTLSeconds  int `json:"ttl_seconds,omitempty" doc:"Delete the session this long after it is made"`
+	IdleSeconds int `json:"idle_seconds,omitempty" doc:"Pause it after this long without activity; any operation wakes it"`
+}
+
+// Wake asks for a session to run again.
+type Wake struct {
+	WaitMS int `json:"wait_ms,omitempty" doc:"How long to wait for capacity"`
 }
 
 // Session describes one VM.
 type Session struct {
-	ID        string            `json:"id"`
-	Name      string            `json:"name,omitempty"`
-	State     State             `json:"state"`
-	Reason    string            `json:"reason,omitempty" doc:"Why the session failed"`
-	Image     string            `json:"image"`
-	Accel     string            `json:"accel" doc:"kvm, or tcg for software emulation"`
-	Width     int               `json:"width" doc:"0 on a headless session"`
-	Height    int               `json:"height"`
-	CPUs      int               `json:"cpus"`
-	MemoryMB  int               `json:"memory_mb"`
-	DiskMB    int               `json:"disk_mb"`
-	Labels    map[string]string `json:"labels"`
-	CreatedAt time.Time         `json:"created_at"`
+	ID       string            `json:"id"`
+	Name     string            `json:"name,omitempty"`
+	State    State             `json:"state"`
+	Reason   string            `json:"reason,omitempty" doc:"Why the session failed"`
+	Image    string            `json:"image"`
+	Accel    string            `json:"accel" doc:"kvm, or tcg for software emulation"`
+	Width    int               `json:"width" doc:"0 on a headless session"`
+	Height   int               `json:"height"`
+	CPUs     int               `json:"cpus"`
+	MemoryMB int               `json:"memory_mb"`
+	DiskMB   int               `json:"disk_mb"`
+	Labels   map[string]string `json:"labels"`
+	Lifetime
+	Snapshot   string     `json:"snapshot,omitempty" doc:"The snapshot that its present state descends from"`
+	ForkedFrom string     `json:"forked_from,omitempty" doc:"The session that it is a fork of"`
+	CreatedAt  time.Time  `json:"created_at"`
+	ExpiresAt  *time.Time `json:"expires_at,omitempty"`
 }
 
 // SessionList is one page of sessions, oldest first.
@@ -77,8 +97,9 @@ type Link struct {
 
 // Server describes the server.
 type Server struct {
-	Version string `json:"version"`
-	Driver  string `json:"driver"`
-	Accel   string `json:"accel"`
-	Limits  Limits `json:"limits"`
+	Version string         `json:"version"`
+	Driver  string         `json:"driver"`
+	Accel   string         `json:"accel"`
+	Limits  Limits         `json:"limits"`
+	Pool    map[string]int `json:"pool" doc:"How many warm VMs are ready, by image"`
 }

@@ -1,0 +1,115 @@
+package capture
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"image"
+	"image/draw"
+	"image/jpeg"
+	"reflect"
+
+	"github.com/disintegration/imaging"
+
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+const defaultQuality = 80
+
+// Still is an encoded screenshot. Its Data may be shared, and must not be changed.
+type Still struct {
+	Data          []byte
+	Format        string
+	Width, Height int
+	// Screen is the size of the whole screen.
+	Screen guest.Size
+}
+
+// stillKey is all that decides a still.
+type stillKey struct {
+	version Version
+	shot    proto.Shot
+	cursor  guest.Cursor
+}
+
+type cachedStill struct {
+	key stillKey
+	Still
+}
+
+// Screenshot shows everything that was drawn before the call. An unchanged screen is not encoded again.
+func (m *Mirror) Screenshot(ctx context.Context, shot proto.Shot) (still Still, err error) {
+	key := stillKey{shot: shot}
+	if shot.Cursor {
+		if key.cursor, err = m.source.Cursor(ctx); err != nil {
+			return still, err
+		}
+	}
+	err = m.synced(ctx, func() error {
+		if err := shot.Check(m.picture.width, m.picture.height); err != nil {
+			return err
+		}
+		if key.version = m.version; !reflect.DeepEqual(key, m.last.key) {
+			fresh, err := m.render(shot, key.cursor)
+			if err != nil {
+				return err
+			}
+			m.last = cachedStill{key, fresh}
+		}
+		still = m.last.Still
+		return nil
+	})
+	return still, err
+}
+
+func (m *Mirror) render(shot proto.Shot, cursor guest.Cursor) (Still, error) {
+	box := m.picture.bounds()
+	if r := shot.Region; r != nil {
+		box = image.Rect(r[0], r[1], r[0]+r[2], r[1]+r[3])
+	}
+	still := Still{Format: cmp.Or(shot.Format, "png"), Width: box.Dx(), Height: box.Dy(), Screen: m.size()}
+	scaled := shot.MaxWidth > 0 && shot.MaxWidth < box.Dx()
+	if still.Format == "png" && !scaled && !shot.Cursor {
+		still.Data = m.png(box)
+		return still, nil
+	}
+	img := m.picture.crop(box).toImage()
+	pointer := &image.RGBA{Pix: cursor.Pixels, Stride: 4 * cursor.Width, Rect: image.Rect(0, 0, cursor.Width, cursor.Height)}
+	draw.Draw(img, pointer.Rect.Add(image.Pt(cursor.X, cursor.Y).Sub(box.Min)), pointer, image.Point{}, draw.Over)
+	if scaled {
+		still.Width, still.Height = shot.MaxWidth, max(1, (box.Dy()*shot.MaxWidth+box.Dx()/2)/box.Dx())
+		// The picture is opaque, so premultiplied or not, the bytes are the same.
+		img = (*image.RGBA)(imaging.Resize((*image.NRGBA)(img), still.Width, still.Height, imaging.CatmullRom))
+	}
+	if still.Format == "png" {
+		still.Data = encodePNG(fromImage(img))
+		return still, nil
+	}
+	var out bytes.Buffer
+	err := jpeg.Encode(&out, img, &jpeg.Options{Quality: cmp.Or(shot.Quality, defaultQuality)})
+	still.Data = out.Bytes()
+	return still, err
+}
+
+func (m *Mirror) size() guest.Size {
+	return guest.Size{Width: m.picture.width, Height: m.picture.height}
+}
+
+// png encodes a part of the screen. For the whole of it, only the bands that have changed are compressed.
+func (m *Mirror) png(box image.Rectangle) []byte {
+	if box != m.picture.bounds() {
+		return encodePNG(m.picture.crop(box))
+	}
+	var stale []int
+	for i, b := range m.bands {
+		if !m.changedIn(i, b.version).Empty() {
+			stale = append(stale, i)
+		}
+	}
+	compressBands(m.picture, m.bands, stale)
+	for _, i := range stale {
+		m.bands[i].version = m.version
+	}
+	return assemblePNG(m.picture, m.bands)
+}

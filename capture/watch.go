@@ -1,0 +1,119 @@
+package capture
+
+import (
+	"context"
+	"errors"
+	"image"
+	"time"
+
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+// minLook spaces out looks at a screen that is being redrawn all the time.
+const minLook = 15 * time.Millisecond
+
+// Patch is a changed part of the screen, as a PNG.
+type Patch struct {
+	image.Point
+	PNG []byte
+}
+
+// Update takes a viewer from one version of the screen to a later one.
+type Update struct {
+	Version Version
+	Screen  guest.Size
+	Patches []Patch
+}
+
+// look syncs, and returns the version and a channel that is closed when it has been passed.
+func (m *Mirror) look(ctx context.Context, use func()) (version Version, changed <-chan struct{}, err error) {
+	err = m.synced(ctx, func() error {
+		version, changed = m.version, m.changed
+		use()
+		return nil
+	})
+	return version, changed, err
+}
+
+// awaitDamage also returns when another caller's sync has taken the damage first. It returns nil at the deadline, if there is one.
+func (m *Mirror) awaitDamage(ctx context.Context, changed <-chan struct{}, deadline <-chan time.Time) error {
+	select {
+	case <-time.After(minLook):
+	case <-deadline:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	wait, cancel := context.WithCancel(ctx)
+	damaged := make(chan error, 1)
+	go func() { damaged <- m.source.AwaitDamage(wait) }()
+	defer cancel()
+	select {
+	case err := <-damaged:
+		return err
+	case <-changed:
+	case <-deadline:
+	}
+	cancel()
+	if err := <-damaged; !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return context.Cause(ctx)
+}
+
+// Settle waits until no pixel has changed for quiet, and reports whether that came within timeout.
+func (m *Mirror) Settle(ctx context.Context, quiet, timeout time.Duration) (bool, error) {
+	giveUp := time.Now().Add(timeout)
+	var seen Version
+	var quietAt time.Time
+	for {
+		asked := time.Now()
+		version, changed, err := m.look(ctx, func() {})
+		switch {
+		case err != nil:
+			return false, err
+		case version != seen:
+			seen, quietAt = version, time.Now().Add(quiet)
+		case !asked.Before(quietAt):
+			return true, nil
+		}
+		if !asked.Before(giveUp) {
+			return false, nil
+		}
+		if err := m.awaitDamage(ctx, changed, time.After(min(time.Until(quietAt), time.Until(giveUp)))); err != nil {
+			return false, err
+		}
+	}
+}
+
+// Next waits until the screen differs from the version that a viewer has, and returns the difference.
+// Version 0 has nothing. A slow viewer simply gets the changes of many versions at once.
+func (m *Mirror) Next(ctx context.Context, since Version) (Update, error) {
+	for {
+		var update Update
+		version, changed, err := m.look(ctx, func() { update = m.diff(since) })
+		if err != nil || version != since {
+			return update, err
+		}
+		if err := m.awaitDamage(ctx, changed, nil); err != nil {
+			return update, err
+		}
+	}
+}
+
+// diff makes one patch of each run of changed bands.
+func (m *Mirror) diff(since Version) Update {
+	update := Update{Version: m.version, Screen: m.size()}
+	var run image.Rectangle
+	for band := range len(m.bands) + 1 {
+		var box image.Rectangle
+		if band < len(m.bands) {
+			box = m.changedIn(band, since)
+		}
+		if run = run.Union(box); box.Empty() && !run.Empty() {
+			update.Patches = append(update.Patches, Patch{run.Min, m.png(run)})
+			run = image.Rectangle{}
+		}
+	}
+	return update
+}

@@ -1,0 +1,174 @@
+package desktop
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	"github.com/carrel-vm/carrel/capture"
+	"github.com/carrel-vm/carrel/desktop/identity"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+const (
+	defaultQuietMS  = 300
+	defaultSettleMS = 5000
+	defaultLaunchMS = 180_000
+)
+
+// observations are the actions that change nothing, and so need not wait for another client's batch.
+var observations = []string{"wait", "settle", "screenshot", "cursor", "windows", "clipboard_get"}
+
+// Act runs a batch for a client with no connection of its own. What it leaves held is released after a time without input.
+func (h *Handle) Act(ctx context.Context, actions []proto.Action) ([]proto.Result, error) {
+	return h.act(ctx, h.session.httpHands, actions)
+}
+
+// act checks a whole batch, then runs it up to its first failure. The error is for a batch that did not start.
+func (h *Handle) act(ctx context.Context, hands *Hands, actions []proto.Action) ([]proto.Result, error) {
+	s := h.session
+	if err := s.checkDisplay(); err != nil {
+		return nil, err
+	}
+	steps, err := h.svc.plan(actions, s.screen())
+	if err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(actions, func(a proto.Action) bool { return !slices.Contains(observations, a.Type) }) {
+		if err := acquire(ctx, s.input); err != nil {
+			return nil, err
+		}
+		defer func() { <-s.input }()
+		defer s.timeHTTPHolds()
+	}
+	run := batch{Handle: h, hands: hands, results: make([]proto.Result, len(steps))}
+	defer run.finish()
+	for i, step := range steps {
+		err := h.do(step.Type, h.journalled(step.Action), func() error { return run.perform(ctx, step, &run.results[i]) })
+		if run.results[i].OK = err == nil; err == nil {
+			continue
+		}
+		if run.inst == nil {
+			return nil, err
+		}
+		run.results[i] = proto.Result{Error: proto.AsError(err)}
+		for later := i + 1; later < len(steps); later++ {
+			run.results[later].Error = &proto.Error{Code: proto.Skipped, Detail: fmt.Sprintf("not run, because action %d failed", i)}
+		}
+		break
+	}
+	return run.results, nil
+}
+
+// journalled is an action as the journal may have it.
+func (h *Handle) journalled(a proto.Action) args {
+	text := a.Text
+	a.Text = nil
+	// A person at the viewer types key by key.
+	if h.who.Role != identity.Admin {
+		a.Key = ""
+	}
+	var out args
+	data, _ := json.Marshal(a) // An action always encodes, and as an object.
+	_ = json.Unmarshal(data, &out)
+	if delete(out, "type"); text != nil {
+		out["text_length"] = utf8.RuneCountInString(*text)
+	}
+	return out
+}
+
+// batch is a list of actions being run. They all go to one VM: after a restore the rest fail.
+type batch struct {
+	*Handle
+	hands   *Hands
+	inst    *instance
+	done    func()
+	results []proto.Result
+	bytes   int
+}
+
+func (b *batch) finish() {
+	if b.inst != nil {
+		b.done()
+	}
+}
+
+func milliseconds(ms int) time.Duration { return time.Duration(ms) * time.Millisecond }
+
+func (b *batch) perform(ctx context.Context, a step, result *proto.Result) (err error) {
+	if b.inst == nil {
+		if b.inst, b.done, err = b.session.use(ctx); err != nil {
+			return err
+		}
+	}
+	switch agent := b.inst.agent; a.Type {
+	case "type":
+		return agent.Type(ctx, *a.Text)
+	case "clipboard_set":
+		return agent.SetClipboard(ctx, *a.Text)
+	case "focus":
+		return agent.Focus(ctx, a.Window)
+	case "close":
+		return agent.CloseWindow(ctx, a.Window)
+	case "launch":
+		launch := guest.Launch{Argv: a.Argv, Open: a.Open, Env: b.session.record().Env, Timeout: milliseconds(cmp.Or(a.TimeoutMS, defaultLaunchMS))}
+		window, err := agent.Launch(ctx, launch)
+		result.Window = &window
+		return err
+	case "resize":
+		size := guest.Size{Width: a.Width, Height: a.Height}
+		if err = agent.Resize(ctx, size); err == nil {
+			b.session.noteScreen(size)
+		}
+		result.Width, result.Height = a.Width, a.Height
+		return err
+	}
+	if slices.Contains(observations, a.Type) {
+		return b.observe(ctx, a.Action, result)
+	}
+	return b.inst.agent.Input(ctx, b.hands.track(a))
+}
+
+func (b *batch) observe(ctx context.Context, a proto.Action, result *proto.Result) (err error) {
+	switch agent := b.inst.agent; a.Type {
+	case "wait":
+		select {
+		case <-time.After(milliseconds(a.MS)):
+		case <-b.inst.machine.Done():
+			err = proto.Errorf(proto.Conflict, "the session was paused, restored or ended during the wait")
+		case <-ctx.Done():
+			err = context.Cause(ctx)
+		}
+	case "settle":
+		quiet := cmp.Or(a.QuietMS, defaultQuietMS)
+		result.Settled = new(bool)
+		*result.Settled, err = b.inst.mirror.Settle(ctx, milliseconds(quiet), milliseconds(cmp.Or(a.TimeoutMS, quiet+defaultSettleMS)))
+	case "screenshot":
+		var still capture.Still
+		still, err = b.session.screenshot(ctx, b.inst, a.Shot)
+		result.Image, result.Format, result.Width, result.Height = still.Data, still.Format, still.Width, still.Height
+		b.bytes += len(still.Data)
+	case "cursor":
+		var point guest.Point
+		point, err = agent.Pointer(ctx)
+		result.X, result.Y = &point.X, &point.Y
+	case "windows":
+		result.Windows, err = agent.Windows(ctx)
+		for _, window := range result.Windows {
+			b.bytes += 100 + len(window.Title) + len(window.Class)
+		}
+	case "clipboard_get":
+		result.Text = new(string)
+		*result.Text, err = agent.Clipboard(ctx)
+		b.bytes += len(*result.Text)
+	}
+	if limit := b.svc.Config.Limits.ResultBytes; err == nil && b.bytes > limit {
+		return proto.Errorf(proto.TooLarge, "the batch's results are past the limit of %d MiB; split it", limit>>20)
+	}
+	return err
+}

@@ -1,0 +1,41 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+// bootPatience bounds each step of a cold boot, which is slow under emulation on a busy host.
+const bootPatience = 10 * time.Minute
+
+// Hello greets the agent, waiting for it if the guest is still booting.
+func (c *Client) Hello(ctx context.Context, hello guest.Hello) (guest.Welcome, error) {
+	hello.Version = guest.Version
+	var welcome guest.Welcome
+	if err := c.ask(ctx, guest.OpHello, hello, &welcome, patience); err != nil {
+		return welcome, err
+	}
+	if welcome.Version < guest.MinVersion || welcome.Version > guest.Version {
+		return welcome, proto.Errorf(proto.Unsupported, "its guest agent speaks protocol %d, and this server speaks %d to %d",
+			welcome.Version, guest.MinVersion, guest.Version)
+	}
+	if welcome.Screen != (guest.Size{}) {
+		return welcome, checkSize(welcome.Screen, proto.MaxScreenSide)
+	}
+	return welcome, nil
+}
+
+// Start sets up a guest that has just booted.
+func (c *Client) Start(ctx context.Context, start guest.Start) error {
+	return c.ask(ctx, guest.OpStart, start, nil, bootPatience)
+}
+
+// AwaitIdle waits for the guest's CPUs to go quiet, and returns how long they have been so.
+func (c *Client) AwaitIdle(ctx context.Context) (time.Duration, error) {
+	var idle guest.Idle
+	err := c.ask(ctx, guest.OpIdle, nil, &idle, bootPatience)
+	return idle.Quiet, err
+}

@@ -1,0 +1,138 @@
+// Package config reads the server's settings.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+
+	"github.com/carrel-vm/carrel/desktop/disk"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/yamlfile"
+)
+
+// Config is the server's settings. docs/configuration.md describes each.
+type Config struct {
+	// Home is the state folder.
+	Home string `yaml:"-"`
+
+	Listen              string         `yaml:"listen"`
+	PublicURL           string         `yaml:"public_url"`
+	AllowRemoteEmulated bool           `yaml:"allow_remote_emulation"`
+	DebianMirror        string         `yaml:"debian_mirror"`
+	ImageDir            string         `yaml:"image_dir"`
+	GuestAgent          string         `yaml:"guest_agent"`
+	Snapshots           string         `yaml:"snapshots"`
+	Pool                map[string]int `yaml:"pool"`
+	Capacity            Capacity       `yaml:"capacity"`
+	Limits              proto.Limits   `yaml:"limits"`
+}
+
+// Capacity says how many sessions may run.
+type Capacity struct {
+	// Sessions is the most that may run. Zero is no limit.
+	Sessions int `yaml:"sessions"`
+	// MemoryMB is the most that running sessions may add up to. Zero is four times the host's memory.
+	MemoryMB int `yaml:"memory_mb"`
+	// No session starts if that would leave the host less than these.
+	FreeMemoryMB int `yaml:"free_memory_mb"`
+	FreeDiskMB   int `yaml:"free_disk_mb"`
+}
+
+// Default is the settings of a server with no configuration.
+func Default(home string) Config {
+	return Config{
+		Home: home, Listen: "127.0.0.1:7700", ImageDir: filepath.Join(home, "images"), Snapshots: "pages",
+		Capacity: Capacity{FreeMemoryMB: 512, FreeDiskMB: 1024}, Limits: proto.DefaultLimits(),
+	}
+}
+
+// Load reads a file over the defaults. With no path it reads config.yaml in the state folder, if that exists.
+func Load(home, path string) (Config, error) {
+	home, err := filepath.Abs(home)
+	if err != nil {
+		return Config{}, err
+	}
+	c, optional := Default(home), path == ""
+	if optional {
+		path = filepath.Join(home, "config.yaml")
+	}
+	data, err := os.ReadFile(path)
+	if optional && errors.Is(err, fs.ErrNotExist) {
+		return c, nil
+	} else if err != nil {
+		return c, fmt.Errorf("read the configuration: %w", err)
+	}
+	source, err := yamlfile.Decode(data, &c)
+	if err == nil {
+		err = c.check(source)
+	}
+	if err != nil {
+		return c, fmt.Errorf("%s: %w", path, err)
+	}
+	for _, setting := range []*string{&c.ImageDir, &c.GuestAgent} {
+		if *setting, err = resolve(*setting, filepath.Dir(path)); err != nil {
+			return c, err
+		}
+	}
+	c.PublicURL = strings.TrimSuffix(c.PublicURL, "/")
+	return c, nil
+}
+
+// resolve reads a path as its author meant it: ~ is the home folder, and the rest start at the file's folder.
+func resolve(path, dir string) (string, error) {
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		home, err := os.UserHomeDir()
+		return filepath.Join(home, rest), err
+	}
+	if path == "" || filepath.IsAbs(path) {
+		return path, nil
+	}
+	return filepath.Abs(filepath.Join(dir, path))
+}
+
+func (c *Config) check(source yamlfile.Document) error {
+	if _, _, err := net.SplitHostPort(c.Listen); err != nil {
+		return source.At(fmt.Errorf("listen %s must be HOST:PORT, such as 127.0.0.1:7700", proto.Quote(c.Listen)), "listen")
+	}
+	if u, err := url.Parse(c.PublicURL); c.PublicURL != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
+		return source.At(fmt.Errorf("public_url %s must start with http:// or https://", proto.Quote(c.PublicURL)), "public_url")
+	}
+	if c.DebianMirror != "" && !strings.Contains(c.DebianMirror, "://") {
+		return source.At(fmt.Errorf("debian_mirror %s must be a URL", proto.Quote(c.DebianMirror)), "debian_mirror")
+	}
+	if c.ImageDir == "" {
+		return source.At(errors.New("image_dir must not be empty"), "image_dir")
+	}
+	if c.Snapshots != "pages" && c.Snapshots != "whole" {
+		return source.At(fmt.Errorf("snapshots must be pages or whole, not %s", proto.Quote(c.Snapshots)), "snapshots")
+	}
+	for image, size := range c.Pool {
+		if size < 0 {
+			return source.At(fmt.Errorf("the pool of %s must not be negative", proto.Quote(image)), "pool", image)
+		}
+	}
+	const most = 1<<31 - 1
+	return cmp.Or(
+		checkNumbers(source, "capacity", c.Capacity, 0, func(string) int { return most }),
+		checkNumbers(source, "limits", c.Limits, 1, func(key string) int {
+			return cmp.Or(map[string]int{"screen_width": proto.MaxScreenSide, "screen_height": proto.MaxScreenSide, "disk_mb": disk.MaxMB}[key], most)
+		}),
+	)
+}
+
+func checkNumbers(source yamlfile.Document, section string, numbers any, least int, most func(key string) int) error {
+	for field, value := range reflect.ValueOf(numbers).Fields() {
+		if key, n := field.Tag.Get("yaml"), int(value.Int()); n < least || n > most(key) {
+			return source.At(fmt.Errorf("%s.%s is %d, and must be from %d to %d", section, key, n, least, most(key)), section, key)
+		}
+	}
+	return nil
+}

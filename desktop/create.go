@@ -1,0 +1,164 @@
+package desktop
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+// Create starts a session from an image or a snapshot, and returns it ready for use.
+func (c *Caller) Create(ctx context.Context, request proto.CreateSession) (*Handle, error) {
+	return c.create(ctx, request, false)
+}
+
+func (c *Caller) create(ctx context.Context, request proto.CreateSession, oneShot bool) (*Handle, error) {
+	if err := c.svc.checkCreate(request); err != nil {
+		return nil, err
+	}
+	from, err := c.svc.originOf(request)
+	if err != nil {
+		return nil, err
+	}
+	// A warm VM has its id already, and the journal entry must name it.
+	session := c.svc.pool.take(from)
+	if session == nil {
+		session = c.svc.unstarted()
+	}
+	op := operation{session.id, "create", args{
+		"image": from.imageName, "snapshot": from.snapshot, "name": request.Name, "cpus": from.shape.CPUs, "memory_mb": from.shape.MemoryMB,
+		"env_lengths": lengths(request.Env), "labels": request.Labels,
+	}}
+	err = c.pass(op, func() error {
+		if session.inst == nil {
+			if err := session.start(ctx, from, milliseconds(request.WaitMS)); err != nil {
+				return err
+			}
+		}
+		if from.screen != (guest.Size{}) && from.screen != session.screen() {
+			if err := session.inst.agent.Resize(ctx, from.screen); err != nil {
+				return err
+			}
+			session.noteScreen(from.screen)
+		}
+		session.name, session.rec.Name, session.rec.OneShot = request.Name, request.Name, oneShot
+		session.rec.Image, session.inst.stacks.Image, session.rec.Stacks.Image = from.imageName, from.imageName, from.imageName
+		session.rec.Labels, session.rec.Lifetime, session.rec.Env = request.Labels, request.Lifetime, merged(session.rec.Env, request.Env)
+		return c.svc.register(ctx, session)
+	})
+	if err != nil {
+		session.abandon()
+		return nil, fmt.Errorf("start session: %w", err)
+	}
+	return &Handle{c, session}, nil
+}
+
+func merged(base, over map[string]string) map[string]string {
+	out := maps.Collect(maps.All(base))
+	maps.Copy(out, over)
+	return out
+}
+
+// unstarted is a session with an identity, and nothing else yet.
+func (s *Service) unstarted() *session {
+	return s.newSession(record{Session: proto.Session{ID: snapshot.NewID(8)}, MachineID: snapshot.NewID(16)})
+}
+
+// start finds room for a session that is not yet registered, and gives it its VM.
+func (s *session) start(ctx context.Context, from origin, wait time.Duration) error {
+	slots, err := s.svc.gate.Admit(ctx, 1, from.shape.MemoryMB, wait)
+	if err != nil {
+		return err
+	}
+	s.slot = slots[0]
+	return s.startFrom(ctx, from)
+}
+
+func (s *session) startFrom(ctx context.Context, from origin) error {
+	open := func() (*snapshot.Manifest, *snapshot.Hold, error) {
+		return s.svc.templates.get(ctx, from.image, from.shape, nil)
+	}
+	if from.snapshot != "" {
+		open = func() (*snapshot.Manifest, *snapshot.Hold, error) { return s.svc.catalogue.Open(from.snapshot) }
+	}
+	attempt := func() error {
+		m, hold, err := open()
+		if err != nil {
+			return err
+		}
+		defer hold.Release()
+		base, err := s.svc.prepareLoad(ctx, m, 1)
+		if err != nil {
+			return blame(m, err)
+		}
+		defer base.Release()
+		return blame(m, s.startOn(ctx, m, base, from.diskMB, from.clock))
+	}
+	err := attempt()
+	if from.snapshot == "" && proto.CodeOf(err) == proto.Damaged {
+		s.svc.Log.Warn("a template is damaged, and is being made again", "image", from.imageName, "error", err)
+		if err = s.svc.templates.discard(from.image, from.shape, err); err == nil {
+			err = attempt()
+		}
+	}
+	return err
+}
+
+// blame names the snapshot that could not be loaded.
+func blame(m *snapshot.Manifest, err error) error {
+	switch {
+	case err == nil || m.ID == "":
+		return err
+	case m.Name != "":
+		return fmt.Errorf("snapshot %s (%s): %w", m.ID, proto.Quote(m.Name), err)
+	}
+	return fmt.Errorf("snapshot %s: %w", m.ID, err)
+}
+
+// startOn loads a manifest as a new machine, with a disk of diskMB.
+func (s *session) startOn(ctx context.Context, m *snapshot.Manifest, base *snapshot.Base, diskMB int, clock string) (err error) {
+	if s.inst, err = s.svc.load(ctx, m, base, nil); err != nil {
+		return err
+	}
+	hello := s.hello()
+	if diskMB > m.DiskMB {
+		hello.DiskBytes, s.inst.stacks.DiskMB = int64(diskMB)<<20, diskMB
+		err = s.inst.machine.GrowDisk(ctx, hello.DiskBytes)
+	}
+	var screen guest.Size
+	if err == nil {
+		screen, err = s.inst.greet(ctx, hello, clock)
+	}
+	if err != nil {
+		s.inst.end("the session did not start")
+		s.inst = nil
+		return err
+	}
+	s.slot.Started()
+	s.rec.runOn(s.inst, screen)
+	s.rec.Env, s.rec.Snapshot = m.Env, cmp.Or(m.ID, m.Parent)
+	return nil
+}
+
+// begin starts a session's life, as it is registered.
+func (s *session) begin() {
+	s.rec.CreatedAt, s.lastUsed = time.Now().UTC(), time.Now()
+	if s.rec.TTLSeconds > 0 {
+		s.rec.ExpiresAt = new(s.rec.CreatedAt.Add(time.Duration(s.rec.TTLSeconds) * time.Second))
+	}
+	s.holdRecord()
+}
+
+// abandon ends a session that was never registered.
+func (s *session) abandon() {
+	if s.inst != nil {
+		s.inst.end("the session did not start")
+	}
+	s.hold.Release()
+	s.slot.Release()
+}

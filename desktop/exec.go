@@ -1,0 +1,192 @@
+package desktop
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"unicode/utf8"
+
+	"github.com/carrel-vm/carrel/desktop/agent"
+	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+const (
+	maxTerminalSide = 10_000
+	// maxJournalled bounds a command line in the journal.
+	maxJournalled = 16 << 10
+)
+
+func checkTerminal(size proto.TerminalSize) error {
+	return cmp.Or(checkRange("rows", size.Rows, 1, maxTerminalSide), checkRange("cols", size.Cols, 1, maxTerminalSide))
+}
+
+// command checks a request, and gives it its defaults.
+func (s *Service) command(r proto.Exec, background bool) (guest.Exec, error) {
+	command := guest.Exec{
+		ID: "p" + snapshot.NewID(5), Argv: r.Argv, Cwd: r.Cwd, Env: r.Env, User: r.User,
+		Stdin: []byte(r.Stdin), OpenStdin: r.OpenStdin, PTY: r.PTY, Background: background,
+	}
+	if (r.Command == "") == (len(r.Argv) == 0) {
+		return command, proto.Errorf(proto.Invalid, "give command or argv, and not both")
+	} else if r.Command != "" {
+		// The dashes keep a command that starts with one from being taken for an option.
+		command.Argv = []string{"bash", "-c", "--", r.Command}
+	}
+	timeout := s.Config.Limits.ExecTimeoutMS
+	if background {
+		timeout = 0
+	}
+	timeout = *cmp.Or(r.TimeoutMS, &timeout)
+	command.Timeout = milliseconds(timeout)
+	err := cmp.Or(proto.CheckArgv(command.Argv), proto.CheckEnv(r.Env), checkRange("timeout_ms", timeout, 0, 1000*maxSeconds))
+	if r.PTY != nil {
+		err = cmp.Or(err, checkTerminal(*r.PTY))
+	}
+	return command, err
+}
+
+func (h *Handle) run(ctx context.Context, request proto.Exec, background bool, emit agent.Emit) error {
+	command, err := h.svc.command(request, background)
+	if err != nil {
+		return err
+	}
+	entry := args{"process": command.ID, "cwd": request.Cwd, "user": request.User, "env_lengths": lengths(request.Env), "stdin_length": len(request.Stdin)}
+	if entry["background"] = background; request.Command != "" {
+		entry["command"] = clip(request.Command)
+	} else {
+		argv := make([]string, len(request.Argv))
+		for i, arg := range request.Argv {
+			argv[i] = clip(arg)
+		}
+		entry["argv"] = argv
+	}
+	command.Env = merged(h.session.record().Env, request.Env)
+	return h.inGuest(ctx, "exec", entry, func(inst *instance) error {
+		err := inst.agent.Exec(ctx, command, emit)
+		if proto.CodeOf(err) == proto.OutcomeUnknown {
+			return fmt.Errorf("%w; if the command lives on, it is process %s", err, command.ID)
+		}
+		return err
+	})
+}
+
+func clip(text string) string {
+	if len(text) > maxJournalled {
+		return fmt.Sprintf("%s… (%d bytes)", text[:maxJournalled], len(text))
+	}
+	return text
+}
+
+// Stream runs a command and emits all its events. The command waits for a slow reader, and is killed if ctx ends.
+func (h *Handle) Stream(ctx context.Context, request proto.Exec, emit agent.Emit) error {
+	return h.run(ctx, request, false, emit)
+}
+
+// Exec runs a command and returns its output, up to the limit.
+func (h *Handle) Exec(ctx context.Context, request proto.Exec) (result proto.ExecResult, err error) {
+	limit := h.svc.Config.Limits.ExecOutputBytes
+	var stdout, stderr boundedOutput
+	err = h.Stream(ctx, request, func(event proto.ProcessEvent) error {
+		switch event.Type {
+		case proto.EventStdout:
+			stdout.add(event.Data, limit)
+		case proto.EventStderr:
+			stderr.add(event.Data, limit)
+		case proto.EventExit:
+			result.Exit = *event.Exit
+		}
+		return nil
+	})
+	result.Stdout, result.StdoutBytes = stdout.text()
+	result.Stderr, result.StderrBytes = stderr.text()
+	result.Truncated = stdout.truncated || stderr.truncated
+	return result, err
+}
+
+type boundedOutput struct {
+	data      []byte
+	truncated bool
+}
+
+func (o *boundedOutput) add(data []byte, limit int) {
+	room := limit - len(o.data)
+	o.data, o.truncated = append(o.data, data[:min(room, len(data))]...), o.truncated || len(data) > room
+}
+
+// text also returns the bytes if text cannot hold them exactly. A character cut by the limit is dropped.
+func (o *boundedOutput) text() (string, []byte) {
+	for cut := 0; cut < utf8.UTFMax && cut <= len(o.data) && (cut == 0 || o.truncated); cut++ {
+		if whole := o.data[:len(o.data)-cut]; utf8.Valid(whole) {
+			return string(whole), nil
+		}
+	}
+	return string(o.data), o.data
+}
+
+// ExecOnce runs a command in a session of its own, which is then removed.
+func (c *Caller) ExecOnce(ctx context.Context, request proto.OneShot) (proto.ExecResult, error) {
+	if _, err := c.svc.command(request.Exec, false); err != nil {
+		return proto.ExecResult{}, err
+	}
+	h, err := c.create(ctx, proto.CreateSession{Image: cmp.Or(request.Image, "headless"), WaitMS: request.WaitMS}, true)
+	if err != nil {
+		return proto.ExecResult{}, err
+	}
+	defer func() { h.session.warn("removing a one-shot session", h.Delete(context.WithoutCancel(ctx))) }()
+	return h.Exec(ctx, request.Exec)
+}
+
+// Start runs a command in the background, and returns its handle.
+func (h *Handle) Start(ctx context.Context, request proto.Exec) (process proto.Process, err error) {
+	err = h.run(ctx, request, true, func(event proto.ProcessEvent) error {
+		process = *event.Process
+		return nil
+	})
+	return process, err
+}
+
+// Processes lists the session's commands.
+func (h *Handle) Processes(ctx context.Context) (list []proto.Process, err error) {
+	err = h.inGuest(ctx, "process_list", nil, func(inst *instance) error {
+		list, err = inst.agent.Processes(ctx)
+		return err
+	})
+	return list, err
+}
+
+// Attach emits a command's events, with what is kept of its output from offset on. It never holds the command up.
+func (h *Handle) Attach(ctx context.Context, process string, offset int64, emit agent.Emit) error {
+	if offset < 0 {
+		return proto.Errorf(proto.Invalid, "offset %d must not be negative", offset)
+	}
+	return h.inGuest(ctx, "process_attach", args{"process": process, "offset": offset}, func(inst *instance) error {
+		return inst.agent.Attach(ctx, process, offset, emit)
+	})
+}
+
+// Signal signals a command.
+func (h *Handle) Signal(ctx context.Context, process, signal string) error {
+	return h.inGuest(ctx, "process_signal", args{"process": process, "signal": clip(signal)}, func(inst *instance) error {
+		return inst.agent.Signal(ctx, process, signal)
+	})
+}
+
+// Stdin writes to a command's standard input. length is -1 if it is not known.
+func (h *Handle) Stdin(ctx context.Context, process string, data io.Reader, length int64, thenClose bool) error {
+	return h.inGuest(ctx, "process_stdin", args{"process": process, "stdin_length": length, "close": thenClose}, func(inst *instance) error {
+		return inst.agent.Stdin(ctx, process, data, thenClose)
+	})
+}
+
+// ResizeTerminal sets the size of a command's terminal.
+func (h *Handle) ResizeTerminal(ctx context.Context, process string, size proto.TerminalSize) error {
+	if err := checkTerminal(size); err != nil {
+		return err
+	}
+	return h.inGuest(ctx, "process_resize", args{"process": process, "rows": size.Rows, "cols": size.Cols}, func(inst *instance) error {
+		return inst.agent.ResizeTerminal(ctx, process, size)
+	})
+}

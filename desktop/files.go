@@ -1,0 +1,150 @@
+package desktop
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"maps"
+	"strings"
+
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+const maxPath = 4096
+
+func checkPath(field, path string) error {
+	switch {
+	case path == "":
+		return proto.Errorf(proto.Invalid, "%s is required", field)
+	case strings.ContainsRune(path, 0):
+		return proto.Errorf(proto.Invalid, "%s %s holds a NUL character", field, proto.Quote(path))
+	case len(path) > maxPath:
+		return proto.Errorf(proto.Invalid, "%s is past Linux's limit of %d bytes", field, maxPath)
+	}
+	return nil
+}
+
+// onPath is inGuest for an operation on one path. more is optional.
+func (h *Handle) onPath(ctx context.Context, op guest.Op, path string, more args, work func(*instance, guest.FileArgs) error) error {
+	if err := checkPath("path", path); err != nil {
+		return err
+	}
+	entry := args{"path": path}
+	maps.Copy(entry, more)
+	return h.inGuest(ctx, "file_"+string(op), entry, func(inst *instance) error { return work(inst, guest.FileArgs{Path: []byte(path)}) })
+}
+
+// ReadFile copies a file to w.
+func (h *Handle) ReadFile(ctx context.Context, path string, w io.Writer) error {
+	return h.download(ctx, guest.OpRead, path, w)
+}
+
+// ReadFolder writes a folder's contents to w as a tar archive.
+func (h *Handle) ReadFolder(ctx context.Context, path string, w io.Writer) error {
+	return h.download(ctx, guest.OpPack, path, w)
+}
+
+func (h *Handle) download(ctx context.Context, op guest.Op, path string, w io.Writer) error {
+	// No honest download is larger than the disk, the memory and the image, which may unpack to several times its size.
+	rec := h.session.record()
+	limit := int64(rec.DiskMB+rec.MemoryMB)<<20 + 8*rec.Stacks.Root.Size
+	return h.onPath(ctx, op, path, nil, func(inst *instance, target guest.FileArgs) error {
+		return inst.agent.Download(ctx, op, target, w, limit)
+	})
+}
+
+// Upload is data on its way to a guest.
+type Upload struct {
+	Data io.Reader
+	// Length is -1 if it is not known.
+	Length int64
+	// Mode is optional, and for a single file.
+	Mode *uint32
+}
+
+// WriteFile puts a whole file at path, making its parent folders, or leaves path as it was.
+func (h *Handle) WriteFile(ctx context.Context, path string, upload Upload) (proto.File, error) {
+	if strings.HasSuffix(path, "/") {
+		return proto.File{}, proto.Errorf(proto.Invalid, "path %s ends with a slash; give the file's name too", proto.Quote(path))
+	}
+	return h.upload(ctx, guest.OpWrite, path, upload)
+}
+
+// WriteFolder lays a tar archive over a folder, once all of it has arrived.
+func (h *Handle) WriteFolder(ctx context.Context, path string, upload Upload) (proto.File, error) {
+	return h.upload(ctx, guest.OpUnpack, path, upload)
+}
+
+func (h *Handle) upload(ctx context.Context, op guest.Op, path string, upload Upload) (file proto.File, err error) {
+	if diskMB := h.session.record().DiskMB; upload.Length > int64(diskMB)<<20 {
+		return file, proto.Errorf(proto.TooLarge, "%d bytes are past the limit of the session's disk, %d MiB; disk_mb sets it", upload.Length, diskMB)
+	}
+	err = h.onPath(ctx, op, path, args{"length": upload.Length}, func(inst *instance, target guest.FileArgs) error {
+		target.Mode = upload.Mode
+		file, err = inst.agent.Upload(ctx, op, target, upload.Data)
+		return err
+	})
+	return file, err
+}
+
+// Stat describes a path.
+func (h *Handle) Stat(ctx context.Context, path string) (proto.File, error) {
+	return h.describePath(ctx, guest.OpStat, path)
+}
+
+// Mkdir makes a folder and its parents.
+func (h *Handle) Mkdir(ctx context.Context, path string) (proto.File, error) {
+	return h.describePath(ctx, guest.OpMkdir, path)
+}
+
+func (h *Handle) describePath(ctx context.Context, op guest.Op, path string) (file proto.File, err error) {
+	err = h.onPath(ctx, op, path, nil, func(inst *instance, target guest.FileArgs) error {
+		file, err = inst.agent.File(ctx, op, target)
+		return err
+	})
+	return file, err
+}
+
+// Move renames a file or folder.
+func (h *Handle) Move(ctx context.Context, move proto.MoveFile) (file proto.File, err error) {
+	if err := cmp.Or(checkPath("from", move.From), checkPath("to", move.To)); err != nil {
+		return file, err
+	}
+	err = h.onPath(ctx, guest.OpMove, move.From, args{"to": move.To}, func(inst *instance, target guest.FileArgs) error {
+		target.To, target.Overwrite = []byte(move.To), move.Overwrite
+		file, err = inst.agent.File(ctx, guest.OpMove, target)
+		return err
+	})
+	return file, err
+}
+
+// List returns a page of a folder.
+func (h *Handle) List(ctx context.Context, path string, page Page) (list proto.FileList, err error) {
+	limit, err := page.limit()
+	if err != nil {
+		return list, err
+	}
+	err = h.onPath(ctx, guest.OpList, path, nil, func(inst *instance, target guest.FileArgs) error {
+		target.After, target.Limit = page.After, limit
+		list, err = inst.agent.List(ctx, target)
+		return err
+	})
+	return list, err
+}
+
+// Remove deletes a path; a folder that is not empty only if recursive.
+func (h *Handle) Remove(ctx context.Context, path string, recursive bool) error {
+	return h.onPath(ctx, guest.OpRemove, path, args{"recursive": recursive}, func(inst *instance, target guest.FileArgs) error {
+		target.Recursive = recursive
+		return inst.agent.Remove(ctx, target)
+	})
+}
+
+// WatchFiles reports changes to a file, or in a folder, until ctx ends.
+func (h *Handle) WatchFiles(ctx context.Context, path string, recursive bool, report func(proto.FileEvent) error) error {
+	return h.onPath(ctx, guest.OpWatch, path, args{"recursive": recursive}, func(inst *instance, target guest.FileArgs) error {
+		target.Recursive = recursive
+		return inst.agent.Watch(ctx, target, report)
+	})
+}

@@ -1,0 +1,106 @@
+package desktop
+
+import (
+	"cmp"
+	"context"
+	"runtime"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/proto"
+)
+
+// Fork starts copies of the session as it is now, all or none.
+func (h *Handle) Fork(ctx context.Context, request proto.Fork) ([]proto.Session, error) {
+	s := h.session
+	return h.fork(ctx, request, s.id, "", s.record().MemoryMB, func() (m *snapshot.Manifest, hold *snapshot.Hold, err error) {
+		s.httpHands.Release(ctx)
+		err = s.locked(ctx, func() error {
+			m, hold, err = s.present(ctx)
+			return err
+		})
+		return m, hold, err
+	})
+}
+
+// ForkSnapshot starts copies of a snapshot, all or none.
+func (c *Caller) ForkSnapshot(ctx context.Context, ref string, request proto.Fork) ([]proto.Session, error) {
+	m, hold, err := c.svc.openSnapshot(ref, "")
+	if err != nil {
+		return nil, err
+	}
+	defer hold.Release()
+	return c.fork(ctx, request, m.Session, m.ID, m.Hardware.MemoryMB, func() (*snapshot.Manifest, *snapshot.Hold, error) { return m, nil, nil })
+}
+
+// fork finds room first, and only then calls source, so that the children are as fresh as they can be.
+func (c *Caller) fork(ctx context.Context, request proto.Fork, parent, snapshotID string, memoryMB int,
+	source func() (*snapshot.Manifest, *snapshot.Hold, error),
+) ([]proto.Session, error) {
+	count, limit := *cmp.Or(request.Count, new(1)), c.svc.Config.Limits.ForkCount
+	if count > limit {
+		return nil, proto.Errorf(proto.TooLarge, "count %d is past the limit of %d children for one fork", count, limit)
+	}
+	if err := cmp.Or(checkRange("count", count, 1, limit), checkLabels(request.Labels), checkClock(request.Clock), c.svc.checkWait("wait_ms", request.WaitMS)); err != nil {
+		return nil, err
+	}
+	children, ids := make([]*session, count), make([]string, count)
+	for i := range children {
+		children[i] = c.svc.unstarted()
+		ids[i] = children[i].id
+	}
+	err := c.pass(operation{parent, "fork", args{"children": ids, "snapshot": snapshotID, "clock": request.Clock}}, func() error {
+		slots, err := c.svc.gate.Admit(ctx, count, memoryMB, milliseconds(request.WaitMS))
+		if err != nil {
+			return err
+		}
+		for i, child := range children {
+			child.slot = slots[i]
+		}
+		m, hold, err := source()
+		if err != nil {
+			return err
+		}
+		defer hold.Release()
+		if err := c.startChildren(ctx, children, m, request); err != nil {
+			return blame(m, err)
+		}
+		return c.svc.register(ctx, children...)
+	})
+	infos := make([]proto.Session, count)
+	for i, child := range children {
+		if infos[i] = child.info(); err != nil {
+			child.abandon()
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return infos, nil
+}
+
+func (c *Caller) startChildren(ctx context.Context, children []*session, m *snapshot.Manifest, request proto.Fork) error {
+	labels := merged(m.Labels, request.Labels)
+	if err := checkLabels(labels); err != nil {
+		return err
+	}
+	base, err := c.svc.prepareLoad(ctx, m, len(children))
+	if err != nil {
+		return err
+	}
+	defer base.Release()
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(runtime.GOMAXPROCS(0) + 1)
+	for _, child := range children {
+		group.Go(func() error {
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			child.rec.Labels, child.rec.Lifetime, child.rec.ForkedFrom = labels, m.Lifetime, m.Session
+			op := operation{child.id, "create", args{"forked_from": m.Session, "snapshot": m.ID}}
+			return c.pass(op, func() error { return child.startOn(ctx, m, base, m.DiskMB, request.Clock) })
+		})
+	}
+	return group.Wait()
+}

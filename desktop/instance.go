@@ -1,0 +1,222 @@
+package desktop
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/carrel-vm/carrel/capture"
+	"github.com/carrel-vm/carrel/desktop/agent"
+	"github.com/carrel-vm/carrel/desktop/disk"
+	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/vm"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+// stacks are the layers that a VM runs on.
+type stacks struct {
+	snapshot.Content
+	// Writable is the disk layer that the VM writes to. A paused session has none.
+	Writable string `json:"writable,omitempty"`
+}
+
+func (s stacks) layers() []snapshot.Layer {
+	if s.Writable == "" {
+		return s.Layers()
+	}
+	return append(s.Layers(), snapshot.Layer{ID: s.Writable})
+}
+
+// frozen gives the stacks with their writable layer frozen under another.
+func (s stacks) frozen(writable string) stacks {
+	if s.Writable != "" {
+		s.Disk = append(slices.Clone(s.Disk), snapshot.Layer{ID: s.Writable})
+	}
+	s.Writable = writable
+	return s
+}
+
+// instance is one VM process. A session has one at a time, and a new one after each resume or restore.
+type instance struct {
+	svc     *Service
+	name    string
+	machine vm.Machine
+	agent   *agent.Client
+	mirror  *capture.Mirror
+	base    *snapshot.Base
+
+	// These belong to whoever holds the session's life lock.
+	stacks stacks
+	hold   *snapshot.Hold
+	// recopied counts the bytes that captures have read only to find them unchanged.
+	recopied int64
+}
+
+func (i *instance) setStacks(s stacks) {
+	old := i.hold
+	i.stacks, i.hold = s, i.svc.layers.Hold(s.layers()...)
+	old.Release()
+}
+
+func (i *instance) attach(machine vm.Machine) {
+	i.machine, i.agent = machine, agent.New(machine.Dial)
+	i.mirror = capture.NewMirror(i.agent, i.svc.Config.Limits)
+}
+
+// end kills the VM. Calls to it fail with the reason.
+func (i *instance) end(reason string) {
+	if i.machine != nil {
+		i.agent.End(errors.New(reason))
+		i.machine.Kill()
+		i.agent.Close()
+	}
+	i.base.Release()
+	i.hold.Release()
+}
+
+// newInstance prepares to run on some content, with a new writable layer.
+func (s *Service) newInstance(content snapshot.Content, base *snapshot.Base) (*instance, vm.Spec, error) {
+	i := &instance{svc: s, name: snapshot.NewID(6), base: base, hold: s.layers.Hold()}
+	i.setStacks(stacks{content, i.hold.New(snapshot.KindDisk)})
+	spec := vm.Spec{Dir: s.vmDir(i.name), Hardware: content.Hardware, Image: s.layers.Path(content.Root.ID), Writable: s.layers.Path(i.stacks.Writable)}
+	if base != nil {
+		spec.Memory = base.File
+	}
+	if err := disk.Create(spec.Writable, int64(content.DiskMB)<<20); err != nil {
+		i.end("")
+		return nil, spec, err
+	}
+	return i, spec, nil
+}
+
+// boot starts held content from cold, and waits for its agent.
+func (s *Service) boot(ctx context.Context, content snapshot.Content, hello guest.Hello) (*instance, error) {
+	kernel, err := s.library.BuildKernel(ctx, func(message string) { s.Log.Info(message) })
+	if err != nil {
+		return nil, err
+	}
+	content.Memory = nil
+	i, spec, err := s.newInstance(content, nil)
+	if err != nil {
+		return nil, err
+	}
+	initramfs := spec.Dir + ".initramfs"
+	defer os.Remove(initramfs)
+	var machine vm.Machine
+	if err = kernel.WriteInitramfs(initramfs, s.templates.agent); err == nil {
+		machine, err = s.Driver.Boot(ctx, spec, vm.Boot{Kernel: kernel.Path, Initramfs: initramfs, Frozen: s.layers.Paths(content.Disk)})
+	}
+	if err == nil {
+		i.attach(machine)
+		// The clock is set again once the agent is there to read it.
+		if _, err = i.greet(ctx, guest.Hello{}, proto.ClockKeep); err == nil {
+			_, err = i.greet(ctx, hello, proto.ClockHost)
+		}
+		err = i.withConsole(err)
+	}
+	if err != nil {
+		i.end("the VM did not boot")
+		return nil, err
+	}
+	return i, nil
+}
+
+// withConsole adds the end of the guest's console to an error.
+func (i *instance) withConsole(err error) error {
+	if console := i.machine.Console(); err != nil && console != "" && proto.CodeOf(err) != proto.Cancelled {
+		return fmt.Errorf("%w; the console ends with %q", err, console[max(0, len(console)-1500):])
+	}
+	return err
+}
+
+// blank is a VM process that waits to be loaded.
+type blank struct {
+	*instance
+	process vm.Blank
+}
+
+// spawnBlank takes over one use of base.
+func (s *Service) spawnBlank(ctx context.Context, content snapshot.Content, base *snapshot.Base) (*blank, error) {
+	// It holds no more than it has open, since it may wait long and be loaded with other layers.
+	content.Disk, content.Memory = nil, nil
+	i, spec, err := s.newInstance(content, base)
+	if err != nil {
+		return nil, err
+	}
+	process, err := s.Driver.Spawn(ctx, spec)
+	if err != nil {
+		i.end("")
+		return nil, err
+	}
+	return &blank{i, process}, nil
+}
+
+func (b *blank) fits(m *snapshot.Manifest, base *snapshot.Base) bool {
+	return b != nil && b.base.File == base.File && b.stacks.Root == m.Root && b.stacks.DiskMB == m.DiskMB && reflect.DeepEqual(b.stacks.Hardware, m.Hardware)
+}
+
+func (b *blank) discard() {
+	if b != nil {
+		b.process.Kill()
+		b.end("")
+	}
+}
+
+// prepareLoad checks a held manifest's layers, and finds the base for starting count VMs from it.
+func (s *Service) prepareLoad(ctx context.Context, m *snapshot.Manifest, count int) (*snapshot.Base, error) {
+	if err := s.layers.Verify(m.Layers()); err != nil {
+		return nil, err
+	}
+	return s.bases.Acquire(ctx, m.Memory, m.Hardware.MemoryMB, count)
+}
+
+// load starts a VM from a held manifest. spare is optional, and is used up either way.
+func (s *Service) load(ctx context.Context, m *snapshot.Manifest, base *snapshot.Base, spare *blank) (*instance, error) {
+	if spare.fits(m, base) {
+		// A spare may have died while it waited, which is no fault of the snapshot's.
+		if i, err := spare.load(ctx, m); err == nil || ctx.Err() != nil {
+			return i, err
+		}
+	} else {
+		spare.discard()
+	}
+	fresh, err := s.spawnBlank(ctx, m.Content, base.Share())
+	if err != nil {
+		return nil, err
+	}
+	return fresh.load(ctx, m)
+}
+
+func (b *blank) load(ctx context.Context, m *snapshot.Manifest) (*instance, error) {
+	layers := b.svc.layers
+	b.setStacks(stacks{m.Content, b.stacks.Writable})
+	machine, err := b.process.Load(ctx, vm.State{
+		Frozen: layers.Paths(m.Disk), Devices: layers.Path(m.Devices.ID),
+		Pages: func(write vm.PageWriter) error {
+			return layers.ReadMemory(b.base.Rest(m.Memory), m.Hardware.MemoryMB, write)
+		},
+	})
+	if err != nil {
+		b.end("")
+		return nil, err
+	}
+	b.attach(machine)
+	return b.instance, nil
+}
+
+// greet gives the guest fresh entropy and, unless asked to keep its own, the host's time.
+func (i *instance) greet(ctx context.Context, hello guest.Hello, clock string) (guest.Size, error) {
+	hello.Entropy = make([]byte, 32)
+	_, _ = rand.Read(hello.Entropy) // It never fails.
+	if clock != proto.ClockKeep {
+		hello.UnixNano = time.Now().UnixNano()
+	}
+	welcome, err := i.agent.Hello(ctx, hello)
+	return welcome.Screen, err
+}

@@ -1,0 +1,301 @@
+package desktop
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/carrel-vm/carrel/desktop/capacity"
+	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+// wakeWait is how long an operation that wakes a session waits for capacity.
+const wakeWait = 30 * time.Second
+
+// change passes a change of state down the road, and runs it under the life lock.
+func (h *Handle) change(ctx context.Context, name string, args args, work func() error) error {
+	return h.do(name, args, func() error { return h.session.locked(ctx, work) })
+}
+
+// Pause saves the session to disk and ends its VM. Pausing a paused session does nothing.
+func (h *Handle) Pause(ctx context.Context) error {
+	return h.change(ctx, "pause", nil, func() error { return h.session.pause(ctx, false) })
+}
+
+func (s *session) pause(ctx context.Context, wakeOnUse bool) error {
+	if s.record().State == proto.Paused {
+		return nil
+	} else if s.inst == nil {
+		return s.notRunning()
+	}
+	ctx = context.WithoutCancel(ctx)
+	s.set(func() { s.swapping = true })
+	m, hold, err := s.capture(ctx, captureOptions{stay: true, compress: true})
+	if err != nil {
+		return fmt.Errorf("pause failed, and the session still runs: %w", err)
+	}
+	defer hold.Release()
+	m.ID, m.Pause = "pause-"+snapshot.NewID(6), true
+	if err = s.svc.catalogue.Add(m); err == nil {
+		err = s.svc.catalogue.Sync(m.ID)
+	}
+	if err == nil {
+		err = s.save(func(rec *record) {
+			rec.State, rec.Stacks, rec.VM, rec.Pause, rec.WakeOnUse = proto.Paused, stacks{Content: m.Content}, "", m.ID, wakeOnUse
+		})
+	}
+	if err != nil {
+		err = errors.Join(err, s.inst.machine.Continue(ctx), s.svc.catalogue.Remove(m.ID))
+		return fmt.Errorf("pause failed, and the session still runs: %w", err)
+	}
+	s.warn("syncing the database", s.svc.db.Sync(ctx))
+	s.dropVM("the session was paused")
+	s.announce(proto.SocketPaused)
+	return nil
+}
+
+// dropVM ends the session's processes, and gives back its room.
+func (s *session) dropVM(reason string) {
+	inst := s.inst
+	s.set(func() { s.inst = nil })
+	if inst != nil {
+		inst.end(reason)
+	}
+	s.spare.discard()
+	s.retiring.Wait()
+	s.slot.Release()
+	s.spare, s.slot = nil, nil
+}
+
+// Resume starts a paused session where it left off. Resuming a running session does nothing.
+func (h *Handle) Resume(ctx context.Context, request proto.Wake) error {
+	if err := h.svc.checkWait("wait_ms", request.WaitMS); err != nil {
+		return err
+	}
+	return h.change(ctx, "resume", nil, func() error { return h.session.resume(ctx, milliseconds(request.WaitMS)) })
+}
+
+// wake resumes a session that is meant to wake when it is used.
+func (s *session) wake(ctx context.Context) error {
+	if rec := s.record(); rec.State != proto.Paused || !rec.WakeOnUse && rec.IdleSeconds == 0 {
+		return s.notRunning()
+	}
+	return s.svc.itself().pass(operation{s.id, "resume", args{"reason": "used"}}, func() error { return s.resume(ctx, wakeWait) })
+}
+
+func (s *session) resume(ctx context.Context, wait time.Duration) error {
+	rec := s.record()
+	if s.inst != nil {
+		return nil
+	} else if rec.State != proto.Paused {
+		return s.notRunning()
+	}
+	m, hold, err := s.svc.catalogue.Open(rec.Pause)
+	if err == nil {
+		defer hold.Release()
+		err = s.swapIn(ctx, m, swap{hello: guest.Hello{Held: s.presses()}, wait: wait, parent: rec.Snapshot})
+	}
+	if err != nil {
+		return fmt.Errorf("resume session %s from its saved state: %w", s.id, err)
+	}
+	s.announce(proto.SocketResumed)
+	return nil
+}
+
+// swap says how a session is to take on a new VM. All is optional.
+type swap struct {
+	hello guest.Hello
+	clock string
+	wait  time.Duration
+	// parent is the snapshot that the session will descend from.
+	parent string
+}
+
+// swapIn loads a held manifest and makes it the session's VM. If that fails, the session is as it was.
+func (s *session) swapIn(ctx context.Context, m *snapshot.Manifest, how swap) error {
+	return s.replaceVM(ctx, m.Hardware.MemoryMB, how, func() (*instance, guest.Size, error) {
+		base, err := s.svc.prepareLoad(ctx, m, 1)
+		if err != nil {
+			return nil, guest.Size{}, err
+		}
+		defer base.Release()
+		spare := s.spare
+		s.spare = nil
+		inst, err := s.svc.load(ctx, m, base, spare)
+		if err != nil {
+			return nil, guest.Size{}, err
+		}
+		screen, err := inst.greet(ctx, how.hello, how.clock)
+		return inst, screen, err
+	})
+}
+
+// replaceVM finds room, calls start, and puts what it returns on record. start may return a VM with its error.
+func (s *session) replaceVM(ctx context.Context, memoryMB int, how swap, start func() (*instance, guest.Size, error)) error {
+	var slot *capacity.Slot
+	if s.slot == nil || s.slot.MemoryMB != memoryMB {
+		slots, err := s.svc.gate.Admit(ctx, 1, memoryMB, how.wait)
+		if err != nil {
+			return err
+		}
+		slot = slots[0]
+	}
+	s.set(func() { s.swapping = true })
+	pause := s.record().Pause
+	inst, screen, err := start()
+	if err == nil {
+		err = s.save(func(rec *record) { rec.runOn(inst, screen); rec.Snapshot = how.parent })
+	}
+	if err != nil {
+		if inst != nil {
+			inst.end("the VM did not start")
+		}
+		slot.Release()
+		return err
+	}
+	if slot != nil {
+		slot.Started()
+		s.slot.Release()
+		s.slot = slot
+	}
+	old := s.inst
+	s.set(func() { s.inst, s.lastUsed = inst, time.Now() })
+	if old != nil {
+		s.retire(old)
+	}
+	s.warn("removing the paused state", s.svc.catalogue.Remove(pause))
+	s.mind()
+	return nil
+}
+
+// retire ends a VM that has been replaced. The caller need not wait for its memory to be freed.
+func (s *session) retire(old *instance) {
+	const reason = "the session was restored"
+	old.agent.End(errors.New(reason))
+	s.retiring.Add(1)
+	end := func() { defer s.retiring.Done(); old.end(reason) }
+	if !s.svc.spawn(end) {
+		end()
+	}
+}
+
+// Reboot starts the session's system from its disk, as after a power cut: memory and processes are lost.
+func (h *Handle) Reboot(ctx context.Context, request proto.Wake) error {
+	if err := h.svc.checkWait("wait_ms", request.WaitMS); err != nil {
+		return err
+	}
+	s := h.session
+	return h.change(ctx, "reboot", nil, func() error {
+		if s.inst != nil {
+			s.fail("its reboot did not finish")
+		}
+		rec := s.record()
+		content := rec.Stacks.frozen("").Content
+		if err := s.svc.layers.Verify(append([]snapshot.Layer{content.Root}, content.Disk...)); err != nil {
+			return fmt.Errorf("the disk of session %s: %w", s.id, err)
+		}
+		content.Hardware, content.Start.Screen = s.svc.Driver.Hardware(content.Hardware.Shape), s.screen()
+		how := swap{wait: milliseconds(request.WaitMS), parent: rec.Snapshot}
+		err := s.replaceVM(ctx, rec.MemoryMB, how, func() (*instance, guest.Size, error) {
+			inst, err := s.svc.boot(ctx, content, s.hello())
+			if err == nil {
+				err = inst.withConsole(inst.agent.Start(ctx, content.Start))
+			}
+			if err == nil && rec.Width > 0 {
+				_, err = inst.agent.AwaitIdle(ctx)
+			}
+			return inst, content.Start.Screen, err
+		})
+		if err == nil {
+			s.forgetPresses()
+			s.announce(proto.SocketRestored)
+		}
+		return err
+	})
+}
+
+// fail records that the session has no VM any more. Its disk is kept.
+func (s *session) fail(reason string) {
+	change := func(rec *record) {
+		rec.State, rec.Reason, rec.VM, rec.Pause, rec.Stacks.Memory = proto.Failed, reason, "", "", nil
+		if s.inst != nil {
+			rec.Stacks.Disk, rec.Stacks.Writable = s.inst.stacks.Disk, s.inst.stacks.Writable
+		}
+	}
+	if err := s.save(change); err != nil {
+		// The stored record says running, and the next server will find that untrue in the same way.
+		s.warn("recording a failure", err)
+		s.set(func() { s.rec.State, s.rec.Reason = proto.Failed, reason })
+	}
+	s.dropVM("the session's VM has stopped")
+	s.announce(proto.SocketFailed)
+}
+
+// Delete ends the session and removes its memory and disk. Its snapshots and journal stay.
+func (h *Handle) Delete(ctx context.Context) error { return h.delete(ctx, nil) }
+
+func (h *Handle) delete(ctx context.Context, args args) error {
+	s := h.session
+	return h.passAnyway(operation{s.id, "delete", args}, func() error { return s.locked(ctx, s.remove) })
+}
+
+func (s *session) remove() error {
+	err := s.svc.db.DeleteSession(context.Background(), s.id)
+	if err != nil && proto.CodeOf(err) != proto.NoCapacity {
+		return err
+	}
+	s.svc.forget(s.id)
+	s.set(func() { s.gone = true })
+	s.dropVM("the session was deleted")
+	s.set(func() {
+		for _, timer := range s.timers {
+			timer.Stop()
+		}
+		for subscriber := range s.subscribers {
+			close(subscriber)
+		}
+		clear(s.subscribers)
+	})
+	s.hold.Release()
+	s.warn("removing the paused state", s.svc.catalogue.Remove(s.record().Pause))
+	if err != nil {
+		// The disk was too full to delete a row, and has just got some room.
+		return s.svc.db.DeleteSession(context.Background(), s.id)
+	}
+	return nil
+}
+
+// DeleteLabelled deletes the sessions that have all the labels, and returns their ids.
+func (c *Caller) DeleteLabelled(ctx context.Context, labels []string) ([]string, error) {
+	if len(labels) == 0 || slices.Contains(labels, "") {
+		return nil, proto.Errorf(proto.Invalid, "say which sessions to delete, with label=key=value")
+	}
+	deleted := []string{}
+	var mu sync.Mutex
+	var group errgroup.Group
+	group.SetLimit(2 * runtime.GOMAXPROCS(0))
+	for _, s := range c.svc.all() {
+		if hasLabels(s.record().Labels, labels) {
+			group.Go(func() error {
+				if err := (&Handle{c, s}).Delete(ctx); err != nil && proto.CodeOf(err) != proto.NotFound {
+					return err
+				}
+				mu.Lock()
+				defer mu.Unlock()
+				deleted = append(deleted, s.id)
+				return nil
+			})
+		}
+	}
+	err := group.Wait()
+	slices.Sort(deleted)
+	return deleted, err
+}

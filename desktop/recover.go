@@ -1,0 +1,120 @@
+package desktop
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/store"
+	"github.com/carrel-vm/carrel/desktop/vm"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+// adoptPatience keeps one stuck guest from holding up the server's start. Its link is made again when it is next used.
+const adoptPatience = 10 * time.Second
+
+// recover squares the records with what is running, after an earlier server that may have died at any point.
+//
+// The records are the truth. Each is written after the VM or the files that it names exist, and
+// before the ones that it no longer names are removed. So whatever no record names is an orphan.
+func (s *Service) recover(ctx context.Context) error {
+	records, err := store.Sessions[record](ctx, s.db)
+	if err != nil {
+		return err
+	}
+	// A VM may be on layers that its record has yet to list, or lists no more. Nothing is removed until all are known.
+	everything, err := s.layers.HoldAll()
+	if err != nil {
+		return err
+	}
+	named := map[string]bool{}
+	for _, rec := range records {
+		session := s.newSession(rec)
+		session.holdRecord()
+		s.sessions[rec.ID], named[rec.VM], named[rec.Pause] = session, true, true
+	}
+	folders, err := os.ReadDir(s.vmDir(""))
+	if err != nil {
+		return err
+	}
+	var work errgroup.Group
+	work.SetLimit(16)
+	for _, folder := range folders {
+		if !named[folder.Name()] {
+			work.Go(func() error { return s.Driver.Reap(s.vmDir(folder.Name())) })
+		}
+	}
+	for _, session := range s.all() {
+		work.Go(func() error { return session.locked(ctx, func() error { return session.recover(ctx) }) })
+	}
+	if err := work.Wait(); err != nil {
+		return err
+	}
+	for _, entry := range s.catalogue.List(func(e *snapshot.Entry) bool { return e.Pause && !named[e.ID] }) {
+		if err := s.catalogue.Remove(entry.ID); err != nil {
+			return err
+		}
+	}
+	unreadable := s.catalogue.List(func(e *snapshot.Entry) bool { return e.Err != nil })
+	for _, entry := range unreadable {
+		s.Log.Warn("a snapshot cannot be read; layers that it may need are kept until it is deleted and the server restarted", "snapshot", entry.ID, "error", entry.Err)
+	}
+	if len(unreadable) == 0 {
+		everything.Release()
+	}
+	s.templates.prune()
+	return nil
+}
+
+func (s *session) recover(ctx context.Context) error {
+	switch rec := s.record(); rec.State {
+	case proto.Running:
+		if err := s.adopt(ctx); err != nil {
+			if !errors.Is(err, vm.ErrGone) {
+				s.warn("adopting the VM", err)
+			}
+			if err := s.svc.Driver.Reap(s.svc.vmDir(rec.VM)); err != nil {
+				return err
+			}
+			s.died("")
+		}
+	case proto.Paused:
+		if _, found := s.svc.catalogue.Get(rec.Pause); !found {
+			s.fail("its paused state is missing")
+		}
+	}
+	if s.record().OneShot {
+		return s.handle().do("delete", args{"reason": "orphaned"}, s.remove)
+	}
+	s.mind()
+	return nil
+}
+
+func (s *session) adopt(ctx context.Context) error {
+	rec := s.record()
+	machine, err := s.svc.Driver.Adopt(ctx, s.svc.vmDir(rec.VM))
+	if err != nil {
+		return err
+	}
+	inst := &instance{svc: s.svc, name: rec.VM, stacks: rec.Stacks}
+	inst.attach(machine)
+	inst.readLayers()
+	s.set(func() { s.inst = inst })
+	s.slot = s.svc.gate.Claim(rec.MemoryMB)
+	s.warn("recording the VM's layers", s.saveStacks())
+
+	// The clients that held keys went with the old server. The clock is left alone, since it may be kept on purpose.
+	ctx, cancel := context.WithTimeout(ctx, adoptPatience)
+	defer cancel()
+	screen, err := inst.greet(ctx, guest.Hello{}, proto.ClockKeep)
+	if s.warn("greeting the guest", err); err == nil {
+		s.noteScreen(screen)
+	}
+	s.svc.Log.Info("adopted a running session", "session", s.id)
+	return nil
+}

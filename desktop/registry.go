@@ -1,0 +1,164 @@
+package desktop
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/carrel-vm/carrel/proto"
+)
+
+func (s *Service) all() []*session {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Values(s.sessions))
+}
+
+// find looks a session up by its id, its name, or the start of its id.
+func (s *Service) find(ref string) (*session, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if found := s.sessions[ref]; found != nil {
+		return found, nil
+	}
+	var matches []*session
+	var names []string
+	for id, session := range s.sessions {
+		switch {
+		case ref == "":
+		case session.name == ref:
+			return session, nil
+		case strings.HasPrefix(id, ref):
+			matches = append(matches, session)
+		case session.name != "":
+			names = append(names, session.name)
+		}
+	}
+	switch len(matches) {
+	case 0:
+		return nil, proto.Errorf(proto.NotFound, "session %s not found%s", proto.Quote(ref), proto.Suggest(ref, names))
+	case 1:
+		return matches[0], nil
+	}
+	return nil, proto.Errorf(proto.Conflict, "%d sessions have an id that starts with %s; give more of it", len(matches), proto.Quote(ref))
+}
+
+func (s *Service) checkNameFree(name string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.checkNameFreeLocked(name)
+}
+
+func (s *Service) checkNameFreeLocked(name string) error {
+	if name == "" {
+		return nil
+	}
+	for id, session := range s.sessions {
+		if session.name == name || id == name {
+			return proto.Errorf(proto.Conflict, "the name %q is taken by session %s", name, id)
+		}
+	}
+	return nil
+}
+
+// register makes sessions that have been started real, all or none. Until then a crash leaves only orphans.
+func (s *Service) register(ctx context.Context, sessions ...*session) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	records := map[string]any{}
+	for _, session := range sessions {
+		session.begin()
+		records[session.id] = session.rec
+	}
+	s.mu.Lock()
+	var err error
+	for _, session := range sessions {
+		err = cmp.Or(err, s.checkNameFreeLocked(session.name))
+	}
+	if err == nil {
+		err = s.db.PutSessions(context.WithoutCancel(ctx), records)
+	}
+	if err != nil {
+		s.mu.Unlock()
+		return err
+	}
+	for _, session := range sessions {
+		// No one may change a session before its timers and its watcher are set.
+		session.life <- struct{}{}
+		s.sessions[session.id] = session
+	}
+	s.mu.Unlock()
+	for _, session := range sessions {
+		session.mind()
+		session.unlock()
+	}
+	return nil
+}
+
+func (s *Service) forget(id string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.sessions, id)
+}
+
+// Page selects a part of a list.
+type Page struct {
+	// After is the Next of the page before.
+	After string
+	// Limit is optional.
+	Limit int
+}
+
+func (p Page) limit() (int, error) {
+	const usual, most = 500, 1000
+	if p.Limit < 0 || p.Limit > most {
+		return 0, proto.Errorf(proto.Invalid, "limit %d is outside 1 to %d", p.Limit, most)
+	}
+	return cmp.Or(p.Limit, usual), nil
+}
+
+// paginate sorts items by age and cuts a page. The cursor stays good when its item is deleted.
+func paginate[T any](items []T, page Page, key func(T) (time.Time, string)) ([]T, string, error) {
+	limit, err := page.limit()
+	if err != nil {
+		return nil, "", err
+	}
+	if _, scanErr := fmt.Sscanf(page.After, "%d-", new(int64)); page.After != "" && scanErr != nil {
+		return nil, "", proto.Errorf(proto.Invalid, "after must be the next of an earlier page, not %s", proto.Quote(page.After))
+	}
+	type keyed struct {
+		cursor string
+		item   T
+	}
+	var rest []keyed
+	for _, item := range items {
+		at, id := key(item)
+		if cursor := fmt.Sprintf("%019d-%s", max(0, at.UnixMicro()), id); cursor > page.After {
+			rest = append(rest, keyed{cursor, item})
+		}
+	}
+	slices.SortFunc(rest, func(a, b keyed) int { return cmp.Compare(a.cursor, b.cursor) })
+	next := ""
+	if len(rest) > limit {
+		rest, next = rest[:limit], rest[limit-1].cursor
+	}
+	items = make([]T, len(rest))
+	for i := range rest {
+		items[i] = rest[i].item
+	}
+	return items, next, nil
+}
+
+// hasLabels reports whether labels meets every selector: key=value, or a key alone for any value.
+func hasLabels(labels map[string]string, selectors []string) bool {
+	return !slices.ContainsFunc(selectors, func(selector string) bool {
+		key, want, exact := strings.Cut(selector, "=")
+		value, present := labels[key]
+		return !present || exact && value != want
+	})
+}

@@ -1,0 +1,219 @@
+package desktop
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/carrel-vm/carrel/desktop/identity"
+	"github.com/carrel-vm/carrel/proto"
+)
+
+// Caller is someone whose credential has been checked. Front doors translate their protocol into its
+// methods, and have no other way to a guest.
+type Caller struct {
+	svc *Service
+	who identity.Identity
+}
+
+// Authenticate checks a bearer token.
+func (s *Service) Authenticate(token string) (*Caller, error) {
+	who, err := s.keys.Token(token)
+	if err != nil {
+		return nil, err
+	}
+	return &Caller{s, who}, nil
+}
+
+// AuthenticateLink checks the credential of a viewer's link.
+func (s *Service) AuthenticateLink(credential string) (*Caller, error) {
+	who, err := s.keys.Link(credential, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	return &Caller{s, who}, nil
+}
+
+// itself is the server as the actor of what it does unasked.
+func (s *Service) itself() *Caller {
+	return &Caller{s, identity.Identity{Name: "carrel", Role: identity.Admin}}
+}
+
+// Identity is who the caller is.
+func (c *Caller) Identity() identity.Identity { return c.who }
+
+// args are an operation's arguments as the journal may have them.
+type args = map[string]any
+
+// operation is one thing that a caller asks for.
+type operation struct {
+	session, name string
+	args          args
+}
+
+// pass is the one road: identity, policy, journal, and only then the work.
+func (c *Caller) pass(op operation, work func() error) error {
+	verdict := c.authorize(op)
+	end, err := c.svc.journal.Begin(op.session, c.who.Name, op.name, op.args)
+	if err != nil {
+		return explainHost(err)
+	}
+	if err = verdict; err == nil {
+		err = explainHost(work())
+	}
+	if endErr := end(err); endErr != nil {
+		c.svc.Log.Error("an outcome could not be journalled", "op", op.name, "error", endErr)
+	}
+	return err
+}
+
+// passAnyway is pass for the operations that free disk space, which must work when the journal cannot be written.
+func (c *Caller) passAnyway(op operation, work func() error) error {
+	reached := false
+	err := c.pass(op, func() error { reached = true; return work() })
+	if !reached && proto.CodeOf(err) == proto.NoCapacity && c.authorize(op) == nil {
+		c.svc.Log.Warn("the journal is out of disk space, and misses this", "op", op.name, "session", op.session, "actor", c.who.Name)
+		return work()
+	}
+	return err
+}
+
+// linkOperations are what each kind of link may do.
+var linkOperations = map[identity.Role][]string{
+	identity.Watcher: {"watch"},
+	identity.Controller: {
+		"watch", "move", "click", "button_down", "button_up", "drag", "scroll", "type", "key", "key_down", "key_up",
+	},
+}
+
+// authorize is the road's policy step. It sees every operation with its arguments, before anything is done.
+func (c *Caller) authorize(op operation) error {
+	switch {
+	case c.who.Role == identity.Admin:
+		return nil
+	case !time.Now().Before(c.who.Expires):
+		return identity.ErrExpired
+	case op.session != c.who.Session:
+		return proto.Errorf(proto.Denied, "this link is for session %s alone", c.who.Session)
+	case !slices.Contains(linkOperations[c.who.Role], op.name):
+		return proto.Errorf(proto.Denied, "a link with the right to %s does not allow %s", c.who.Role, op.name)
+	}
+	return nil
+}
+
+// explainHost gives a full disk on the host its code. QEMU reports one only in words.
+func explainHost(err error) error {
+	if proto.CodeOf(err) == proto.Internal && (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || strings.Contains(err.Error(), "No space left on device")) {
+		return proto.Errorf(proto.NoCapacity, "the host's disk is full; delete sessions or snapshots: %v", err)
+	}
+	return err
+}
+
+// lengths is an environment as the journal may have it.
+func lengths(env map[string]string) map[string]int {
+	out := make(map[string]int, len(env))
+	for name, value := range env {
+		out[name] = len(value)
+	}
+	return out
+}
+
+// Handle is a caller's hold on one session.
+type Handle struct {
+	*Caller
+	session *session
+}
+
+// Session finds a session by its id, its name, or the start of its id.
+func (c *Caller) Session(ref string) (*Handle, error) {
+	if c.who.Session != "" && ref != c.who.Session {
+		return nil, c.authorize(operation{session: ref})
+	}
+	session, err := c.svc.find(ref)
+	if err != nil {
+		return nil, err
+	}
+	return &Handle{c, session}, nil
+}
+
+// Info describes the session.
+func (h *Handle) Info() proto.Session { return h.session.info() }
+
+func (h *Handle) do(name string, args args, work func() error) error {
+	return h.pass(operation{h.session.id, name, args}, work)
+}
+
+// inGuest is do for work that needs the VM. It wakes a session that sleeps.
+func (h *Handle) inGuest(ctx context.Context, name string, args args, work func(*instance) error) error {
+	return h.do(name, args, func() error {
+		inst, done, err := h.session.use(ctx)
+		if err != nil {
+			return err
+		}
+		defer done()
+		return work(inst)
+	})
+}
+
+// Journal returns a page of a session's entries. Those of a deleted session are found by its whole id.
+func (c *Caller) Journal(ctx context.Context, ref string, page Page) (proto.Journal, error) {
+	limit, err := page.limit()
+	if err := cmp.Or(c.authorize(operation{name: "journal"}), err); err != nil {
+		return proto.Journal{}, err
+	}
+	after, err := strconv.ParseInt(cmp.Or(page.After, "0"), 10, 64)
+	if err != nil {
+		return proto.Journal{}, proto.Errorf(proto.Invalid, "after must be an entry's seq, not %s", proto.Quote(page.After))
+	}
+	session, findErr := c.svc.find(ref)
+	if findErr == nil {
+		ref = session.id
+	} else if first, err := c.svc.journal.Page(ctx, ref, 0, 1); err != nil || len(first.Entries) == 0 {
+		return proto.Journal{}, cmp.Or(err, findErr)
+	}
+	return c.svc.journal.Page(ctx, ref, after, limit)
+}
+
+// Link signs a credential that opens the viewer on this session, and nothing else.
+func (h *Handle) Link(request proto.CreateLink) (credential string, expires time.Time, err error) {
+	const usual, longest = 8 * 60 * 60, 30 * 24 * 60 * 60
+	if request.TTLSeconds < 0 || request.TTLSeconds > longest {
+		return "", expires, proto.Errorf(proto.Invalid, "ttl_seconds %d is outside the limit of 1 to %d", request.TTLSeconds, longest)
+	}
+	role := identity.Controller
+	if request.ViewOnly {
+		role = identity.Watcher
+	}
+	expires = time.Unix(time.Now().Unix()+1+int64(cmp.Or(request.TTLSeconds, usual)), 0).UTC()
+	err = h.do("link", args{"role": role, "expires_at": expires}, func() error {
+		credential = h.svc.keys.SignLink(h.session.id, role, expires)
+		return h.session.checkDisplay()
+	})
+	return credential, expires, err
+}
+
+// Sessions returns a page of the sessions that have all the labels.
+func (c *Caller) Sessions(labels []string, page Page) (list proto.SessionList, err error) {
+	if err := c.authorize(operation{name: "list"}); err != nil {
+		return list, err
+	}
+	for _, session := range c.svc.all() {
+		if info := session.info(); hasLabels(info.Labels, labels) {
+			list.Sessions = append(list.Sessions, info)
+		}
+	}
+	list.Sessions, list.Next, err = paginate(list.Sessions, page, func(s proto.Session) (time.Time, string) { return s.CreatedAt, s.ID })
+	return list, err
+}
+
+// Server describes the server.
+func (c *Caller) Server() (proto.Server, error) {
+	hardware := c.svc.Driver.Hardware(proto.Shape{})
+	return proto.Server{Version: proto.Version, Driver: hardware.Driver, Accel: hardware.Accel, Limits: c.svc.Config.Limits, Pool: c.svc.pool.sizes()},
+		c.authorize(operation{name: "server"})
+}

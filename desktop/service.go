@@ -1,0 +1,174 @@
+// Package desktop runs sessions: their lifecycle, the warm pool, and the one road that every
+// operation takes to a guest.
+package desktop
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+
+	"github.com/gofrs/flock"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/carrel-vm/carrel/desktop/capacity"
+	"github.com/carrel-vm/carrel/desktop/config"
+	"github.com/carrel-vm/carrel/desktop/identity"
+	"github.com/carrel-vm/carrel/desktop/journal"
+	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/store"
+	"github.com/carrel-vm/carrel/desktop/vm"
+	"github.com/carrel-vm/carrel/images"
+	"github.com/carrel-vm/carrel/proto"
+)
+
+// Options are what a Service is made of. All are required.
+type Options struct {
+	Config config.Config
+	Driver vm.Driver
+	Log    *slog.Logger
+}
+
+// Service is the sessions of one state folder. Callers reach them through a Caller.
+type Service struct {
+	Options
+	lock      *flock.Flock
+	keys      *identity.Keys
+	db        *store.DB
+	journal   *journal.Journal
+	layers    *snapshot.Layers
+	catalogue *snapshot.Catalogue
+	bases     *snapshot.Bases
+	gate      *capacity.Gate
+	library   *images.Library
+	templates *templates
+	pool      *pool
+	// hostMemoryMB bounds the memory of one session.
+	hostMemoryMB int
+
+	// ctx ends when the service begins to close.
+	ctx     context.Context
+	stop    context.CancelCauseFunc
+	workers sync.WaitGroup
+
+	mu       sync.Mutex
+	sessions map[string]*session
+}
+
+// ErrInUse means that another server has the state folder.
+var ErrInUse = errors.New("another Carrel server is using the state folder")
+
+var errShuttingDown = proto.Errorf(proto.Cancelled, "the server is shutting down")
+
+// Open takes the state folder, and picks up the sessions that an earlier server left in it.
+func Open(ctx context.Context, options Options) (_ *Service, err error) {
+	home := options.Config.Home
+	s := &Service{
+		Options: options, sessions: map[string]*session{}, lock: flock.New(filepath.Join(home, "lock")),
+		library: &images.Library{Dir: options.Config.ImageDir, Mirror: options.Config.DebianMirror},
+	}
+	if err := os.MkdirAll(s.vmDir(""), 0o700); err != nil {
+		return nil, err
+	}
+	if locked, err := s.lock.TryLock(); err != nil {
+		return nil, err
+	} else if !locked {
+		return nil, fmt.Errorf("%w %s; stop it, or set CARREL_HOME to another folder", ErrInUse, home)
+	}
+	s.ctx, s.stop = context.WithCancelCause(context.WithoutCancel(ctx))
+	if err := s.openParts(ctx); err != nil {
+		s.halt()
+		return nil, errors.Join(err, s.closeParts())
+	}
+	s.spawn(func() { s.catalogue.KeepSynced(s.ctx, s.Log) })
+	s.spawn(s.pool.keepFull)
+	return s, nil
+}
+
+func (s *Service) openParts(ctx context.Context) (err error) {
+	home := s.Config.Home
+	measure := func() (capacity.Usage, error) { return capacity.Measure(home) }
+	usage, err := measure()
+	if err != nil {
+		return err
+	}
+	s.hostMemoryMB = usage.TotalMemory
+	if s.keys, err = identity.Load(home); err != nil {
+		return err
+	}
+	if s.db, err = store.Open(ctx, filepath.Join(home, "carrel.db")); err != nil {
+		return err
+	}
+	if s.journal, err = journal.Open(ctx, s.db); err != nil {
+		return err
+	}
+	if s.layers, err = snapshot.OpenLayers(filepath.Join(home, "layers")); err != nil {
+		return err
+	}
+	if s.catalogue, err = snapshot.OpenCatalogue(filepath.Join(home, "snapshots"), s.layers); err != nil {
+		return err
+	}
+	if s.templates, err = newTemplates(s); err != nil {
+		return err
+	}
+	if s.pool, err = newPool(s); err != nil {
+		return err
+	}
+	s.bases = snapshot.NewBases(s.layers)
+	s.gate = capacity.NewGate(s.Config.Capacity, measure, func() bool { return s.pool.evict() })
+	return s.recover(context.WithoutCancel(ctx))
+}
+
+// spawn runs background work that Close waits for. It refuses once the service is closing.
+func (s *Service) spawn(work func()) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() == nil {
+		s.workers.Go(work)
+	}
+	return s.ctx.Err() == nil
+}
+
+func (s *Service) halt() {
+	s.mu.Lock()
+	s.stop(errShuttingDown)
+	s.mu.Unlock()
+	s.workers.Wait()
+}
+
+// Close pauses every session. One that cannot be paused is left running, for the next server to adopt.
+// Callers must have finished.
+func (s *Service) Close() error {
+	s.halt()
+	s.pool.drain()
+	var pauses errgroup.Group
+	pauses.SetLimit(runtime.GOMAXPROCS(0))
+	for _, session := range s.all() {
+		pauses.Go(session.shutDown)
+	}
+	err := pauses.Wait()
+	s.templates.unload(func(string) bool { return true })
+	s.bases.Trim()
+	for _, entry := range s.catalogue.List(func(e *snapshot.Entry) bool { return !e.Durable && e.Err == nil }) {
+		if err := s.catalogue.Sync(entry.ID); err != nil {
+			s.Log.Warn("a snapshot could not be synced", "snapshot", entry.ID, "error", err)
+		}
+	}
+	return errors.Join(err, s.closeParts())
+}
+
+func (s *Service) closeParts() (err error) {
+	if s.db != nil {
+		err = s.db.Close()
+	}
+	return errors.Join(err, s.lock.Close())
+}
+
+func (s *Service) vmDir(name string) string { return filepath.Join(s.Config.Home, "vms", name) }
+
+// Accel is how this server runs VMs.
+func (s *Service) Accel() string { return s.Driver.Hardware(proto.Shape{}).Accel }

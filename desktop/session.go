@@ -1,0 +1,274 @@
+package desktop
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/carrel-vm/carrel/desktop/capacity"
+	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+// record is what the database keeps of a session. Its JSON is a stored format.
+type record struct {
+	proto.Session
+	Env       map[string]string `json:"env,omitempty"`
+	MachineID string            `json:"machine_id"`
+	Stacks    stacks            `json:"stacks"`
+	// VM names the folder of a running session's VM.
+	VM string `json:"vm,omitempty"`
+	// Pause is the manifest of a paused session.
+	Pause string `json:"pause,omitempty"`
+	// WakeOnUse is set on a session that was paused without being asked to.
+	WakeOnUse bool `json:"wake_on_use,omitempty"`
+	// OneShot marks a session that lasts for one command.
+	OneShot bool `json:"one_shot,omitempty"`
+}
+
+// session is one desktop or sandbox, through all its VMs.
+//
+// It has three locks, taken in this order: input for a batch of actions, life for a change of its
+// state or its layers, and mu for its fields.
+type session struct {
+	svc *Service
+	// id and name do not change once the session is registered.
+	id, name    string
+	input, life chan struct{}
+
+	// These belong to the holder of life.
+	hold  *snapshot.Hold
+	slot  *capacity.Slot
+	spare *blank
+	// retiring counts replaced VMs that have not yet ended.
+	retiring sync.WaitGroup
+
+	mu   sync.Mutex
+	rec  record
+	inst *instance
+	gone bool
+	// swapping makes operations wait, because the VM is about to go.
+	swapping bool
+	tidying  bool
+	// active counts the operations under way, and lastUsed is when the last one ended.
+	active      int
+	lastUsed    time.Time
+	subscribers map[chan string]struct{}
+	timers      map[string]*time.Timer
+	held        map[guest.Event]map[*Hands]struct{}
+	httpHands   *Hands
+}
+
+func (s *Service) newSession(rec record) *session {
+	session := &session{
+		svc: s, id: rec.ID, name: rec.Name, rec: rec, input: make(chan struct{}, 1), life: make(chan struct{}, 1), lastUsed: time.Now(),
+		subscribers: map[chan string]struct{}{}, timers: map[string]*time.Timer{}, held: map[guest.Event]map[*Hands]struct{}{},
+	}
+	session.httpHands = &Hands{handle: &Handle{s.itself(), session}}
+	return session
+}
+
+func acquire(ctx context.Context, lock chan struct{}) error {
+	select {
+	case lock <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// lock takes the life lock of a session that still exists.
+func (s *session) lock(ctx context.Context) error {
+	if err := acquire(ctx, s.life); err != nil {
+		return err
+	}
+	if s.gone {
+		s.unlock()
+		return proto.Errorf(proto.NotFound, "session %s has been deleted", s.id)
+	}
+	return nil
+}
+
+func (s *session) unlock() {
+	s.set(func() { s.swapping = false })
+	<-s.life
+}
+
+// locked runs work under the life lock.
+func (s *session) locked(ctx context.Context, work func() error) error {
+	if err := s.lock(ctx); err != nil {
+		return err
+	}
+	defer s.unlock()
+	return work()
+}
+
+// set runs change under mu.
+func (s *session) set(change func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change()
+}
+
+func (s *session) record() record {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.rec
+}
+
+func (s *session) info() proto.Session {
+	info := s.record().Session
+	info.Labels = maps.Collect(maps.All(info.Labels))
+	return info
+}
+
+func (s *session) screen() guest.Size {
+	rec := s.record()
+	return guest.Size{Width: rec.Width, Height: rec.Height}
+}
+
+func (s *session) checkDisplay() error {
+	if rec := s.record(); rec.Width == 0 {
+		return proto.Errorf(proto.NoDisplay, "session %s has no display, since its image %q is headless; use the desktop image", s.id, rec.Image)
+	}
+	return nil
+}
+
+// noteScreen records the size that the screen has been found to have.
+func (s *session) noteScreen(size guest.Size) {
+	if s.screen() != size {
+		s.set(func() { s.rec.Width, s.rec.Height = size.Width, size.Height })
+	}
+}
+
+// save changes the record: in the database, and then, if that worked, here. The caller holds life.
+func (s *session) save(change func(*record)) error {
+	rec := s.record()
+	change(&rec)
+	if err := s.svc.db.PutSessions(context.Background(), map[string]any{s.id: rec}); err != nil {
+		return err
+	}
+	s.set(func() { change(&s.rec) })
+	s.holdRecord()
+	return nil
+}
+
+func (s *session) holdRecord() {
+	old := s.hold
+	s.hold = s.svc.layers.Hold(s.record().Stacks.layers()...)
+	old.Release()
+}
+
+// saveStacks records the layers that the VM has now.
+func (s *session) saveStacks() error {
+	return s.save(func(rec *record) { rec.Stacks = s.inst.stacks })
+}
+
+// runOn sets what a record says of the VM that it runs on.
+func (r *record) runOn(i *instance, screen guest.Size) {
+	c := i.stacks.Content
+	r.State, r.Reason, r.Pause, r.WakeOnUse = proto.Running, "", "", false
+	r.Stacks, r.VM, r.Width, r.Height = i.stacks, i.name, screen.Width, screen.Height
+	r.Image, r.Accel, r.CPUs, r.MemoryMB, r.DiskMB = c.Image, c.Hardware.Accel, c.Hardware.CPUs, c.Hardware.MemoryMB, c.DiskMB
+}
+
+// hello tells a guest which machine it is.
+func (s *session) hello() guest.Hello {
+	return guest.Hello{Hostname: "carrel-" + s.id[:8], MachineID: s.record().MachineID}
+}
+
+// use returns the session's VM for an operation, which counts as activity until done is called.
+func (s *session) use(ctx context.Context) (inst *instance, done func(), err error) {
+	return s.enter(ctx, func() error { return s.wake(ctx) })
+}
+
+// enter waits out a change of VM. If there is then none, it calls otherwise with the life lock held.
+func (s *session) enter(ctx context.Context, otherwise func() error) (inst *instance, done func(), err error) {
+	take := func(evenIfSwapping bool) {
+		s.set(func() {
+			if s.inst != nil && (evenIfSwapping || !s.swapping) {
+				inst = s.inst
+				s.active++
+			}
+		})
+	}
+	if take(false); inst == nil {
+		err = s.locked(ctx, func() error {
+			if s.inst == nil {
+				if err := otherwise(); err != nil {
+					return err
+				}
+			}
+			take(true)
+			return nil
+		})
+	}
+	return inst, func() { s.set(func() { s.active, s.lastUsed = s.active-1, time.Now() }) }, err
+}
+
+// notRunning explains why a session has no VM.
+func (s *session) notRunning() error {
+	if rec := s.record(); rec.State == proto.Failed {
+		return proto.Errorf(proto.Conflict, "session %s has failed (%s); restore it from a snapshot, or reboot it from its disk", s.id, rec.Reason)
+	}
+	return proto.Errorf(proto.Conflict, "session %s is paused; resume it first", s.id)
+}
+
+// claimIfUnused makes later operations wait for the life lock, unless one is under way or has ended after since.
+func (s *session) claimIfUnused(since time.Time) (claimed bool) {
+	s.set(func() {
+		claimed = s.inst != nil && s.active == 0 && !s.lastUsed.After(since)
+		s.swapping = claimed
+	})
+	return claimed
+}
+
+// subscribe delivers the session's events. The channel is closed when the session is deleted.
+func (s *session) subscribe() (events <-chan string, stop func()) {
+	subscriber := make(chan string, 64)
+	s.set(func() {
+		if s.gone {
+			close(subscriber)
+		} else {
+			s.subscribers[subscriber] = struct{}{}
+		}
+	})
+	return subscriber, func() { s.set(func() { delete(s.subscribers, subscriber) }) }
+}
+
+// announce drops the event for a subscriber that has stopped reading.
+func (s *session) announce(event string) {
+	s.set(func() {
+		for subscriber := range s.subscribers {
+			select {
+			case subscriber <- event:
+			default:
+			}
+		}
+	})
+}
+
+// Events delivers the session's changes of state, as proto's Socket events, until stop is called.
+// The channel is closed when the session is deleted.
+func (h *Handle) Events() (events <-chan string, stop func()) { return h.session.subscribe() }
+
+// after runs work in the background once the time has passed, in place of any earlier work of that name.
+func (s *session) after(name string, d time.Duration, work func()) {
+	s.set(func() {
+		if timer := s.timers[name]; timer != nil {
+			timer.Stop()
+		}
+		if !s.gone {
+			s.timers[name] = time.AfterFunc(d, func() { s.svc.spawn(work) })
+		}
+	})
+}
+
+// warn logs the failure of something that no caller is waiting for.
+func (s *session) warn(doing string, err error) {
+	if code := proto.CodeOf(err); err != nil && code != proto.NotFound && code != proto.Cancelled {
+		s.svc.Log.Warn(doing+" failed", "session", s.id, "error", err)
+	}
+}

@@ -1,0 +1,222 @@
+package snapshot
+
+import (
+	"context"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/carrel-vm/carrel/desktop/vm"
+)
+
+const (
+	// largeDifference is the most that is copied into VM after VM before it becomes a base.
+	largeDifference = 32 << 20
+	// An unused base is kept for a while, since making one costs half a second.
+	templateLinger = 10 * time.Minute
+	otherLinger    = 30 * time.Second
+)
+
+// Bases keeps memory that many VMs share: a stack of layers laid out flat, in RAM. QEMU opens such a
+// file for writing, so each is sealed, and one subverted QEMU cannot poison the others.
+type Bases struct {
+	layers *Layers
+
+	mu  sync.Mutex
+	all []*Base
+}
+
+// Base is one shared memory file.
+type Base struct {
+	// File is nil for an empty stack.
+	File *os.File
+
+	bases  *Bases
+	stack  []Layer
+	sizeMB int
+	ready  chan struct{}
+	err    error
+	users  int
+	expiry *time.Timer
+}
+
+// NewBases makes an empty set.
+func NewBases(layers *Layers) *Bases { return &Bases{layers: layers} }
+
+// Acquire returns the base for starting count VMs on a held stack. That is the lowest layer, or the
+// longest part of the stack already laid out; Rest gives what remains to be copied into each VM. When
+// the remainder is large and wanted more than once, the whole stack is laid out first.
+func (b *Bases) Acquire(ctx context.Context, stack []Layer, sizeMB, count int) (*Base, error) {
+	return b.acquire(ctx, stack, sizeMB, func(rest []Layer) bool {
+		size, loads := b.memorySize(rest), 0
+		b.layers.update(stack[len(stack)-1].ID, func(s *layerState) { s.loads += count; loads = s.loads })
+		return size > largeDifference && loads > 1 || size*int64(count) > TotalSize(stack)
+	})
+}
+
+// AcquireWhole returns a base that holds all of a held stack.
+func (b *Bases) AcquireWhole(ctx context.Context, stack []Layer, sizeMB int) (*Base, error) {
+	return b.acquire(ctx, stack, sizeMB, func(rest []Layer) bool { return len(rest) > 0 })
+}
+
+func (b *Bases) acquire(ctx context.Context, stack []Layer, sizeMB int, tooMuch func(rest []Layer) bool) (*Base, error) {
+	if len(stack) == 0 {
+		return &Base{}, nil
+	}
+	b.mu.Lock()
+	var base *Base
+	depth := 1
+	for _, other := range b.all {
+		if other.sizeMB == sizeMB && len(other.stack) >= depth && other.isUnder(stack) {
+			base, depth = other, len(other.stack)
+		}
+	}
+	if tooMuch(stack[depth:]) {
+		base, depth = nil, len(stack)
+	}
+	isNew := base == nil
+	if isNew {
+		base = &Base{bases: b, stack: slices.Clone(stack[:depth]), sizeMB: sizeMB, ready: make(chan struct{})}
+		b.all = append(b.all, base)
+	}
+	base.users++
+	b.mu.Unlock()
+
+	if isNew {
+		base.File, base.err = b.layOut(base.stack, sizeMB)
+		close(base.ready)
+	}
+	var err error
+	select {
+	case <-base.ready:
+		err = base.err
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		base.Release()
+		return nil, err
+	}
+	return base, nil
+}
+
+// memorySize is the size of the distinct pages in some layers, or more.
+func (b *Bases) memorySize(layers []Layer) int64 {
+	pages := 0
+	indexes := make([]*index, 0, len(layers))
+	for _, layer := range layers {
+		x, err := b.layers.index(layer)
+		if err != nil {
+			return 0 // The load will say what is wrong.
+		}
+		indexes, pages = append(indexes, x), pages+len(x.entries)
+	}
+	// Layers repeat each other's pages. That is worth counting only where it could change the answer.
+	if size := int64(pages) * vm.PageSize; size <= largeDifference || size > 8*largeDifference {
+		return size
+	}
+	distinct := make(map[uint32]struct{}, pages)
+	for _, x := range indexes {
+		for _, e := range x.entries {
+			distinct[e.page] = struct{}{}
+		}
+	}
+	return int64(len(distinct)) * vm.PageSize
+}
+
+func (b *Bases) layOut(stack []Layer, sizeMB int) (_ *os.File, err error) {
+	fd, err := unix.MemfdCreate("carrel-base", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(fd), "base")
+	defer func() {
+		if err != nil {
+			_ = file.Close()
+		}
+	}()
+	if err := file.Truncate(int64(sizeMB) << 20); err != nil {
+		return nil, err
+	}
+	err = b.layers.ReadMemory(stack, sizeMB, func(pages []uint32, data []byte) error {
+		for start, end := 0, 1; start < len(pages); end++ {
+			if end == len(pages) || pages[end] != pages[end-1]+1 {
+				if _, err := file.WriteAt(data[start*vm.PageSize:end*vm.PageSize], int64(pages[start])*vm.PageSize); err != nil {
+					return err
+				}
+				start = end
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	_, err = unix.FcntlInt(file.Fd(), unix.F_ADD_SEALS, unix.F_SEAL_WRITE|unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
+	return file, err
+}
+
+func (base *Base) isUnder(stack []Layer) bool {
+	return len(base.stack) <= len(stack) && slices.Equal(base.stack, stack[:len(base.stack)])
+}
+
+// Rest is the part of a stack that the base does not hold.
+func (base *Base) Rest(stack []Layer) []Layer { return stack[len(base.stack):] }
+
+// Share adds a user to a base that has one.
+func (base *Base) Share() *Base {
+	if base.bases != nil {
+		base.bases.mu.Lock()
+		defer base.bases.mu.Unlock()
+		base.users++
+	}
+	return base
+}
+
+// Release ends one use of a base. A nil Base does nothing.
+func (base *Base) Release() {
+	if base == nil || base.bases == nil {
+		return
+	}
+	b := base.bases
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if base.users--; base.users > 0 {
+		return
+	}
+	if base.File == nil {
+		b.dropIfUnused(base)
+		return
+	}
+	if base.expiry != nil {
+		base.expiry.Stop()
+	}
+	linger := otherLinger
+	if len(base.stack) == 1 {
+		linger = templateLinger
+	}
+	base.expiry = time.AfterFunc(linger, func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.dropIfUnused(base)
+	})
+}
+
+func (b *Bases) dropIfUnused(base *Base) {
+	if i := slices.Index(b.all, base); i >= 0 && base.users == 0 {
+		b.all = slices.Delete(b.all, i, i+1)
+		_ = base.File.Close() // Nothing was written since the seal, and a base that failed has no file.
+	}
+}
+
+// Trim gives back the memory of the bases that no VM uses.
+func (b *Bases) Trim() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, base := range slices.Clone(b.all) {
+		b.dropIfUnused(base)
+	}
+}

@@ -1,0 +1,91 @@
+package snapshot
+
+import (
+	"context"
+	"slices"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/carrel-vm/carrel/desktop/disk"
+	"github.com/carrel-vm/carrel/desktop/vm"
+)
+
+const (
+	// A template's own layers are shared by all its sessions, and are never merged.
+	sharedDisk, sharedMemory = 2, 1
+	// Tall is the number of other layers past which a stack is worth flattening.
+	Tall = 6
+	// TooTall is the number past which it must be flattened before it grows.
+	TooTall = 12
+)
+
+// Height is how many layers the taller of the two stacks has beyond its template's.
+func (c Content) Height() int { return max(len(c.Disk)-sharedDisk, len(c.Memory)-sharedMemory) }
+
+// Merge is one layer that reads as a run of layers does.
+type Merge struct {
+	Run  []Layer
+	Into Layer
+}
+
+// Apply returns a stack with the run replaced, and whether the stack had that run.
+func (m Merge) Apply(stack []Layer) ([]Layer, bool) {
+	if len(m.Run) == 0 {
+		return stack, false
+	}
+	start := slices.Index(IDs(stack), m.Run[0].ID)
+	end := start + len(m.Run)
+	if start < 0 || end > len(stack) || !slices.Equal(IDs(stack[start:end]), IDs(m.Run)) {
+		return stack, false
+	}
+	return slices.Concat(stack[:start], []Layer{m.Into}, stack[end:]), true
+}
+
+// topRun picks what to merge. A layer joins once those above it have grown to half its size, so a
+// large one is not copied again for the sake of small ones, and each byte is copied only a few times.
+func topRun(stack []Layer, shared int) []Layer {
+	if len(stack)-shared <= Tall {
+		return nil
+	}
+	start := len(stack) - 2
+	for start > shared && (start-shared >= Tall || stack[start-1].Size <= 2*TotalSize(stack[start:])) {
+		start--
+	}
+	return stack[start:]
+}
+
+// Flatten merges the tops of held stacks that have grown tall. The new layers go in hold. Snapshots
+// that list the old layers keep them.
+func (l *Layers) Flatten(ctx context.Context, hold *Hold, c Content) (diskMerge, memoryMerge Merge, err error) {
+	if run := topRun(c.Disk, sharedDisk); run != nil {
+		id := hold.New(KindDisk)
+		if err = l.Verify(run); err == nil {
+			err = disk.Merge(ctx, l.Path(id), l.Paths(run))
+		}
+		if err == nil {
+			diskMerge.Into, err = l.Seal(id)
+		}
+		if diskMerge.Run = run; err != nil {
+			return Merge{}, Merge{}, err
+		}
+	}
+	if run := topRun(c.Memory, sharedMemory); run != nil {
+		memoryMerge.Run = run
+		memoryMerge.Into, err = l.mergeMemory(ctx, hold, run, c.Hardware.MemoryMB, false)
+	}
+	return diskMerge, memoryMerge, err
+}
+
+func (l *Layers) mergeMemory(ctx context.Context, hold *Hold, run []Layer, sizeMB int, compress bool) (Layer, error) {
+	return l.writeMemory(hold, compress, func(w *pageWriter) error {
+		return l.ReadMemory(run, sizeMB, func(pages []uint32, data []byte) error {
+			for i, page := range pages {
+				content := data[i*vm.PageSize:][:vm.PageSize]
+				if err := w.add(entry{page, xxhash.Sum64(content)}, content); err != nil {
+					return err
+				}
+			}
+			return ctx.Err()
+		})
+	})
+}

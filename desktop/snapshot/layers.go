@@ -1,0 +1,194 @@
+package snapshot
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// Layers is a folder of layers. Each stays for as long as a Hold has it.
+type Layers struct {
+	dir string
+
+	mu    sync.Mutex
+	known map[string]*layerState
+}
+
+type layerState struct {
+	holds int
+	// verified is the file's modification time when it last matched its sum.
+	verified time.Time
+	index    *index
+	// loads counts the VMs that have been started on a stack with this layer on top.
+	loads int
+}
+
+// OpenLayers opens a folder of layers.
+func OpenLayers(dir string) (*Layers, error) {
+	return &Layers{dir: dir, known: map[string]*layerState{}}, os.MkdirAll(dir, 0o700)
+}
+
+// Path is the file of a layer.
+func (l *Layers) Path(id string) string { return filepath.Join(l.dir, id) }
+
+// Paths are the files of some layers.
+func (l *Layers) Paths(layers []Layer) []string {
+	paths := make([]string, len(layers))
+	for i, layer := range layers {
+		paths[i] = l.Path(layer.ID)
+	}
+	return paths
+}
+
+// HoldAll holds every layer in the folder. Releasing that sweeps away those that nothing else has come to hold.
+func (l *Layers) HoldAll() (*Hold, error) {
+	entries, err := os.ReadDir(l.dir)
+	hold := l.Hold()
+	for _, entry := range entries {
+		if layerPattern.MatchString(entry.Name()) {
+			hold.Add(Layer{ID: entry.Name()})
+		}
+	}
+	return hold, err
+}
+
+// Hold keeps layers from being removed. It belongs to one goroutine at a time.
+type Hold struct {
+	layers *Layers
+	ids    []string
+}
+
+// Hold takes a hold on layers. Unless the server is starting, something else must be holding them.
+func (l *Layers) Hold(layers ...Layer) *Hold {
+	h := &Hold{layers: l}
+	h.Add(layers...)
+	return h
+}
+
+// Add holds more layers.
+func (h *Hold) Add(layers ...Layer) {
+	h.layers.mu.Lock()
+	defer h.layers.mu.Unlock()
+	for _, layer := range layers {
+		if h.layers.known[layer.ID] == nil {
+			h.layers.known[layer.ID] = &layerState{}
+		}
+		h.layers.known[layer.ID].holds++
+		h.ids = append(h.ids, layer.ID)
+	}
+}
+
+// New names a layer that is yet to be written, and holds it.
+func (h *Hold) New(kind string) string {
+	id := NewID(8) + kind
+	h.Add(Layer{ID: id})
+	return id
+}
+
+// Release lets go, and removes what nothing else holds. A nil or released Hold does nothing.
+func (h *Hold) Release() {
+	if h == nil {
+		return
+	}
+	var unheld []string
+	h.layers.mu.Lock()
+	for _, id := range h.ids {
+		if h.layers.known[id].holds--; h.layers.known[id].holds == 0 {
+			delete(h.layers.known, id)
+			unheld = append(unheld, id)
+		}
+	}
+	h.layers.mu.Unlock()
+	h.ids = nil
+	for _, id := range unheld {
+		_ = os.Remove(h.layers.Path(id)) // The next start sweeps what is left.
+	}
+}
+
+// NewID is so many random bytes in hexadecimal.
+func NewID(size int) string {
+	id := make([]byte, size)
+	_, _ = rand.Read(id) // It never fails.
+	return hex.EncodeToString(id)
+}
+
+// update changes what is known of a held layer.
+func (l *Layers) update(id string, change func(*layerState)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if state := l.known[id]; state != nil {
+		change(state)
+	}
+}
+
+// Seal sums a file that has been written and will not change again. Memory layers seal themselves.
+func (l *Layers) Seal(id string) (Layer, error) {
+	file, err := os.Open(l.Path(id))
+	if err != nil {
+		return Layer{}, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return Layer{}, err
+	}
+	hash := xxhash.New()
+	if _, err := io.CopyBuffer(hash, struct{ io.Reader }{file}, make([]byte, 128<<10)); err != nil {
+		return Layer{}, err
+	}
+	l.update(id, func(s *layerState) { s.verified = info.ModTime() })
+	return Layer{ID: id, Size: info.Size(), Sum: fmt.Sprintf("%016x", hash.Sum64())}, nil
+}
+
+// Verify checks held layers against their sums. A file is read once, and again only if it has been
+// written to. The pages of a memory layer are checked whenever they are read.
+func (l *Layers) Verify(layers []Layer) error {
+	for _, layer := range layers {
+		info, err := os.Stat(l.Path(layer.ID))
+		if errors.Is(err, fs.ErrNotExist) {
+			return damaged("layer %s is missing", layer.ID)
+		} else if err != nil {
+			return err
+		}
+		unchanged := layer.Sum == ""
+		l.update(layer.ID, func(s *layerState) { unchanged = unchanged || s.verified.Equal(info.ModTime()) })
+		switch {
+		case layer.Sum != "" && info.Size() != layer.Size:
+			return damaged("layer %s has %d bytes, not %d", layer.ID, info.Size(), layer.Size)
+		case kindOf(layer) == KindMemory || unchanged:
+			continue
+		}
+		if found, err := l.Seal(layer.ID); err != nil {
+			return err
+		} else if found != layer {
+			l.update(layer.ID, func(s *layerState) { s.verified = time.Time{} })
+			return damaged("layer %s does not match its checksum", layer.ID)
+		}
+	}
+	return nil
+}
+
+// Sync makes layers survive a power cut.
+func (l *Layers) Sync(layers []Layer) error { return syncAll(append(l.Paths(layers), l.dir)...) }
+
+func syncAll(paths ...string) error {
+	for _, path := range paths {
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(file.Sync(), file.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}

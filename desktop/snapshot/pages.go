@@ -1,0 +1,273 @@
+package snapshot
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/cespare/xxhash/v2"
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/carrel-vm/carrel/desktop/vm"
+)
+
+// A memory layer is blocks of pages, then an index, then the number of pages. See docs/snapshot-format.md.
+const (
+	blockPages = 128
+	blockSize  = blockPages * vm.PageSize
+	entrySize  = 12
+)
+
+var (
+	zeroHash = xxhash.Sum64(make([]byte, vm.PageSize))
+	// Neither constructor fails with these options.
+	encoder = sync.OnceValue(func() *zstd.Encoder {
+		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false), zstd.WithWindowSize(blockSize))
+		return e
+	})
+	decoder = sync.OnceValue(func() *zstd.Decoder {
+		d, _ := zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true))
+		return d
+	})
+	blocks = sync.Pool{New: func() any { return new([2][blockSize]byte) }}
+)
+
+type entry struct {
+	page uint32
+	hash uint64
+}
+
+// index is a memory layer's table of contents.
+type index struct {
+	// entries are in the order of the file; sorted has them by page.
+	entries, sorted []entry
+	// stored is the size of each block in the file. A block of its full size is not compressed.
+	stored []uint32
+}
+
+func (x *index) sort() *index {
+	byPage := func(a, b entry) int { return cmp.Compare(a.page, b.page) }
+	if x.sorted = x.entries; !slices.IsSortedFunc(x.entries, byPage) {
+		x.sorted = slices.SortedFunc(slices.Values(x.entries), byPage)
+	}
+	return x
+}
+
+func (x *index) find(page uint32) (uint64, bool) {
+	i, found := slices.BinarySearchFunc(x.sorted, page, func(e entry, page uint32) int { return cmp.Compare(e.page, page) })
+	if !found {
+		return 0, false
+	}
+	return x.sorted[i].hash, true
+}
+
+func (x *index) encode() []byte {
+	out := make([]byte, 0, entrySize*len(x.entries)+4*len(x.stored)+4)
+	for _, e := range x.entries {
+		out = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint32(out, e.page), e.hash)
+	}
+	for _, size := range x.stored {
+		out = binary.LittleEndian.AppendUint32(out, size)
+	}
+	return binary.LittleEndian.AppendUint32(out, uint32(len(x.entries)))
+}
+
+func (l *Layers) index(layer Layer) (x *index, err error) {
+	if l.update(layer.ID, func(s *layerState) { x = s.index }); x != nil {
+		return x, nil
+	}
+	file, err := os.Open(l.Path(layer.ID))
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	bad := damaged("the index of layer %s does not match its checksum", layer.ID)
+	data := make([]byte, 4)
+	if _, err := file.ReadAt(data, layer.Size-4); err != nil {
+		return nil, bad
+	}
+	pages := int64(binary.LittleEndian.Uint32(data))
+	size := entrySize*pages + 4*((pages+blockPages-1)/blockPages) + 4
+	if size > layer.Size {
+		return nil, bad
+	}
+	data = make([]byte, size)
+	if _, err := file.ReadAt(data, layer.Size-size); err != nil || sum(data) != layer.Sum {
+		return nil, bad
+	}
+	x = &index{entries: make([]entry, pages)}
+	for i := range x.entries {
+		x.entries[i], data = entry{binary.LittleEndian.Uint32(data), binary.LittleEndian.Uint64(data[4:])}, data[entrySize:]
+	}
+	for ; len(data) > 4; data = data[4:] {
+		x.stored = append(x.stored, binary.LittleEndian.Uint32(data))
+	}
+	x.sort()
+	l.update(layer.ID, func(s *layerState) { s.index = x })
+	return x, nil
+}
+
+// pageWriter writes a memory layer.
+type pageWriter struct {
+	file     *os.File
+	compress bool
+	index    index
+	buffers  *[2][blockSize]byte
+	filled   int
+	size     int64
+}
+
+// writeMemory makes a layer of the pages that fill adds.
+func (l *Layers) writeMemory(hold *Hold, compress bool, fill func(*pageWriter) error) (Layer, error) {
+	id := hold.New(KindMemory)
+	file, err := os.OpenFile(l.Path(id), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return Layer{}, err
+	}
+	defer file.Close()
+	w := &pageWriter{file: file, compress: compress, buffers: blocks.Get().(*[2][blockSize]byte)}
+	defer blocks.Put(w.buffers)
+	if err := cmp.Or(fill(w), w.flush()); err != nil {
+		return Layer{}, err
+	}
+	table := w.index.encode()
+	if _, err := file.Write(table); err != nil {
+		return Layer{}, err
+	}
+	l.update(id, func(s *layerState) { s.index = (&index{entries: w.index.entries, stored: w.index.stored}).sort() })
+	return Layer{ID: id, Size: w.size + int64(len(table)), Sum: sum(table)}, file.Close()
+}
+
+func (w *pageWriter) add(e entry, data []byte) error {
+	w.index.entries = append(w.index.entries, e)
+	if w.filled += copy(w.buffers[0][w.filled:], data); w.filled == blockSize {
+		return w.flush()
+	}
+	return nil
+}
+
+func (w *pageWriter) flush() error {
+	block := w.buffers[0][:w.filled]
+	if w.filled = 0; len(block) == 0 {
+		return nil
+	}
+	if w.compress {
+		if small := encoder().EncodeAll(block, w.buffers[1][:0]); len(small) < len(block) {
+			block = small
+		}
+	}
+	w.index.stored, w.size = append(w.index.stored, uint32(len(block))), w.size+int64(len(block))
+	_, err := w.file.Write(block)
+	return err
+}
+
+// AddMemory stores those of a capture's pages that differ from the stack below, and returns the layer
+// and how many bytes of pages it holds.
+func (l *Layers) AddMemory(hold *Hold, below []Layer, capture *vm.Capture, compress bool) (layer Layer, changed int64, err error) {
+	var indexes []*index
+	for _, layer := range slices.Backward(below) {
+		x, err := l.index(layer)
+		if err != nil {
+			return Layer{}, 0, err
+		}
+		indexes = append(indexes, x)
+	}
+	hashBelow := func(page uint32) uint64 {
+		for _, x := range indexes {
+			if hash, found := x.find(page); found {
+				return hash
+			}
+		}
+		return zeroHash
+	}
+	layer, err = l.writeMemory(hold, compress, func(w *pageWriter) error {
+		for i, page := range capture.Pages {
+			data := capture.Data[i*vm.PageSize:][:vm.PageSize]
+			if hash := xxhash.Sum64(data); hash != hashBelow(page) {
+				changed += vm.PageSize
+				if err := w.add(entry{page, hash}, data); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+	return layer, changed, err
+}
+
+// ReadMemory passes write each page of a stack once, from the highest layer that has it, checked
+// against its hash. sizeMB is the size of the memory.
+func (l *Layers) ReadMemory(stack []Layer, sizeMB int, write vm.PageWriter) error {
+	r := pageReader{seen: make([]bool, sizeMB<<20/vm.PageSize), buffers: blocks.Get().(*[2][blockSize]byte), write: write}
+	defer blocks.Put(r.buffers)
+	for _, layer := range slices.Backward(stack) {
+		x, err := l.index(layer)
+		if err != nil {
+			return err
+		}
+		if err := r.readLayer(l.Path(layer.ID), x); errors.Is(err, errBadPage) {
+			return damaged("a page of layer %s does not match its checksum", layer.ID)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var errBadPage = errors.New("bad page")
+
+type pageReader struct {
+	seen    []bool
+	buffers *[2][blockSize]byte
+	write   vm.PageWriter
+}
+
+func (r *pageReader) readLayer(path string, x *index) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	var offset int64
+	for i, stored := range x.stored {
+		entries := x.entries[i*blockPages : min((i+1)*blockPages, len(x.entries))]
+		if slices.ContainsFunc(entries, func(e entry) bool { return int(e.page) >= len(r.seen) }) || int(stored) > len(entries)*vm.PageSize {
+			return errBadPage
+		}
+		if slices.ContainsFunc(entries, func(e entry) bool { return !r.seen[e.page] }) {
+			if err := r.readBlock(file, offset, int(stored), entries); err != nil {
+				return err
+			}
+		}
+		offset += int64(stored)
+	}
+	return nil
+}
+
+func (r *pageReader) readBlock(file *os.File, offset int64, stored int, entries []entry) error {
+	block := r.buffers[0][:stored]
+	_, err := file.ReadAt(block, offset)
+	if err == nil && stored < len(entries)*vm.PageSize {
+		block, err = decoder().DecodeAll(block, r.buffers[1][:0])
+	}
+	if err != nil || len(block) != len(entries)*vm.PageSize {
+		return errBadPage
+	}
+	pages := make([]uint32, 0, len(entries))
+	for i, e := range entries {
+		data := block[i*vm.PageSize:][:vm.PageSize]
+		if r.seen[e.page] {
+			continue
+		} else if xxhash.Sum64(data) != e.hash {
+			return errBadPage
+		}
+		if len(pages) < i {
+			copy(block[len(pages)*vm.PageSize:], data)
+		}
+		pages, r.seen[e.page] = append(pages, e.page), true
+	}
+	return r.write(pages, block[:len(pages)*vm.PageSize])
+}

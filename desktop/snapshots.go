@@ -1,0 +1,182 @@
+package desktop
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/proto"
+)
+
+const maxSnapshotName = 128
+
+// capture saves the session's VM with the session's settings. The caller holds life.
+func (s *session) capture(ctx context.Context, options captureOptions) (*snapshot.Manifest, *snapshot.Hold, error) {
+	if s.inst.stacks.Height() >= snapshot.TooTall {
+		s.warn("flattening", s.flatten(ctx, s.inst.stacks.Content, func(apply func() error) error { return apply() }))
+	}
+	options.persist = s.saveStacks
+	m, hold, err := s.inst.capture(ctx, options)
+	if err != nil {
+		return nil, nil, err
+	}
+	rec := s.record()
+	m.Session, m.Parent, m.Env, m.Labels, m.Lifetime, m.Start.Screen = s.id, rec.Snapshot, rec.Env, rec.Labels, rec.Lifetime, s.screen()
+	return m, hold, nil
+}
+
+// present gives the session's state as it is now: a capture if it runs, and if it is paused what it would resume from.
+func (s *session) present(ctx context.Context) (*snapshot.Manifest, *snapshot.Hold, error) {
+	rec := s.record()
+	if s.inst != nil {
+		defer s.tidySoon()
+		s.set(func() { s.lastUsed = time.Now() })
+		return s.capture(ctx, captureOptions{})
+	} else if rec.State != proto.Paused {
+		return nil, nil, s.notRunning()
+	}
+	paused, hold, err := s.svc.catalogue.Open(rec.Pause)
+	if err != nil {
+		return nil, nil, err
+	}
+	m := *paused
+	m.ID, m.Pause, m.Parent, m.CreatedAt, m.Frozen = "", false, rec.Snapshot, time.Now().UTC(), 0
+	return &m, hold, nil
+}
+
+// Snapshot saves the session as it is. The snapshot survives the server's death once this returns.
+func (h *Handle) Snapshot(ctx context.Context, request proto.CreateSnapshot) (proto.Snapshot, error) {
+	if len(request.Name) > maxSnapshotName || strings.ContainsFunc(request.Name, unicode.IsControl) {
+		return proto.Snapshot{}, proto.Errorf(proto.Invalid, "a snapshot's name must be at most %d bytes, with no control characters", maxSnapshotName)
+	}
+	s, id := h.session, "sn"+snapshot.NewID(7)
+	var entry snapshot.Entry
+	err := h.change(ctx, "snapshot", args{"snapshot": id, "name": request.Name}, func() error {
+		m, hold, err := s.present(ctx)
+		if err != nil {
+			return err
+		}
+		defer hold.Release()
+		m.ID, m.Name, entry.Manifest = id, request.Name, m
+		if err := s.svc.catalogue.Add(m); err != nil {
+			return err
+		}
+		s.warn("recording the latest snapshot", s.save(func(rec *record) { rec.Snapshot = id }))
+		s.spareSoon()
+		return nil
+	})
+	if err != nil {
+		return proto.Snapshot{}, err
+	}
+	return describe(entry), nil
+}
+
+func describe(e snapshot.Entry) proto.Snapshot {
+	method := "pages"
+	if e.Whole {
+		method = "whole"
+	}
+	return proto.Snapshot{
+		ID: e.ID, Name: e.Name, Session: e.Session, Parent: e.Parent, Image: e.Image, Shape: e.Hardware.Shape, SizeBytes: e.OwnBytes,
+		FrozenMS: float64(e.Frozen.Microseconds()) / 1000, Method: method, Durable: e.Durable, Error: proto.AsError(e.Err), CreatedAt: e.CreatedAt,
+	}
+}
+
+// findSnapshot looks a snapshot up by its id, its name, or the start of its id. Where several have
+// the name, the latest of the given session's wins.
+func (s *Service) findSnapshot(ref, session string) (snapshot.Entry, error) {
+	if entry, ok := s.catalogue.Get(ref); ok && !entry.Pause {
+		return entry, nil
+	}
+	matches := s.catalogue.List(func(e *snapshot.Entry) bool { return ref != "" && e.Name == ref })
+	for _, entry := range slices.Backward(matches) {
+		if entry.Session == session {
+			return entry, nil
+		}
+	}
+	if len(matches) == 0 {
+		matches = s.catalogue.List(func(e *snapshot.Entry) bool { return ref != "" && !e.Pause && strings.HasPrefix(e.ID, ref) })
+	}
+	switch len(matches) {
+	case 0:
+		return snapshot.Entry{}, proto.Errorf(proto.NotFound, "snapshot %s not found", proto.Quote(ref))
+	case 1:
+		return matches[0], nil
+	}
+	return snapshot.Entry{}, proto.Errorf(proto.Conflict, "%s could be any of %d snapshots; give a whole id", proto.Quote(ref), len(matches))
+}
+
+func (s *Service) openSnapshot(ref, session string) (*snapshot.Manifest, *snapshot.Hold, error) {
+	entry, err := s.findSnapshot(ref, session)
+	if err != nil {
+		return nil, nil, err
+	}
+	return s.catalogue.Open(entry.ID)
+}
+
+// GetSnapshot describes a snapshot.
+func (c *Caller) GetSnapshot(ref string) (proto.Snapshot, error) {
+	entry, err := c.svc.findSnapshot(ref, "")
+	if err := cmp.Or(c.authorize(operation{name: "snapshots"}), err); err != nil {
+		return proto.Snapshot{}, err
+	}
+	return describe(entry), nil
+}
+
+// Snapshots returns a page of the snapshots, or of those taken of one session, which may be gone.
+func (c *Caller) Snapshots(session string, page Page) (list proto.SnapshotList, err error) {
+	if err := c.authorize(operation{name: "snapshots"}); err != nil {
+		return list, err
+	}
+	if found, err := c.svc.find(session); err == nil {
+		session = found.id
+	}
+	for _, entry := range c.svc.catalogue.List(func(e *snapshot.Entry) bool { return !e.Pause && (session == "" || e.Session == session) }) {
+		list.Snapshots = append(list.Snapshots, describe(entry))
+	}
+	list.Snapshots, list.Next, err = paginate(list.Snapshots, page, func(s proto.Snapshot) (time.Time, string) { return s.CreatedAt, s.ID })
+	return list, err
+}
+
+// DeleteSnapshot deletes a snapshot. Sessions and snapshots that descend from it keep what they need.
+func (c *Caller) DeleteSnapshot(ref string) error {
+	entry, err := c.svc.findSnapshot(ref, "")
+	if err != nil {
+		return err
+	}
+	return c.passAnyway(operation{entry.Session, "snapshot_delete", args{"snapshot": entry.ID}}, func() error { return c.svc.catalogue.Remove(entry.ID) })
+}
+
+// Restore takes the session back to a snapshot, whether it runs, is paused or has failed. Its id,
+// settings and journal stay as they are.
+func (h *Handle) Restore(ctx context.Context, request proto.Restore) error {
+	if request.Snapshot == "" {
+		return proto.Errorf(proto.Invalid, "say which snapshot to restore")
+	}
+	if err := cmp.Or(checkClock(request.Clock), h.svc.checkWait("wait_ms", request.WaitMS)); err != nil {
+		return err
+	}
+	s := h.session
+	m, hold, err := h.svc.openSnapshot(request.Snapshot, s.id)
+	if err != nil {
+		return err
+	}
+	defer hold.Release()
+	return h.change(ctx, "restore", args{"snapshot": m.ID, "clock": request.Clock}, func() error {
+		how := swap{clock: request.Clock, wait: milliseconds(request.WaitMS), parent: m.ID}
+		if m.Session != s.id {
+			how.hello = s.hello()
+		}
+		if err := s.swapIn(ctx, m, how); err != nil {
+			return blame(m, err)
+		}
+		s.forgetPresses()
+		s.announce(proto.SocketRestored)
+		s.spareSoon()
+		return nil
+	})
+}

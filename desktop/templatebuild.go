@@ -1,0 +1,139 @@
+package desktop
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/carrel-vm/carrel/desktop/disk"
+	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/images"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+const (
+	// templateRecipe is raised when the steps below change in a way that old templates should not outlive.
+	templateRecipe = 1
+	openPatience   = 10 * time.Minute
+)
+
+// build boots an image until it is ready and at rest, and saves it as a bundle in dir.
+func (t *templates) build(ctx context.Context, dir string, image images.Image, shape proto.Shape, progress images.Progress) error {
+	svc := t.svc
+	hold := svc.layers.Hold()
+	defer hold.Release()
+	content, err := t.emptyContent(ctx, hold, image, shape, progress)
+	if err != nil {
+		return err
+	}
+	if err := acquire(ctx, t.booting); err != nil {
+		return err
+	}
+	defer func() { <-t.booting }()
+	note := ""
+	if svc.Accel() != proto.AccelKVM {
+		note = "; under emulation this is slow"
+	}
+	progress(fmt.Sprintf("booting %s with %d CPU and %d MiB, once, to make its template%s", image.Name, shape.CPUs, shape.MemoryMB, note))
+	began := time.Now()
+	inst, err := svc.boot(ctx, content, guest.Hello{Hostname: "carrel", MachineID: snapshot.NewID(16)})
+	if err != nil {
+		return fmt.Errorf("boot image %s: %w", image.Name, err)
+	}
+	defer inst.end("the template has been saved")
+	bootTime, err := prepareGuest(ctx, inst, image, began, progress)
+	if err != nil {
+		return fmt.Errorf("prepare image %s: %w", image.Name, inst.withConsole(err))
+	}
+	progress("saving the template")
+	m, saved, err := inst.capture(ctx, captureOptions{stay: true})
+	if err != nil {
+		return err
+	}
+	defer saved.Release()
+	if m.Boot = bootTime; m.Whole {
+		progress("this host does not let Carrel read a VM's memory, so snapshots use QEMU's own save, which is slower and shares nothing")
+	}
+	return svc.layers.Export(m, dir)
+}
+
+func (t *templates) emptyContent(ctx context.Context, hold *snapshot.Hold, image images.Image, shape proto.Shape, progress images.Progress) (snapshot.Content, error) {
+	svc := t.svc
+	content := snapshot.Content{
+		Hardware: svc.Driver.Hardware(shape), Image: image.Name, DiskMB: disk.BaseMB,
+		Start: guest.Start{Env: image.Env, Screen: screenOf(image), Services: image.Services},
+	}
+	root, err := svc.library.BuildRoot(ctx, image, progress)
+	if err != nil {
+		return content, err
+	}
+	if _, err := svc.library.BuildKernel(ctx, progress); err != nil {
+		return content, err
+	}
+	if content.Root, err = svc.layers.Link(hold, root, snapshot.KindImage); err != nil {
+		return content, err
+	}
+	id := hold.New(snapshot.KindBase)
+	if err := disk.Format(ctx, svc.layers.Path(id)); err != nil {
+		return content, err
+	}
+	base, err := svc.layers.Seal(id)
+	content.Disk = []snapshot.Layer{base}
+	return content, err
+}
+
+// prepareGuest takes a guest from its agent's first answer to what sessions should start as.
+// It returns how long the cold boot took, up to a drawn desktop.
+func prepareGuest(ctx context.Context, inst *instance, image images.Image, began time.Time, progress images.Progress) (time.Duration, error) {
+	for _, file := range image.Files {
+		mode, _ := file.Permissions() // The recipe has been checked.
+		target := guest.FileArgs{Path: []byte(file.Path), Mode: &mode, AsRoot: !strings.HasPrefix(file.Path, "/home/user/")}
+		if _, err := inst.agent.Upload(ctx, guest.OpWrite, target, strings.NewReader(file.Content)); err != nil {
+			return 0, err
+		}
+	}
+	if err := inst.agent.Start(ctx, inst.stacks.Start); err != nil {
+		return 0, err
+	}
+	bootTime := time.Since(began)
+	if image.Screen != nil {
+		progress("waiting for the desktop to be drawn")
+		quiet, err := inst.agent.AwaitIdle(ctx)
+		if bootTime = time.Since(began) - quiet; err != nil {
+			return 0, err
+		}
+		if err := preparePrograms(ctx, inst, image, progress); err != nil {
+			return 0, err
+		}
+	}
+	// This puts the common programs in the cache that all sessions share, and leaves no writes for each to flush.
+	warm := guest.Exec{ID: "warm", Argv: []string{"bash", "-c", "python3 -c 'import json, subprocess'; sudo true; git --version; sync"}, Timeout: openPatience}
+	if err := inst.agent.Exec(ctx, warm, func(proto.ProcessEvent) error { return nil }); err != nil {
+		return 0, err
+	}
+	_, err := inst.agent.AwaitIdle(ctx)
+	return bootTime, err
+}
+
+func preparePrograms(ctx context.Context, inst *instance, image images.Image, progress images.Progress) error {
+	for i, argv := range slices.Concat(image.Warm, image.Open) {
+		stays := i >= len(image.Warm)
+		progress(map[bool]string{false: "warming ", true: "opening "}[stays] + argv[0])
+		window, err := inst.agent.Launch(ctx, guest.Launch{Argv: argv, Timeout: openPatience})
+		if err == nil {
+			_, err = inst.agent.AwaitIdle(ctx)
+		}
+		if err == nil && !stays {
+			err = inst.agent.CloseWindow(ctx, window.ID)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	// The agent's buffer for the screen is made by its first frame.
+	_, err := inst.mirror.Screenshot(ctx, proto.Shot{})
+	return err
+}

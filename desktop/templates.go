@@ -1,0 +1,208 @@
+package desktop
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/images"
+	"github.com/carrel-vm/carrel/proto"
+)
+
+// templates finds, and when it must makes, the snapshot that an image's sessions start from.
+// Each is a bundle in a folder named IMAGE-RUNTIME-SHAPE.
+type templates struct {
+	svc   *Service
+	dir   string
+	agent []byte
+	// runtime names all that a template depends on, beside its image and shape.
+	runtime string
+	// booting bounds the cold boots under way.
+	booting chan struct{}
+	// inUse is held for reading by builds, and for writing by whatever removes their results.
+	inUse sync.RWMutex
+
+	mu     sync.Mutex
+	loaded map[string]loadedTemplate
+	jobs   map[string]*job
+}
+
+type loadedTemplate struct {
+	manifest *snapshot.Manifest
+	hold     *snapshot.Hold
+}
+
+// FindAgent locates the guest agent: where the configuration says, or beside this program.
+func FindAgent(configured string) (string, error) {
+	path := configured
+	if path == "" {
+		self, err := os.Executable()
+		if err != nil {
+			return "", err
+		}
+		path = filepath.Join(filepath.Dir(self), "carrel-guest")
+	}
+	if _, err := os.Stat(path); err != nil {
+		return "", fmt.Errorf("find the guest agent: %w; make build puts it beside carrel, and guest_agent names another place", err)
+	}
+	return path, nil
+}
+
+func newTemplates(s *Service) (*templates, error) {
+	path, err := FindAgent(s.Config.GuestAgent)
+	if err != nil {
+		return nil, err
+	}
+	agent, err := os.ReadFile(path)
+	return &templates{
+		svc: s, dir: filepath.Join(s.library.Dir, "templates"), agent: agent, booting: make(chan struct{}, 2),
+		runtime: images.Digest(templateRecipe, snapshot.Format, xxhash.Sum64(agent), s.Driver.Hardware(proto.Shape{}))[:12],
+		loaded:  map[string]loadedTemplate{}, jobs: map[string]*job{},
+	}, err
+}
+
+func (t *templates) prefix(image images.Image) string { return image.Key() + "-" + t.runtime + "-" }
+
+func (t *templates) key(image images.Image, shape proto.Shape) string {
+	return fmt.Sprintf("%s%dx%d", t.prefix(image), shape.CPUs, shape.MemoryMB)
+}
+
+// get returns a template with a hold on it. If it has to be made, progress, which is optional, hears of it.
+// The making goes on if the caller gives up.
+func (t *templates) get(ctx context.Context, image images.Image, shape proto.Shape, progress images.Progress) (*snapshot.Manifest, *snapshot.Hold, error) {
+	key := t.key(image, shape)
+	for {
+		t.mu.Lock()
+		if found, ok := t.loaded[key]; ok {
+			defer t.mu.Unlock()
+			return found.manifest, t.svc.layers.Hold(found.manifest.Layers()...), nil
+		}
+		j := t.jobs[key]
+		if j == nil {
+			j = newJob(t.svc.Log)
+			if !t.svc.spawn(func() { j.finish(t.provide(key, image, shape, j.report)) }) {
+				t.mu.Unlock()
+				return nil, nil, errShuttingDown
+			}
+			t.jobs[key] = j
+		}
+		t.mu.Unlock()
+		if err := j.follow(ctx, progress); err != nil {
+			return nil, nil, err
+		}
+	}
+}
+
+func (t *templates) provide(key string, image images.Image, shape proto.Shape, progress images.Progress) error {
+	t.inUse.RLock()
+	defer t.inUse.RUnlock()
+	dir := filepath.Join(t.dir, key)
+	m, hold, err := t.svc.layers.Import(dir)
+	if errors.Is(err, fs.ErrNotExist) || proto.CodeOf(err) == proto.Damaged {
+		if err = os.RemoveAll(dir); err == nil {
+			err = t.build(t.svc.ctx, dir, image, shape, progress)
+		}
+		if err == nil {
+			m, hold, err = t.svc.layers.Import(dir)
+		}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if delete(t.jobs, key); err == nil {
+		t.loaded[key] = loadedTemplate{m, hold}
+	}
+	return err
+}
+
+// unload lets go of the loaded templates whose keys match.
+func (t *templates) unload(matches func(key string) bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for key, loaded := range t.loaded {
+		if matches(key) {
+			loaded.hold.Release()
+			delete(t.loaded, key)
+		}
+	}
+}
+
+// remove deletes the templates whose keys match. Sessions and snapshots have their own links to the layers.
+func (t *templates) remove(matches func(key string) bool) (err error) {
+	t.unload(matches)
+	for _, key := range t.keys() {
+		if matches(key) {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(t.dir, key)))
+		}
+	}
+	return err
+}
+
+// discard deletes a template that is damaged, and its root, which is the same file as one of its layers.
+func (t *templates) discard(image images.Image, shape proto.Shape, cause error) error {
+	if strings.Contains(cause.Error(), snapshot.KindImage) {
+		if err := t.svc.library.RemoveRoot(image.Root.Key()); err != nil {
+			return err
+		}
+	}
+	return t.remove(func(key string) bool { return key == t.key(image, shape) })
+}
+
+func (t *templates) keys() []string {
+	entries, _ := os.ReadDir(t.dir) // Without the folder there are none.
+	keys := make([]string, len(entries))
+	for i, entry := range entries {
+		keys[i] = entry.Name()
+	}
+	return keys
+}
+
+// of describes an image's templates.
+func (t *templates) of(image images.Image) []proto.Template {
+	list, prefix := []proto.Template{}, t.prefix(image)
+	for _, key := range t.keys() {
+		if !strings.HasPrefix(key, prefix) || strings.Contains(key, ".") {
+			continue
+		}
+		if m, err := snapshot.ReadManifest(filepath.Join(t.dir, key, snapshot.BundleManifest)); err == nil {
+			list = append(list, proto.Template{Shape: m.Hardware.Shape, BootMS: m.Boot.Milliseconds()})
+		}
+	}
+	return list
+}
+
+// prune deletes the templates and roots that no image would use now. It leaves all alone during a
+// build, or if an image cannot be read.
+func (t *templates) prune() {
+	if !t.inUse.TryLock() {
+		return
+	}
+	defer t.inUse.Unlock()
+	var prefixes, roots []string
+	for _, name := range t.svc.library.Names() {
+		image, err := t.svc.library.Get(name)
+		if err != nil {
+			return
+		}
+		prefixes, roots = append(prefixes, t.prefix(image)), append(roots, image.Root.Key())
+	}
+	err := t.remove(func(key string) bool {
+		// A dot marks one that was being written, and if it is old, by a server that died.
+		if info, err := os.Stat(filepath.Join(t.dir, key)); err == nil && strings.Contains(key, ".") {
+			return time.Since(info.ModTime()) > time.Hour
+		}
+		return !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+	})
+	if err = errors.Join(err, t.svc.library.KeepRoots(roots)); err != nil {
+		t.svc.Log.Warn("old images could not be removed", "error", err)
+	}
+}

@@ -1,0 +1,140 @@
+package qemu
+
+import (
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/carrel-vm/carrel/desktop/vm"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+// A versioned machine type is what lets a later QEMU load an earlier one's snapshots.
+const machineType = "pc-q35-7.2"
+
+// devices is the hardware of new templates. Snapshots record the list and are loaded with their own,
+// so a line may be replaced only if the old one stays acceptable to checkHardware.
+var devices = []string{
+	"vmgenid,guid=auto",
+	"isa-serial,chardev=console",
+	"virtio-blk-pci,id=image,addr=2,disable-legacy=on",
+	"virtio-blk-pci,id=disk,addr=3,disable-legacy=on",
+	"virtio-serial-pci,addr=4,disable-legacy=on,max_ports=2",
+	"virtserialport,nr=1,chardev=agent,name=" + guest.PortName,
+	"virtio-net-pci,id=net,addr=5,disable-legacy=on,romfile=,mac=52:54:00:ca:44:e1",
+}
+
+var linkDown = command{"set_link", object{"name": "net", "up": false}}
+
+// The guest's user has root, so the kernel's defences against its own programs would only cost time.
+// A panic or a reboot ends QEMU.
+const kernelArguments = "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 audit=0 nowatchdog " +
+	"tsc=reliable no_timer_check cryptomgr.notests transparent_hugepage=never i8042.noaux i8042.nokbd"
+
+// translationCacheMB bounds an emulated CPU's translated code. Only what is used takes memory.
+const translationCacheMB = 256
+
+// cpuModels lists the CPUs that a host can provide, best first. They are named so that a snapshot
+// does not depend on every feature of the host that made it.
+func cpuModels(host vm.Host) []string {
+	switch {
+	case host.Accel != proto.AccelKVM || !host.Has("avx2", "bmi2", "fma", "aes"):
+		return []string{"Nehalem"}
+	case host.Has("svm", "sha_ni"):
+		return []string{"EPYC", "Nehalem"}
+	}
+	return []string{"Haswell-noTSX", "Nehalem"}
+}
+
+// checkHardware also keeps a snapshot's text off QEMU's command line, unless it is text of ours.
+func (d *Driver) checkHardware(h vm.Hardware) error {
+	refuse := func(what, has string) error {
+		return proto.Errorf(proto.Unsupported, "it needs the %s %s, which this server does not provide", what, proto.Quote(has))
+	}
+	switch {
+	case h.Driver != "qemu":
+		return refuse("driver", h.Driver)
+	case h.Accel != d.Host.Accel:
+		return refuse("acceleration", h.Accel)
+	case h.Machine != machineType:
+		return refuse("machine type", h.Machine)
+	case !slices.Contains(cpuModels(d.Host), h.CPU):
+		return refuse("CPU", h.CPU)
+	}
+	for _, device := range h.Devices {
+		if !slices.Contains(devices, device) {
+			return refuse("device", device)
+		}
+	}
+	return nil
+}
+
+func arguments(spec vm.Spec, frozen []string) []string {
+	h := spec.Hardware
+	accel := h.Accel
+	if accel == proto.AccelEmulation {
+		accel += ",tb-size=" + strconv.Itoa(translationCacheMB)
+	}
+	memory := fmt.Sprintf("memory-backend-ram,id=ram,size=%dM", h.MemoryMB)
+	if spec.Memory != nil {
+		memory = fmt.Sprintf("memory-backend-file,id=ram,size=%dM,share=off,mem-path=/proc/self/fd/%d", h.MemoryMB, memoryFD)
+	}
+	args := []string{
+		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-S",
+		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
+		"-machine", h.Machine + ",sata=off,smbus=off,usb=off,vmport=off,smm=off,mem-merge=off,memory-backend=ram",
+		"-accel", accel, "-cpu", h.CPU, "-smp", strconv.Itoa(h.CPUs), "-m", strconv.Itoa(h.MemoryMB), "-object", memory,
+		"-mon", "chardev=monitor,mode=control",
+		"-blockdev", encode(layerNode(spec.Image, "", true)),
+	}
+	for i, name := range sockets {
+		args = append(args, "-chardev", fmt.Sprintf("socket,id=%s,fd=%d,server=on,wait=off", name, firstSocketFD+i))
+	}
+	below := ""
+	for _, layer := range frozen {
+		args, below = append(args, "-blockdev", encode(layerNode(layer, below, true))), layer
+	}
+	args = append(args, "-blockdev", encode(layerNode(spec.Writable, below, false)))
+	for _, device := range h.Devices {
+		switch {
+		case strings.Contains(device, ",id=image,"):
+			device += ",drive=" + nodeName(spec.Image)
+		case strings.Contains(device, ",id=disk,"):
+			// When the host's disk is full the guest waits, and does not see its own disk fail.
+			device += ",werror=enospc,drive=" + nodeName(spec.Writable)
+		}
+		args = append(args, "-device", device)
+	}
+	return args
+}
+
+// nodeName is a layer's name inside QEMU. A later server reads the disk's layers back from these.
+func nodeName(path string) string { return "l" + filepath.Base(path) }
+
+// layerNode always names the layer below, so that QEMU never follows a name in a file's header.
+// Flushes stop at the host's cache, which keeps fsync out of the time that a guest is frozen.
+func layerNode(path, below string, readOnly bool) object {
+	node := object{
+		"driver": "raw", "node-name": nodeName(path), "read-only": readOnly, "discard": "unmap", "cache": object{"no-flush": true},
+		"file": object{"driver": "file", "node-name": "f" + filepath.Base(path), "filename": path, "locking": "off"},
+	}
+	if filepath.Ext(path) == ".qcow2" {
+		node["driver"], node["backing"] = "qcow2", nil
+		if below != "" {
+			node["backing"] = nodeName(below)
+		}
+	}
+	return node
+}
+
+func encode(v any) string {
+	data, err := json.Marshal(v)
+	if err != nil {
+		panic(err) // Only a channel or a function cannot be encoded.
+	}
+	return string(data)
+}

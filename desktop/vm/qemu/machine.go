@@ -1,0 +1,188 @@
+package qemu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+const keptConsole = 32 << 10
+
+type machine struct {
+	dir        string
+	process    *process
+	monitor    *monitor
+	memory     memory
+	wholeSaves bool
+	gate       gate
+	// early is a connection to the agent that the first Dial will return.
+	early net.Conn
+
+	// control is held while the guest is being stopped, saved or continued.
+	control sync.Mutex
+	// parked is set while the guest is meant to be stopped.
+	parked bool
+	layers []string
+
+	consoleMu sync.Mutex
+	console   []byte
+
+	workers sync.WaitGroup
+	killed  sync.Once
+}
+
+func (d *Driver) newMachine(dir string, process *process) *machine {
+	return &machine{dir: dir, process: process, wholeSaves: d.WholeSaves}
+}
+
+func (m *machine) connect(ctx context.Context) error {
+	console, err := dial(ctx, m.dir, "console")
+	if err != nil {
+		return err
+	}
+	m.workers.Go(func() { m.keepConsole(console) })
+	conn, err := dial(ctx, m.dir, "monitor")
+	if err != nil {
+		return err
+	}
+	m.monitor = newMonitor(conn)
+	m.workers.Go(func() { defer conn.Close(); m.monitor.read() })
+	m.workers.Go(m.retryStalls)
+	if err := m.monitor.run(ctx, command{name: "qmp_capabilities"}); err != nil {
+		return err
+	}
+	// This is refused during a migration, which only an earlier server can have begun, having set it.
+	_ = m.monitor.run(ctx, command{"migrate-set-capabilities", object{"capabilities": []object{{"capability": "events", "state": true}}}})
+	m.memory, err = locateMemory(ctx, m.monitor, m.process.pid)
+	return err
+}
+
+func (m *machine) keepConsole(conn net.Conn) {
+	defer conn.Close()
+	for buf := make([]byte, 4096); ; {
+		n, err := conn.Read(buf)
+		if err != nil {
+			return
+		}
+		m.consoleMu.Lock()
+		m.console = append(m.console[max(0, len(m.console)+n-keptConsole):], buf[:n]...)
+		m.consoleMu.Unlock()
+	}
+}
+
+// retryStalls continues a guest that QEMU stopped because the host's disk was full. If it still is,
+// QEMU stops it again.
+func (m *machine) retryStalls() {
+	for {
+		select {
+		case <-m.monitor.stalled:
+		case <-m.process.done:
+			return
+		}
+		select {
+		case <-time.After(time.Second):
+		case <-m.process.done:
+			return
+		}
+		m.control.Lock()
+		if !m.parked {
+			_ = m.monitor.run(context.Background(), command{name: "cont"}) // It fails only if QEMU has ended.
+		}
+		m.control.Unlock()
+	}
+}
+
+// recover finishes whatever an earlier server left half done, and reads the disk's layers back.
+func (m *machine) recover(ctx context.Context) error {
+	type node struct {
+		Name    string `json:"node-name"`
+		Device  string `json:"qdev"`
+		Backing *node  `json:"backing"`
+	}
+	var disks []node
+	if err := m.monitor.query(ctx, command{name: "query-blockstats"}, &disks); err != nil {
+		return err
+	}
+	i := slices.IndexFunc(disks, func(n node) bool { return strings.Contains(n.Device, "/disk/") })
+	if i < 0 {
+		return errors.New("the VM has no disk")
+	}
+	for n := &disks[i]; n != nil; n = n.Backing {
+		m.layers = slices.Insert(m.layers, 0, strings.TrimPrefix(n.Name, "l"))
+	}
+	if err := m.monitor.run(ctx, command{name: "migrate_cancel"}); err != nil {
+		return err
+	}
+	// QEMU refuses to continue for as long as a cancelled save is winding down, and does not say when that ends.
+	err := m.Continue(ctx)
+	for tries := 0; err != nil && tries < 100 && strings.Contains(err.Error(), "not finalized"); tries++ {
+		time.Sleep(50 * time.Millisecond)
+		err = m.Continue(ctx)
+	}
+	return err
+}
+
+// abandon kills a machine that could not be set up, and adds what QEMU said to the error.
+func (m *machine) abandon(doing string, err error) error {
+	m.process.kill()
+	said := m.log()
+	m.Kill()
+	if said != "" {
+		return fmt.Errorf("%s the VM: %w: %s", doing, err, said)
+	}
+	return fmt.Errorf("%s the VM: %w", doing, err)
+}
+
+func (m *machine) log() string {
+	file, err := os.Open(filepath.Join(m.dir, logFile))
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	text, _ := io.ReadAll(io.LimitReader(file, keptConsole))
+	lines := slices.DeleteFunc(strings.Split(strings.TrimSpace(string(text)), "\n"), func(line string) bool {
+		return strings.HasSuffix(line, "has no peer") // The card is unplugged on purpose.
+	})
+	return strings.Join(lines, "\n")
+}
+
+func (m *machine) Dial(ctx context.Context) (net.Conn, error) {
+	if conn := m.early; conn != nil {
+		m.early = nil
+		return conn, nil
+	}
+	return m.gate.dial(ctx, m.dir)
+}
+
+func (m *machine) GrowDisk(ctx context.Context, bytes int64) error {
+	layers := m.Layers()
+	return m.monitor.run(ctx, command{"block_resize", object{"node-name": nodeName(layers[len(layers)-1]), "size": bytes}})
+}
+
+func (m *machine) Console() string {
+	m.consoleMu.Lock()
+	defer m.consoleMu.Unlock()
+	return string(m.console) + m.log()
+}
+
+func (m *machine) Done() <-chan struct{} { return m.process.done }
+
+func (m *machine) Kill() {
+	m.killed.Do(func() {
+		m.process.kill()
+		m.gate.open()
+		if m.early != nil {
+			_ = m.early.Close()
+		}
+		m.workers.Wait()
+		_ = os.RemoveAll(m.dir) // The next start sweeps what is left.
+	})
+}

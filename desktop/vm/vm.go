@@ -1,0 +1,138 @@
+// Package vm says what Carrel needs of a hypervisor.
+//
+// A machine's memory is a shared, sealed file mapped privately, plus the pages that the machine has
+// written. Its disk is a stack of frozen layers under one writable layer. A snapshot is therefore
+// those pages, that layer and the state of the devices.
+package vm
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"time"
+
+	"github.com/carrel-vm/carrel/proto"
+)
+
+// PageSize is the unit of guest memory.
+const PageSize = 4096
+
+// Hardware is the machine that a guest sees. A snapshot records it, and loads only on the same.
+type Hardware struct {
+	proto.Shape
+	Driver  string   `json:"driver"`
+	Accel   string   `json:"accel"`
+	Machine string   `json:"machine"`
+	CPU     string   `json:"cpu"`
+	Devices []string `json:"devices"`
+}
+
+// Spec describes a machine to start.
+type Spec struct {
+	// Dir is made for the machine, and removed with it. Required.
+	Dir string
+	// Hardware is required.
+	Hardware Hardware
+	// Memory is what RAM starts as. The machine never changes it. Optional: without it, zeros.
+	Memory *os.File
+	// Image is the read-only root file system. Required.
+	Image string
+	// Writable is an empty qcow2 layer, the size of the disk. Required.
+	Writable string
+}
+
+// Boot says how to start a machine from cold. All fields are required.
+type Boot struct {
+	Kernel, Initramfs string
+	// Frozen are the disk's layers under the writable one, lowest first.
+	Frozen []string
+}
+
+// PageWriter takes pages of memory: data holds one for each number in pages.
+type PageWriter func(pages []uint32, data []byte) error
+
+// State is what a machine is loaded from. All fields are required.
+type State struct {
+	// Frozen are the disk's layers under the writable one, lowest first.
+	Frozen []string
+	// Pages writes the pages that differ from the Spec's Memory.
+	Pages func(PageWriter) error
+	// Devices is a file that Capture wrote.
+	Devices string
+}
+
+// ErrGone means that a folder holds no running machine.
+var ErrGone = errors.New("the VM is not running")
+
+// Driver starts machines. They outlive the process that started them.
+type Driver interface {
+	// Hardware is the machine that new templates of this shape get.
+	Hardware(proto.Shape) Hardware
+	// Boot starts a machine from cold.
+	Boot(context.Context, Spec, Boot) (Machine, error)
+	// Spawn starts a machine that waits to be loaded. It refuses hardware that it cannot provide.
+	Spawn(context.Context, Spec) (Blank, error)
+	// Adopt takes over the machine in dir and has it running, whatever it was in the middle of.
+	Adopt(ctx context.Context, dir string) (Machine, error)
+	// Reap ends whatever is in dir, and removes dir.
+	Reap(dir string) error
+}
+
+// Blank is a machine that has never run.
+type Blank interface {
+	// Load makes it a running machine. If that fails, the machine is killed.
+	Load(context.Context, State) (Machine, error)
+	Kill()
+}
+
+// Machine is a running VM. Its network card has no link.
+type Machine interface {
+	Snapshotter
+	// Dial connects to the guest agent. The connection before it must have been closed.
+	Dial(context.Context) (net.Conn, error)
+	// GrowDisk enlarges the disk and tells the guest's kernel.
+	GrowDisk(ctx context.Context, bytes int64) error
+	// Console is the latest output of the guest's console and of the hypervisor.
+	Console() string
+	// Done is closed once the machine has ended, for any reason.
+	Done() <-chan struct{}
+	// Kill ends the machine, waits for that, and removes its folder. It can be called again.
+	Kill()
+}
+
+// Snapshotter is the part of a machine that snapshots use. Its methods are called one at a time.
+type Snapshotter interface {
+	// Capture freezes the writable layer and saves the machine as it is at one instant. If it fails,
+	// the machine runs on, and Layers says whether the layer was frozen.
+	Capture(context.Context, CaptureRequest) (*Capture, error)
+	// Continue runs a machine that Capture left stopped.
+	Continue(context.Context) error
+	// Layers names the files of the disk, lowest first and the writable one last.
+	Layers() []string
+	// Rebase replaces a run of frozen layers, not the lowest, with one that reads the same.
+	Rebase(ctx context.Context, run []string, merged string) error
+}
+
+// CaptureRequest says where a capture goes.
+type CaptureRequest struct {
+	// Writable is an empty layer to take the place of the one that is frozen. Required.
+	Writable string
+	// Devices is the file to write. Required.
+	Devices string
+	// Stay leaves the machine stopped. Optional.
+	Stay bool
+}
+
+// Capture is a machine's memory at an instant.
+type Capture struct {
+	// Pages are, in order, those that may differ from the Spec's Memory. Data holds them.
+	Pages []uint32
+	Data  []byte
+	// Whole means that the driver could not reach the pages, and saved all memory with the devices.
+	Whole bool
+	// Frozen is how long the guest was stopped.
+	Frozen time.Duration
+	// Free releases Data.
+	Free func()
+}
