@@ -6,11 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"runtime"
 	"sync"
+	"time"
 
 	"github.com/gofrs/flock"
 	"golang.org/x/sync/errgroup"
@@ -36,7 +38,6 @@ type Options struct {
 // Service is the sessions of one state folder. Callers reach them through a Caller.
 type Service struct {
 	Options
-	lock      *flock.Flock
 	keys      *identity.Keys
 	db        *store.DB
 	journal   *journal.Journal
@@ -59,25 +60,33 @@ type Service struct {
 	sessions map[string]*session
 }
 
-// ErrInUse means that another server has the state folder.
-var ErrInUse = errors.New("another Carrel server is using the state folder")
+// Lock takes a state folder for this process, until it is closed or the process ends.
+func Lock(home string) (io.Closer, error) {
+	if err := os.MkdirAll(home, 0o700); err != nil {
+		return nil, err
+	}
+	lock := flock.New(filepath.Join(home, "lock"))
+	// A child that a dying server was starting shares the lock for a moment.
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	if _, err := lock.TryLockContext(ctx, 20*time.Millisecond); errors.Is(err, context.DeadlineExceeded) {
+		return nil, fmt.Errorf("another Carrel server is using the state folder %s; stop it, or set CARREL_HOME to another folder", home)
+	} else if err != nil {
+		return nil, err
+	}
+	return lock, nil
+}
 
 var errShuttingDown = proto.Errorf(proto.Cancelled, "the server is shutting down")
 
-// Open takes the state folder, and picks up the sessions that an earlier server left in it.
+// Open picks up the sessions that an earlier server left in the state folder, which the caller has locked.
 func Open(ctx context.Context, options Options) (_ *Service, err error) {
-	home := options.Config.Home
 	s := &Service{
-		Options: options, sessions: map[string]*session{}, lock: flock.New(filepath.Join(home, "lock")),
+		Options: options, sessions: map[string]*session{},
 		library: &images.Library{Dir: options.Config.ImageDir, Mirror: options.Config.DebianMirror},
 	}
 	if err := os.MkdirAll(s.vmDir(""), 0o700); err != nil {
 		return nil, err
-	}
-	if locked, err := s.lock.TryLock(); err != nil {
-		return nil, err
-	} else if !locked {
-		return nil, fmt.Errorf("%w %s; stop it, or set CARREL_HOME to another folder", ErrInUse, home)
 	}
 	s.ctx, s.stop = context.WithCancelCause(context.WithoutCancel(ctx))
 	if err := s.openParts(ctx); err != nil {
@@ -161,11 +170,11 @@ func (s *Service) Close() error {
 	return errors.Join(err, s.closeParts())
 }
 
-func (s *Service) closeParts() (err error) {
-	if s.db != nil {
-		err = s.db.Close()
+func (s *Service) closeParts() error {
+	if s.db == nil {
+		return nil
 	}
-	return errors.Join(err, s.lock.Close())
+	return s.db.Close()
 }
 
 func (s *Service) vmDir(name string) string { return filepath.Join(s.Config.Home, "vms", name) }

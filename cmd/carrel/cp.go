@@ -1,0 +1,80 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/carrel-vm/carrel/proto"
+	carrel "github.com/carrel-vm/carrel/sdk/go"
+)
+
+func cpCommand() *cobra.Command {
+	cmd := clientCommand("cp FILE ID:PATH | cp ID:PATH FILE", "Copy a file or folder in or out", 2, 2, func(ctx context.Context, c *carrel.Client, args []string) error {
+		fromID, from := splitPlace(args[0])
+		toID, to := splitPlace(args[1])
+		switch {
+		case (fromID == "") == (toID == ""):
+			return errors.New("one of the two must be ID:PATH; write a local name that has a colon as ./NAME")
+		case toID != "":
+			return copyIn(ctx, c.Session(toID), from, to)
+		}
+		return copyOut(ctx, c.Session(fromID), from, to)
+	})
+	cmd.Long = cmd.Short + ".\n\nAs with cp -r, a copy to an existing folder goes inside it, and FOLDER/. means a folder's contents.\n" +
+		"- is standard input or output. A relative PATH starts at /home/user."
+	return cmd
+}
+
+// splitPlace gives no session for a local path.
+func splitPlace(place string) (session, path string) {
+	session, path, found := strings.Cut(place, ":")
+	if !found || proto.CheckName("session", session) != nil || filepath.VolumeName(place) != "" {
+		return "", place
+	}
+	return session, cmp.Or(path, ".")
+}
+
+// inside is the name that a copy of source has in a folder: none, for a folder's contents.
+func inside(source string) string {
+	if name := path.Base(source); name != ".." && name != "/" && name != "~" {
+		return name
+	}
+	return "."
+}
+
+func copyIn(ctx context.Context, s *carrel.Session, local, remote string) error {
+	if local == "-" {
+		return s.Write(ctx, remote, os.Stdin)
+	}
+	if strings.HasSuffix(remote, "/") || s.IsFolder(ctx, remote) {
+		remote = path.Join(remote, inside(filepath.ToSlash(local)))
+	}
+	return s.Upload(ctx, local, remote)
+}
+
+func copyOut(ctx context.Context, s *carrel.Session, remote, local string) error {
+	if local == "-" {
+		content, err := s.Open(ctx, remote)
+		if err != nil {
+			return err
+		}
+		defer content.Close()
+		_, err = io.Copy(os.Stdout, content)
+		return err
+	}
+	if info, err := os.Stat(local); err == nil && info.IsDir() || strings.HasSuffix(filepath.ToSlash(local), "/") {
+		if err := os.MkdirAll(local, 0o777); err != nil {
+			return err
+		}
+		local = filepath.Join(local, inside(remote))
+	}
+	return s.Download(ctx, remote, local)
+}

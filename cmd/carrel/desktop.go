@@ -1,0 +1,140 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/carrel-vm/carrel/proto"
+	carrel "github.com/carrel-vm/carrel/sdk/go"
+)
+
+func desktopCommands() []*cobra.Command {
+	return []*cobra.Command{
+		shotCommand(), clickCommand(),
+		literal(sessionCommand("type ID TEXT", "Type text", 1, func(ctx context.Context, s *carrel.Session, args []string) error {
+			_, err := s.Act(ctx, carrel.Type(args[0]))
+			return err
+		})),
+		literal(sessionCommand("key ID CHORD", "Press keys, such as enter or ctrl+s", 1, func(ctx context.Context, s *carrel.Session, args []string) error {
+			_, err := s.Act(ctx, carrel.Key(args[0]))
+			return err
+		})),
+		sessionCommand("act ID < JSON", "Run actions from standard input, and print their results", 0, act),
+	}
+}
+
+// literal takes what follows the id as it is, though it may start with a dash.
+func literal(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().SetInterspersed(false)
+	check, run := cmd.Args, cmd.RunE
+	undash := func(args []string) []string {
+		if len(args) == 3 && args[1] == "--" {
+			return []string{args[0], args[2]}
+		}
+		return args
+	}
+	cmd.Args = func(cmd *cobra.Command, args []string) error { return check(cmd, undash(args)) }
+	cmd.RunE = func(cmd *cobra.Command, args []string) error { return run(cmd, undash(args)) }
+	return cmd
+}
+
+func shotCommand() *cobra.Command {
+	var shot proto.Shot
+	var output, region string
+	cmd := sessionCommand("shot ID -o FILE", "Save a screenshot", 0, func(ctx context.Context, s *carrel.Session, _ []string) (err error) {
+		if output == "" {
+			return errors.New("say where to save it: -o FILE, or -o - for standard output")
+		}
+		if extension := strings.ToLower(filepath.Ext(output)); shot.Format == "" && (extension == ".jpg" || extension == ".jpeg") {
+			shot.Format = "jpeg"
+		}
+		if region != "" {
+			if shot.Region, err = proto.ParseRegion(region); err != nil {
+				return err
+			}
+		}
+		image, err := s.Screenshot(ctx, shot)
+		if err != nil {
+			return err
+		} else if output == "-" {
+			_, err = os.Stdout.Write(image)
+			return err
+		}
+		return os.WriteFile(output, image, 0o666)
+	})
+	cmd.Flags().StringVarP(&output, "output", "o", "", "the file to write, or - for standard output")
+	cmd.Flags().StringVar(&shot.Format, "format", "", "png or jpeg (default: by the file's name)")
+	cmd.Flags().IntVar(&shot.MaxWidth, "max-width", 0, "scale down to this width")
+	cmd.Flags().StringVar(&region, "region", "", "only this part, as x,y,w,h")
+	cmd.Flags().BoolVar(&shot.Cursor, "cursor", false, "draw the pointer")
+	return cmd
+}
+
+func clickCommand() *cobra.Command {
+	var button string
+	var count int
+	cmd := sessionCommand("click ID X Y", "Click", 2, func(ctx context.Context, s *carrel.Session, args []string) error {
+		x, errX := strconv.Atoi(args[0])
+		y, errY := strconv.Atoi(args[1])
+		if errX != nil || errY != nil {
+			return fmt.Errorf("X and Y must be whole numbers, not %q and %q", args[0], args[1])
+		}
+		click := carrel.Click(x, y)
+		click.Button, click.Count = button, &count
+		_, err := s.Act(ctx, click)
+		return err
+	})
+	cmd.Flags().StringVar(&button, "button", "left", "left, middle, right, back or forward")
+	cmd.Flags().IntVar(&count, "count", 1, "2 for a double click")
+	return cmd
+}
+
+func act(ctx context.Context, s *carrel.Session, _ []string) error {
+	data, err := io.ReadAll(os.Stdin)
+	if err != nil {
+		return err
+	}
+	actions, err := parseActions(data)
+	if err != nil {
+		return fmt.Errorf("read the actions: %w", err)
+	}
+	results, err := s.Act(ctx, actions...)
+	if results == nil {
+		return err
+	}
+	return errors.Join(printJSON(proto.Results{Results: results}), err)
+}
+
+// parseActions takes a batch, a list of actions, or one action.
+func parseActions(data []byte) ([]proto.Action, error) {
+	data, err := asUTF8(data)
+	if err != nil {
+		return nil, err
+	}
+	var batch proto.Batch
+	var peek struct{ Type *string }
+	nesting := proto.DefaultLimits().Nesting
+	switch {
+	case bytes.HasPrefix(bytes.TrimSpace(data), []byte("[")):
+		err = proto.Decode(data, &batch.Actions, nesting)
+	case json.NewDecoder(bytes.NewReader(data)).Decode(&peek) == nil && peek.Type != nil:
+		batch.Actions = make([]proto.Action, 1)
+		err = proto.Decode(data, &batch.Actions[0], nesting)
+	default:
+		err = proto.Decode(data, &batch, nesting)
+	}
+	if err == nil && batch.Actions == nil {
+		err = errors.New(`give {"actions": [...]}, a list of actions, or one action`)
+	}
+	return batch.Actions, err
+}

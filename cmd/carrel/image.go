@@ -1,0 +1,92 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/carrel-vm/carrel/proto"
+	carrel "github.com/carrel-vm/carrel/sdk/go"
+)
+
+func imageCommand() *cobra.Command {
+	// These work with no server running too, so that images can be built ahead of one.
+	sub := func(use, short string, least, most int, run func(context.Context, *carrel.Client, []string) error) *cobra.Command {
+		return &cobra.Command{Use: use, Short: short, Args: arguments(least, most), RunE: func(cmd *cobra.Command, args []string) error {
+			return withAnyServer(cmd.Context(), func(ctx context.Context, c *carrel.Client) error { return run(ctx, c, args) })
+		}}
+	}
+	var request proto.BuildImage
+	build := sub("build NAME|RECIPE", "Build an image and its template, and print its name", 1, 1, func(ctx context.Context, c *carrel.Client, args []string) error {
+		return buildImage(ctx, c, args[0], request)
+	})
+	build.Flags().StringVar(&request.Name, "name", "", "the name for a recipe that has none (default: the file's)")
+	build.Flags().IntVar(&request.CPUs, "cpus", 0, "the template's virtual CPUs")
+	build.Flags().IntVar(&request.MemoryMB, "memory", 0, "the template's memory in MiB")
+	var l listing
+	ls := sub("ls", "List images", 0, 0, func(ctx context.Context, c *carrel.Client, _ []string) error {
+		images, err := c.Images(ctx)
+		if err != nil {
+			return err
+		}
+		return list(&l, images, "NAME SIZE TEMPLATES DESCRIPTION", func(image proto.Image) []any {
+			size := "not built"
+			if image.Built {
+				size = humanize.IBytes(uint64(image.SizeBytes))
+			}
+			return []any{image.Name, size, len(image.Templates), image.Description}
+		})
+	})
+	rm := sub("rm NAME...", "Delete images; their sessions and snapshots are unharmed", 1, -1, func(ctx context.Context, c *carrel.Client, args []string) error {
+		return each(args, func(name string) error { return c.RemoveImage(ctx, name) })
+	})
+	cmd := &cobra.Command{Use: "image", Short: "Build, list and delete images", Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(build, l.on(ls), rm)
+	return cmd
+}
+
+func buildImage(ctx context.Context, c *carrel.Client, what string, request proto.BuildImage) error {
+	extension := filepath.Ext(what)
+	isRecipe := strings.EqualFold(extension, ".yaml") || strings.EqualFold(extension, ".yml") || filepath.Base(what) != what
+	if !isRecipe {
+		request.Name = what
+	} else {
+		data, err := os.ReadFile(what)
+		if err == nil {
+			data, err = asUTF8(data)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", what, err)
+		}
+		// An empty recipe must not be taken for none.
+		request.Name, request.Recipe = cmp.Or(request.Name, strings.TrimSuffix(filepath.Base(what), extension)), cmp.Or(string(data), "\n")
+	}
+	image, err := c.BuildImage(ctx, request, showProgress)
+	if err != nil && isRecipe {
+		return fmt.Errorf("%s: %w", what, err)
+	} else if err == nil {
+		fmt.Println(image.Name)
+	}
+	return err
+}
+
+// asUTF8 reads text that is UTF-8, or UTF-16 with a byte order mark, as Windows often saves it.
+func asUTF8(data []byte) ([]byte, error) {
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	for i, line := range bytes.Split(data, []byte("\n")) {
+		if !utf8.Valid(line) || bytes.ContainsRune(line, 0) {
+			return nil, fmt.Errorf("line %d is not UTF-8; save the file as UTF-8", i+1)
+		}
+	}
+	return data, err
+}

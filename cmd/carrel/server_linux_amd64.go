@@ -1,0 +1,170 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/config"
+	"github.com/carrel-vm/carrel/desktop/doctor"
+	"github.com/carrel-vm/carrel/desktop/vm"
+	"github.com/carrel-vm/carrel/desktop/vm/qemu"
+	"github.com/carrel-vm/carrel/proto"
+	carrel "github.com/carrel-vm/carrel/sdk/go"
+	"github.com/carrel-vm/carrel/web"
+)
+
+// urlFile, in the state folder, says where the folder's server listens.
+const urlFile = "url"
+
+func loadConfig(path string) (config.Config, error) {
+	home, err := carrel.Home()
+	if err != nil {
+		return config.Config{}, err
+	}
+	return config.Load(home, path)
+}
+
+func serverCommands() []*cobra.Command {
+	var path, listen, open string
+	serve := &cobra.Command{Use: "serve", Short: "Run the server", Args: arguments(0, 0), RunE: func(cmd *cobra.Command, _ []string) error {
+		settings, err := loadConfig(path)
+		if err != nil {
+			return err
+		}
+		settings.Listen = cmp.Or(listen, settings.Listen)
+		return runServer(cmd.Context(), settings, slog.LevelInfo, func(ctx context.Context, c *carrel.Client) error {
+			if open != "" {
+				if err := openDesktop(ctx, c, open); err != nil && ctx.Err() == nil {
+					return err
+				}
+			}
+			<-ctx.Done()
+			return nil
+		})
+	}}
+	serve.Flags().StringVar(&listen, "listen", "", "the address to listen on (default 127.0.0.1:7700)")
+	serve.Flags().StringVar(&open, "open", "", "also open a session of this image, named after it, and print its link")
+	var l listing
+	check := l.on(&cobra.Command{Use: "doctor", Short: "Check that this machine can run sessions", Args: arguments(0, 0), RunE: func(cmd *cobra.Command, _ []string) error {
+		settings, err := loadConfig(path)
+		findings := doctor.Examine(cmd.Context(), settings, err)
+		if err := list(&l, findings, "STATUS CHECK DETAIL", func(f doctor.Finding) []any { return []any{f.Status, f.Check, f.Detail} }); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(findings, func(f doctor.Finding) bool { return f.Status == doctor.Fail }) {
+			return exitCode(1)
+		}
+		return nil
+	}})
+	for _, cmd := range []*cobra.Command{serve, check} {
+		cmd.Flags().StringVar(&path, "config", "", "a YAML file of settings (default $CARREL_HOME/config.yaml, if it exists)")
+	}
+	return []*cobra.Command{serve, check}
+}
+
+// runServer serves for as long as meanwhile runs. A signal ends its context; a second one ends the process.
+func runServer(ctx context.Context, settings config.Config, level slog.Level, meanwhile func(context.Context, *carrel.Client) error) (err error) {
+	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	host := vm.Inspect()
+	driver, err := qemu.New(ctx, qemu.Options{Host: host, WholeSaves: settings.Snapshots == "whole"})
+	if err != nil {
+		return err
+	}
+	lock, err := desktop.Lock(settings.Home)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	listener, err := web.Listen(ctx, settings, host.Accel)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	svc, err := desktop.Open(ctx, desktop.Options{Config: settings, Driver: driver, Log: log})
+	if err != nil {
+		return err
+	}
+	defer func() {
+		stop()
+		log.Info("shutting down, and pausing every session")
+		err = errors.Join(err, svc.Close())
+	}()
+	client := &carrel.Client{URL: web.LocalURL(listener)}
+	if client.Token, err = carrel.ReadToken(settings.Home); err != nil {
+		return err
+	}
+	_ = os.WriteFile(filepath.Join(settings.Home, urlFile), []byte(client.URL+"\n"), 0o600) // A full disk must not keep the server from starting.
+	defer os.Remove(filepath.Join(settings.Home, urlFile))
+	if host.Accel != proto.AccelKVM && level <= slog.LevelInfo {
+		log.Warn("VMs run under software emulation, which is slow and is not a security boundary", "why", host.WhyEmulated)
+	}
+	log.Info("serving", "url", client.URL, "accel", host.Accel, "home", settings.Home)
+	ctx, cancel := context.WithCancel(ctx)
+	served := make(chan error, 1)
+	go func() { defer cancel(); served <- web.Serve(ctx, listener, svc) }()
+	err = meanwhile(ctx, client)
+	cancel()
+	return errors.Join(err, <-served)
+}
+
+// openDesktop makes the session named after an image, or goes back to it, and prints its link.
+func openDesktop(ctx context.Context, c *carrel.Client, image string) error {
+	session := c.Session(image)
+	switch info, err := session.Info(ctx); {
+	case proto.CodeOf(err) == proto.NotFound || err == nil && info.Name != image:
+		_, err = c.Create(ctx, proto.CreateSession{Image: image, Name: image})
+		return cmp.Or(err, printLink(ctx, session))
+	case err != nil:
+		return err
+	case info.State == proto.Failed:
+		return cmp.Or(session.Reboot(ctx, proto.Wake{}), printLink(ctx, session))
+	}
+	return cmp.Or(session.Resume(ctx, proto.Wake{}), printLink(ctx, session))
+}
+
+func printLink(ctx context.Context, session *carrel.Session) error {
+	link, err := session.Link(ctx, proto.CreateLink{})
+	if err == nil {
+		fmt.Printf("\nYour desktop is ready. Open it in a browser:\n\n  %s\n\nOr drive it from another terminal:\n\n  %s shot %s -o screen.png\n\nCtrl-C pauses it and stops the server.\n\n",
+			link.URL, os.Args[0], session.ID)
+	}
+	return err
+}
+
+// withAnyServer uses the server that the environment names, or else the state folder's own, or else
+// one that it runs for the purpose.
+func withAnyServer(ctx context.Context, use func(context.Context, *carrel.Client) error) error {
+	settings, err := loadConfig("")
+	if err != nil {
+		return err
+	}
+	client, err := carrel.FromEnv()
+	if own, readErr := os.ReadFile(filepath.Join(settings.Home, urlFile)); err == nil && readErr == nil && os.Getenv("CARREL_URL") == "" {
+		client.URL = strings.TrimSpace(string(own))
+	}
+	if err == nil {
+		if _, err = client.Server(ctx); err == nil {
+			return use(ctx, client)
+		}
+	}
+	// With a token of its own, the environment means some other machine's server.
+	if os.Getenv("CARREL_TOKEN") != "" {
+		return err
+	}
+	settings.Listen, settings.Pool = "127.0.0.1:0", nil
+	return runServer(ctx, settings, slog.LevelWarn, use)
+}

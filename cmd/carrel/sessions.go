@@ -1,0 +1,181 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/carrel-vm/carrel/proto"
+	carrel "github.com/carrel-vm/carrel/sdk/go"
+)
+
+func sessionCommands() []*cobra.Command {
+	return []*cobra.Command{newCommand(), lsCommand(), infoCommand(), rmCommand(), logCommand(), viewCommand()}
+}
+
+func pairs(flag string, list []string) (map[string]string, error) {
+	values := map[string]string{}
+	for _, pair := range list {
+		key, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return nil, fmt.Errorf("--%s takes KEY=VALUE, not %q", flag, pair)
+		}
+		values[key] = value
+	}
+	return values, nil
+}
+
+func seconds(d time.Duration) int { return int((d + time.Second - 1) / time.Second) }
+
+// sessionFlags describe a session to start.
+type sessionFlags struct {
+	request         proto.CreateSession
+	size            string
+	env, labels     []string
+	ttl, idle, wait time.Duration
+}
+
+func (f *sessionFlags) on(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.request.Name, "name", "", "a name that stands for the id")
+	flags.StringVar(&f.request.Snapshot, "snapshot", "", "start from a snapshot, in place of an image")
+	flags.StringVar(&f.size, "size", "", "the screen, as WxH")
+	flags.IntVar(&f.request.CPUs, "cpus", 0, "virtual CPUs")
+	flags.IntVar(&f.request.MemoryMB, "memory", 0, "memory in MiB")
+	flags.IntVar(&f.request.DiskMB, "disk", 0, "disk in MiB")
+	flags.StringArrayVarP(&f.env, "env", "e", nil, "KEY=VALUE for every command")
+	flags.StringArrayVarP(&f.labels, "label", "l", nil, "KEY=VALUE to list and delete by")
+	flags.DurationVar(&f.ttl, "ttl", 0, "delete the session after this long")
+	flags.DurationVar(&f.idle, "idle", 0, "pause the session after this long without activity")
+	flags.DurationVar(&f.wait, "wait", 0, "how long to wait for capacity")
+}
+
+// create shows the progress of whatever a first use has to build.
+func (f *sessionFlags) create(ctx context.Context, c *carrel.Client, args []string, usualImage string) (*carrel.Session, error) {
+	request := f.request
+	request.TTLSeconds, request.IdleSeconds, request.WaitMS = seconds(f.ttl), seconds(f.idle), int(f.wait.Milliseconds())
+	var errs [3]error
+	request.Env, errs[0] = pairs("env", f.env)
+	request.Labels, errs[1] = pairs("label", f.labels)
+	if f.size != "" {
+		request.Width, request.Height, errs[2] = parseSize(f.size)
+	}
+	if err := errors.Join(errs[:]...); err != nil {
+		return nil, err
+	}
+	if len(args) > 0 {
+		request.Image = args[0]
+	} else if request.Snapshot == "" {
+		request.Image = usualImage
+	}
+	if request.Snapshot == "" {
+		if _, err := c.BuildImage(ctx, proto.BuildImage{Name: request.Image, Shape: request.Shape}, showProgress); err != nil {
+			return nil, err
+		}
+	}
+	return c.Create(ctx, request)
+}
+
+func parseSize(size string) (width, height *int, err error) {
+	w, h, _ := strings.Cut(strings.ToLower(size), "x")
+	width, height = new(int), new(int)
+	if *width, err = strconv.Atoi(w); err == nil {
+		*height, err = strconv.Atoi(h)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("--size takes WxH, such as 1920x1080, not %q", size)
+	}
+	return width, height, nil
+}
+
+func newCommand() *cobra.Command {
+	var flags sessionFlags
+	cmd := clientCommand("new [IMAGE]", "Start a session and print its id", 0, 1, func(ctx context.Context, c *carrel.Client, args []string) error {
+		session, err := flags.create(ctx, c, args, "desktop")
+		if err == nil {
+			fmt.Println(session.ID)
+		}
+		return err
+	})
+	flags.on(cmd)
+	return cmd
+}
+
+func lsCommand() *cobra.Command {
+	var l listing
+	var labels []string
+	cmd := clientCommand("ls", "List sessions", 0, 0, func(ctx context.Context, c *carrel.Client, _ []string) error {
+		sessions, err := c.Sessions(ctx, labels...)
+		if err != nil {
+			return err
+		}
+		return list(&l, sessions, "ID NAME STATE IMAGE SCREEN ACCEL CREATED", func(s proto.Session) []any {
+			screen := ""
+			if s.Width > 0 {
+				screen = fmt.Sprintf("%dx%d", s.Width, s.Height)
+			}
+			return []any{s.ID, s.Name, s.State, s.Image, screen, s.Accel, age(s.CreatedAt)}
+		})
+	})
+	cmd.Flags().StringArrayVarP(&labels, "label", "l", nil, "only those with this KEY=VALUE")
+	return l.on(cmd)
+}
+
+func infoCommand() *cobra.Command {
+	return new(listing).on(sessionCommand("info ID", "Describe a session, as JSON", 0, func(ctx context.Context, s *carrel.Session, _ []string) error {
+		info, err := s.Info(ctx)
+		if err != nil {
+			return err
+		}
+		return printJSON(info)
+	}))
+}
+
+func rmCommand() *cobra.Command {
+	var labels []string
+	cmd := clientCommand("rm ID...", "Delete sessions", 0, -1, func(ctx context.Context, c *carrel.Client, args []string) (err error) {
+		if len(labels) > 0 {
+			_, err = c.DeleteLabelled(ctx, labels...)
+		} else if len(args) == 0 {
+			err = errors.New("usage: carrel rm ID..., or carrel rm --label KEY=VALUE")
+		}
+		return errors.Join(err, each(args, func(id string) error { return c.Session(id).Delete(ctx) }))
+	})
+	cmd.Flags().StringArrayVarP(&labels, "label", "l", nil, "delete all that have this KEY=VALUE")
+	return cmd
+}
+
+func logCommand() *cobra.Command {
+	var l listing
+	return l.on(sessionCommand("log ID", "Print a session's journal", 0, func(ctx context.Context, s *carrel.Session, _ []string) error {
+		entries, err := s.Journal(ctx)
+		if err != nil {
+			return err
+		}
+		return list(&l, entries, "TIME ACTOR OPERATION OUTCOME MS ARGUMENTS", func(e proto.Entry) []any {
+			args, _ := json.Marshal(e.Args) // It was JSON a moment ago.
+			return []any{e.Time.Local().Format("2006-01-02 15:04:05.000"), e.Actor, e.Op, e.Outcome, fmt.Sprintf("%.1f", e.DurationMS), string(args)}
+		})
+	}))
+}
+
+func viewCommand() *cobra.Command {
+	var ttl time.Duration
+	var viewOnly bool
+	cmd := sessionCommand("view ID", "Print a link that opens the session in a browser", 0, func(ctx context.Context, s *carrel.Session, _ []string) error {
+		link, err := s.Link(ctx, proto.CreateLink{TTLSeconds: seconds(ttl), ViewOnly: viewOnly})
+		if err == nil {
+			fmt.Println(link.URL)
+		}
+		return err
+	})
+	cmd.Flags().DurationVar(&ttl, "ttl", 8*time.Hour, "how long the link works")
+	cmd.Flags().BoolVar(&viewOnly, "view-only", false, "allow no mouse or keyboard")
+	return cmd
+}

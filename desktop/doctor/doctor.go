@@ -1,0 +1,127 @@
+// Package doctor checks whether this machine can build images and run sessions, and says how to mend what is wrong.
+package doctor
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/capacity"
+	"github.com/carrel-vm/carrel/desktop/config"
+	"github.com/carrel-vm/carrel/desktop/disk"
+	"github.com/carrel-vm/carrel/desktop/vm"
+	"github.com/carrel-vm/carrel/desktop/vm/qemu"
+	"github.com/carrel-vm/carrel/proto"
+)
+
+// Status is how a check came out.
+type Status string
+
+// The statuses. Carrel works despite a warning.
+const (
+	OK   Status = "ok"
+	Warn Status = "warn"
+	Fail Status = "fail"
+)
+
+// Finding is the result of one check.
+type Finding struct {
+	Status Status `json:"status"`
+	Check  string `json:"check"`
+	Detail string `json:"detail"`
+}
+
+const (
+	debianKeyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
+	// What building and running the desktop image takes.
+	neededDiskMB, neededMemoryMB = 4 << 10, 2 << 10
+)
+
+// Examine runs every check. configErr is what reading the settings returned.
+func Examine(ctx context.Context, settings config.Config, configErr error) []Finding {
+	var findings []Finding
+	add := func(check string, severity Status, detail string, err error) {
+		if err != nil {
+			findings = append(findings, Finding{severity, check, err.Error()})
+		} else {
+			findings = append(findings, Finding{OK, check, detail})
+		}
+	}
+	add("configuration", Fail, "valid", configErr)
+
+	host := vm.Inspect()
+	var emulated error
+	if host.Accel != proto.AccelKVM {
+		emulated = fmt.Errorf("no KVM, so software emulation (tcg), which is slow and is not a security boundary: %s", host.WhyEmulated)
+	}
+	add("acceleration", Warn, "KVM", emulated)
+	_, err := qemu.New(ctx, qemu.Options{Host: host})
+	version, _ := exec.CommandContext(ctx, qemu.Binary, "--version").Output()
+	first, _, _ := bytes.Cut(version, []byte("\n"))
+	add("qemu", Fail, string(first), err)
+	path, err := desktop.FindAgent(settings.GuestAgent)
+	add("guest agent", Fail, path, err)
+	path, err = disk.FindMkfs()
+	add("mke2fs", Fail, path, err)
+	for _, tool := range [][2]string{{"mmdebstrap", "mmdebstrap"}, {"tar2sqfs", "squashfs-tools-ng"}} {
+		if path, err = exec.LookPath(tool[0]); err != nil {
+			err = fmt.Errorf("not installed, so no image can be built; apt install %s", tool[1])
+		}
+		add(tool[0], Fail, path, err)
+	}
+	if _, err = os.Stat(debianKeyring); err != nil {
+		err = errors.New("not installed, so Debian's packages cannot be verified; apt install debian-archive-keyring")
+	}
+	add("Debian's keys", Fail, debianKeyring, err)
+	add("user namespaces", Fail, "images can be built without root", checkNamespaces(ctx))
+	add("snapshots", Warn, "a VM's changed pages can be read directly", checkTracing())
+
+	dir := existingPart(settings.Home)
+	if err = unix.Access(dir, unix.W_OK); err != nil {
+		err = fmt.Errorf("cannot write to %s: %w; set CARREL_HOME to another folder", dir, err)
+	}
+	add("state folder", Fail, settings.Home, err)
+	usage, err := capacity.Measure(dir)
+	add("disk", Warn, fmt.Sprintf("%d GiB free", usage.FreeDisk>>10), cmp.Or(err, atLeast(usage.FreeDisk, neededDiskMB)))
+	add("memory", Warn, fmt.Sprintf("%d GiB free", usage.FreeMemory>>10), cmp.Or(err, atLeast(usage.FreeMemory, neededMemoryMB)))
+	return findings
+}
+
+func atLeast(haveMB, needMB int) error {
+	if haveMB < needMB {
+		return fmt.Errorf("%d MiB free, and the desktop image wants %d", haveMB, needMB)
+	}
+	return nil
+}
+
+func existingPart(path string) string {
+	for _, err := os.Stat(path); err != nil && path != filepath.Dir(path); _, err = os.Stat(path) {
+		path = filepath.Dir(path)
+	}
+	return path
+}
+
+func checkNamespaces(ctx context.Context) error {
+	if output, err := exec.CommandContext(ctx, "mmdebstrap", "--unshare-helper", "true").CombinedOutput(); err != nil {
+		return fmt.Errorf("mmdebstrap cannot make one (%s); apt install uidmap, and give this user a range in /etc/subuid and /etc/subgid",
+			cmp.Or(strings.Join(strings.Fields(string(output)), " "), err.Error()))
+	}
+	return nil
+}
+
+func checkTracing() error {
+	text, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope") // Without Yama there is no limit.
+	if scope := strings.TrimSpace(string(text)); scope == "3" || scope == "2" && os.Geteuid() != 0 {
+		return fmt.Errorf("kernel.yama.ptrace_scope is %s, so snapshots use QEMU's own save, which is slower and shares no memory; 1 is enough", scope)
+	}
+	return nil
+}

@@ -1,0 +1,170 @@
+package carrel
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/tree"
+)
+
+// sizedReader lets the server refuse a file that cannot fit before it is sent.
+type sizedReader struct {
+	io.Reader
+	size int64
+}
+
+func at(path string) url.Values { return url.Values{"path": {path}} }
+
+// Open streams a file. A download that breaks off is a read error, never a short file.
+func (s *Session) Open(ctx context.Context, path string) (io.ReadCloser, error) {
+	return s.client.send(ctx, http.MethodGet, s.path("/files"), at(path), nil)
+}
+
+// ReadFile returns a file's content.
+func (s *Session) ReadFile(ctx context.Context, path string) ([]byte, error) {
+	return readAll(s.Open(ctx, path))
+}
+
+// Write puts all of r at path, making its parent folders, or leaves path as it was.
+func (s *Session) Write(ctx context.Context, path string, r io.Reader) error {
+	return s.client.do(ctx, http.MethodPut, s.path("/files"), at(path), r)
+}
+
+// WriteFile is Write for data in memory.
+func (s *Session) WriteFile(ctx context.Context, path string, data []byte) error {
+	return s.Write(ctx, path, bytes.NewReader(data))
+}
+
+// Upload copies a local file, or the contents of a local folder, to a path in the guest.
+func (s *Session) Upload(ctx context.Context, local, remote string) error {
+	file, err := os.Open(local)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	query := at(remote)
+	if !info.IsDir() {
+		query.Set("mode", strconv.FormatUint(uint64(info.Mode().Perm()), 8))
+		return s.client.do(ctx, http.MethodPut, s.path("/files"), query, sizedReader{file, info.Size()})
+	}
+	archive, writer := io.Pipe()
+	packed := make(chan error, 1)
+	go func() {
+		err := tree.Pack(writer, local)
+		writer.CloseWithError(err)
+		packed <- err
+	}()
+	err = s.client.do(ctx, http.MethodPut, s.path("/files/archive"), query, archive)
+	archive.CloseWithError(io.ErrClosedPipe)
+	if packErr := <-packed; packErr != nil && !errors.Is(packErr, io.ErrClosedPipe) {
+		return packErr
+	}
+	return err
+}
+
+// Download copies a guest's file, or the contents of a guest's folder, to a local path. It writes
+// nothing outside that path, whatever the guest sends, and nothing at all unless everything arrives.
+func (s *Session) Download(ctx context.Context, remote, local string) error {
+	info, err := s.Stat(ctx, remote)
+	if err != nil {
+		return err
+	}
+	if s.IsFolder(ctx, remote) {
+		archive, err := s.client.send(ctx, http.MethodGet, s.path("/files/archive"), at(remote), nil)
+		if err != nil {
+			return err
+		}
+		defer archive.Close()
+		return tree.Unpack(archive, local, nil)
+	}
+	content, err := s.Open(ctx, remote)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	mode, err := strconv.ParseUint(info.Mode, 8, 12)
+	if err != nil || info.Type != proto.TypeFile {
+		mode = 0o644
+	}
+	return saveWhole(local, content, fs.FileMode(mode).Perm())
+}
+
+func saveWhole(path string, content io.Reader, mode fs.FileMode) error {
+	// A device or a pipe, such as /dev/stdout, is written to and not replaced.
+	flags, target := os.O_CREATE|os.O_EXCL, filepath.Join(filepath.Dir(path), ".carrel-"+rand.Text())
+	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
+		flags, target = os.O_CREATE|os.O_TRUNC, path
+	}
+	file, err := os.OpenFile(target, os.O_WRONLY|flags, mode)
+	if err != nil {
+		return fmt.Errorf("write %s: %w", path, errors.Unwrap(err))
+	}
+	_, err = io.Copy(file, content)
+	if err = errors.Join(err, file.Close()); target == path {
+		return err
+	} else if err == nil {
+		err = os.Rename(target, path)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(target))
+	}
+	return nil
+}
+
+// Stat describes a path. It does not follow a final symlink.
+func (s *Session) Stat(ctx context.Context, path string) (proto.File, error) {
+	return call[proto.File](ctx, s.client, http.MethodGet, s.path("/files/stat"), at(path), nil)
+}
+
+// IsFolder reports whether a path is a folder, or a symlink to one.
+func (s *Session) IsFolder(ctx context.Context, path string) bool {
+	return s.client.do(ctx, http.MethodGet, s.path("/files/list"), url.Values{"path": {path}, "limit": {"1"}}, nil) == nil
+}
+
+// List returns a folder's entries, sorted by name.
+func (s *Session) List(ctx context.Context, path string) ([]proto.File, error) {
+	return all(ctx, s.client, s.path("/files/list"), at(path), func(p proto.FileList) ([]proto.File, string) { return p.Files, p.Next })
+}
+
+// Mkdir makes a folder and its parents.
+func (s *Session) Mkdir(ctx context.Context, path string) error {
+	return s.client.do(ctx, http.MethodPost, s.path("/files/mkdir"), at(path), nil)
+}
+
+// Move renames a file or folder.
+func (s *Session) Move(ctx context.Context, move proto.MoveFile) error {
+	return s.client.do(ctx, http.MethodPost, s.path("/files/move"), nil, move)
+}
+
+// Remove deletes a path; a folder that is not empty only if recursive.
+func (s *Session) Remove(ctx context.Context, path string, recursive bool) error {
+	return s.client.do(ctx, http.MethodDelete, s.path("/files"), url.Values{"path": {path}, "recursive": {strconv.FormatBool(recursive)}}, nil)
+}
+
+// Watch follows changes to a file, or in a folder. It returns once the watch is in place.
+func (s *Session) Watch(ctx context.Context, path string, recursive bool) (*Stream[proto.FileEvent], error) {
+	body, err := s.client.send(ctx, http.MethodGet, s.path("/files/watch"), url.Values{"path": {path}, "recursive": {strconv.FormatBool(recursive)}}, nil)
+	events, err := openStream(body, err, func(e proto.FileEvent) *proto.Error { return e.Error })
+	if err != nil {
+		return nil, err
+	}
+	if _, err := events.Next(); err != nil {
+		return nil, errors.Join(err, events.Close())
+	}
+	return events, nil
+}

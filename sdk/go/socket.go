@@ -1,0 +1,143 @@
+package carrel
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/gorilla/websocket"
+
+	"github.com/carrel-vm/carrel/proto"
+)
+
+// Socket is a session's action socket. Keys and buttons held through it are released when it closes.
+// It is safe for concurrent use, and batches run in the order that they are sent.
+type Socket struct {
+	// Events delivers the server's events, such as proto.SocketRestored. Those that find it full are dropped.
+	Events <-chan string
+
+	conn   *websocket.Conn
+	closed chan struct{}
+	err    error
+	// writing keeps ids in the order of their frames.
+	writing sync.Mutex
+	lastID  int
+
+	mu      sync.Mutex
+	waiting []chan proto.SocketReply
+}
+
+// Connect opens the action socket.
+func (s *Session) Connect(ctx context.Context) (*Socket, error) {
+	address := "ws" + strings.TrimPrefix(s.client.address(s.path("/ws"), nil), "http")
+	dialer := *websocket.DefaultDialer
+	if s.client.HTTP != nil {
+		if transport, ok := s.client.HTTP.Transport.(*http.Transport); ok {
+			dialer.TLSClientConfig, dialer.NetDialContext, dialer.Proxy = transport.TLSClientConfig, transport.DialContext, transport.Proxy
+		}
+	}
+	conn, response, err := dialer.DialContext(ctx, address, http.Header{"Authorization": {"Bearer " + s.client.Token}})
+	if response != nil {
+		defer response.Body.Close()
+	}
+	if errors.Is(err, websocket.ErrBadHandshake) {
+		return nil, problem(response)
+	} else if err != nil {
+		return nil, s.client.explain(err)
+	}
+	events := make(chan string, 64)
+	socket := &Socket{Events: events, conn: conn, closed: make(chan struct{})}
+	go socket.receive(events)
+	return socket, nil
+}
+
+func (s *Socket) receive(events chan<- string) {
+	defer close(events)
+	defer close(s.closed)
+	for {
+		var reply proto.SocketReply
+		if err := s.conn.ReadJSON(&reply); err != nil {
+			s.err = proto.Errorf(proto.OutcomeUnknown, "the action socket closed: %v", err)
+			return
+		}
+		if reply.ID == nil && reply.Error == nil {
+			select {
+			case events <- reply.Event:
+			default:
+			}
+			continue
+		}
+		s.mu.Lock()
+		if len(s.waiting) > 0 {
+			s.waiting[0] <- reply
+			s.waiting = s.waiting[1:]
+		}
+		s.mu.Unlock()
+	}
+}
+
+// Pending is a batch that has been sent.
+type Pending struct {
+	socket *Socket
+	reply  chan proto.SocketReply
+	err    error
+}
+
+// Send sends a batch without waiting for those before it.
+func (s *Socket) Send(actions ...proto.Action) *Pending {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.lastID++
+	frame, err := encode(proto.SocketRequest{ID: json.RawMessage(strconv.Quote(strconv.Itoa(s.lastID))), Actions: append([]proto.Action{}, actions...)})
+	if err != nil {
+		return &Pending{err: err}
+	}
+	p := &Pending{socket: s, reply: make(chan proto.SocketReply, 1)}
+	s.mu.Lock()
+	s.waiting = append(s.waiting, p.reply)
+	s.mu.Unlock()
+	if err := s.conn.WriteMessage(websocket.TextMessage, frame); err != nil {
+		p.err = fmt.Errorf("write to the action socket: %w", err)
+	}
+	return p
+}
+
+// Wait returns the batch's results, as Session.Act does. Call it once.
+func (p *Pending) Wait(ctx context.Context) ([]proto.Result, error) {
+	if p.err != nil {
+		return nil, p.err
+	}
+	var reply proto.SocketReply
+	select {
+	case reply = <-p.reply:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-p.socket.closed:
+		select {
+		case reply = <-p.reply:
+		default:
+			return nil, p.socket.err
+		}
+	}
+	if reply.Error != nil {
+		return nil, reply.Error
+	}
+	return reply.Results, firstFailure(reply.Results)
+}
+
+// Act sends a batch and waits for it.
+func (s *Socket) Act(ctx context.Context, actions ...proto.Action) ([]proto.Result, error) {
+	return s.Send(actions...).Wait(ctx)
+}
+
+// Close closes the socket. Batches that have not finished are abandoned.
+func (s *Socket) Close() error {
+	err := s.conn.Close()
+	<-s.closed
+	return err
+}

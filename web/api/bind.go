@@ -1,0 +1,83 @@
+package api
+
+import (
+	"bytes"
+	"cmp"
+	"maps"
+	"net/http"
+	"net/url"
+	"reflect"
+	"slices"
+	"strconv"
+
+	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/proto"
+)
+
+type paging struct {
+	After string `query:"after" doc:"The next of the page before"`
+	Limit int    `query:"limit" doc:"1 to 1000; default 500"`
+}
+
+func (p paging) page() desktop.Page { return desktop.Page(p) }
+
+// queryFields lists the fields of a route's input by their names in the query.
+func queryFields(in reflect.Type) map[string]reflect.StructField {
+	fields := map[string]reflect.StructField{}
+	for _, field := range reflect.VisibleFields(in) {
+		if name := field.Tag.Get("query"); name != "" {
+			fields[name] = field
+		}
+	}
+	return fields
+}
+
+// bind fills a route's input. The body is JSON whatever its Content-Type says, as curl -d needs.
+func (a *router) bind(r *http.Request, rt route, in reflect.Value) error {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return proto.Errorf(proto.Invalid, "the query is not properly escaped: %.200s", err)
+	}
+	if rt.links {
+		query.Del("link")
+	}
+	fields := queryFields(in.Type())
+	for name, values := range query {
+		field, ok := fields[name]
+		if !ok {
+			return proto.Errorf(proto.Invalid, "unknown query parameter %s%s", proto.Quote(name), proto.Suggest(name, slices.Collect(maps.Keys(fields))))
+		}
+		if err := setParameter(in.FieldByIndex(field.Index), name, values); err != nil {
+			return err
+		}
+	}
+	target := in.FieldByName("Body")
+	if !target.IsValid() {
+		return nil
+	}
+	data, err := a.readBody(r)
+	if err != nil || len(bytes.TrimSpace(data)) == 0 {
+		return err
+	}
+	return proto.Decode(data, target.Addr().Interface(), a.svc.Config.Limits.Nesting)
+}
+
+func setParameter(field reflect.Value, name string, values []string) (err error) {
+	if field.Kind() != reflect.Slice && len(values) > 1 {
+		return proto.Errorf(proto.Invalid, "the query parameter %s is given more than once", name)
+	}
+	switch target := field.Addr().Interface().(type) {
+	case *[]string:
+		*target = values
+	case *string:
+		*target = values[0]
+	case *int:
+		*target, err = strconv.Atoi(values[0])
+	case *bool:
+		*target, err = strconv.ParseBool(cmp.Or(values[0], "true"))
+	}
+	if err != nil {
+		return proto.Errorf(proto.Invalid, "the query parameter %s must be %s, not %s", name, proto.KindName(field.Type()), proto.Quote(values[0]))
+	}
+	return nil
+}

@@ -1,0 +1,29 @@
+package api
+
+import (
+	"net/http"
+
+	"github.com/carrel-vm/carrel/proto"
+)
+
+func (a *router) routeImages() {
+	handle(a, route{pattern: "GET /images", name: "list-images", summary: "List images"},
+		func(r *request, _ none) (proto.ImageList, error) { return r.caller.Images() })
+
+	handle(a, route{pattern: "DELETE /images/{name}", name: "delete-image", summary: "Delete an image", status: http.StatusNoContent},
+		func(r *request, _ none) (none, error) { return none{}, r.caller.RemoveImage(r.PathValue("name")) })
+
+	stream[body[proto.BuildImage], proto.BuildEvent](a,
+		route{pattern: "POST /images", name: "build-image", summary: "Build an image and its template, with progress", gives: mediaLines},
+		func(r *request, in body[proto.BuildImage]) error {
+			failure := func(err *proto.Error) proto.BuildEvent { return proto.BuildEvent{Error: err} }
+			return lines(r, failure, func(emit func(proto.BuildEvent) error) error {
+				// A client that has gone ends the context.
+				image, err := r.caller.BuildImage(r.ctx, in.Body, func(message string) { _ = emit(proto.BuildEvent{Message: message}) })
+				if err != nil {
+					return err
+				}
+				return emit(proto.BuildEvent{Image: &image})
+			})
+		})
+}

@@ -1,0 +1,180 @@
+// Package api is the HTTP and websocket interface under /v1. It only translates: every operation is
+// a method of a desktop.Caller.
+package api
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"reflect"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/web/reply"
+)
+
+type router struct {
+	// ctx ends when the server shuts down.
+	ctx     context.Context
+	mux     *http.ServeMux
+	svc     *desktop.Service
+	spec    *huma.OpenAPI
+	replays *replays
+	// methods lists what each path takes.
+	methods map[string][]string
+}
+
+// Register adds the API to a mux. Work that must outlive its request ends with ctx.
+func Register(ctx context.Context, mux *http.ServeMux, svc *desktop.Service) {
+	a := &router{ctx: ctx, mux: mux, svc: svc, spec: newSpec(), replays: newReplays(), methods: map[string][]string{}}
+	a.routeSessions()
+	a.routeSnapshots()
+	a.routeActions()
+	a.routeCommands()
+	a.routeFiles()
+	a.routeImages()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		reply.JSON(w, http.StatusOK, map[string]bool{"ok": true})
+	})
+	mux.HandleFunc("GET /openapi.json", func(w http.ResponseWriter, _ *http.Request) { reply.JSON(w, http.StatusOK, a.spec) })
+	for path, methods := range a.methods {
+		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Allow", strings.Join(methods, ", "))
+			reply.Problem(w, http.StatusMethodNotAllowed, &proto.Error{Code: proto.Invalid, Detail: "this route takes " + strings.Join(methods, ", ") + ", not " + r.Method})
+		})
+	}
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		reply.Error(w, proto.Errorf(proto.NotFound, "there is no route %s; /openapi.json lists them", proto.Quote(r.URL.Path)))
+	})
+}
+
+// route describes an operation.
+type route struct {
+	// pattern is a method and a path under /v1. A path with {id} is about that session.
+	pattern, name, summary string
+	// status defaults to 200.
+	status int
+	// takes and gives are the media types of bodies that are not JSON.
+	takes, gives string
+	// links lets a viewer's link stand in for the token.
+	links bool
+	// outlives marks a route that works after its session has been deleted.
+	outlives bool
+}
+
+// request is a request whose caller is known.
+type request struct {
+	*http.Request
+	w      http.ResponseWriter
+	ctx    context.Context
+	caller *desktop.Caller
+	// session is set on routes that have {id}.
+	session *desktop.Handle
+}
+
+// none is the input of a route that takes nothing, and the output of one that gives nothing.
+type none struct{}
+
+// body is the input of a route that takes only JSON.
+type body[T any] struct{ Body T }
+
+// handle adds a route that answers with JSON. In has a field for each query parameter, and Body for JSON.
+func handle[In, Out any](a *router, rt route, run func(*request, In) (Out, error)) {
+	stream[In, Out](a, rt, func(r *request, in In) error {
+		out, err := run(r, in)
+		switch {
+		case err != nil:
+		case rt.status == http.StatusNoContent:
+			r.w.WriteHeader(rt.status)
+		default:
+			reply.JSON(r.w, cmp.Or(rt.status, http.StatusOK), out)
+		}
+		return err
+	})
+}
+
+// stream adds a route that writes its own answer. It may return an error only if it has written nothing.
+func stream[In, Out any](a *router, rt route, run func(*request, In) error) {
+	method, path, _ := strings.Cut(rt.pattern, " ")
+	path = "/v1" + path
+	a.methods[path] = append(a.methods[path], method)
+	a.document(rt, method, path, reflect.TypeFor[In](), reflect.TypeFor[Out]())
+	a.mux.HandleFunc(method+" "+path, func(w http.ResponseWriter, r *http.Request) {
+		caller, err := Authenticate(a.svc, r, rt.links)
+		if err != nil {
+			reply.Error(w, err)
+			return
+		}
+		serve := func(w http.ResponseWriter, r *http.Request) {
+			var in In
+			req := &request{Request: r, w: w, ctx: r.Context(), caller: caller}
+			err := a.bind(r, rt, reflect.ValueOf(&in).Elem())
+			if id := r.PathValue("id"); err == nil && id != "" && !rt.outlives {
+				req.session, err = caller.Session(id)
+			}
+			if err == nil {
+				err = run(req, in)
+			}
+			if proto.CodeOf(err) == proto.Internal && r.Context().Err() == nil {
+				a.svc.Log.Error("a request failed", "operation", rt.name, "error", err)
+			}
+			if err != nil {
+				reply.Error(w, err)
+			}
+		}
+		if key := r.Header.Get("Idempotency-Key"); key != "" && method == http.MethodPost {
+			a.once(w, r, caller.Identity().Name, key, serve)
+			return
+		}
+		serve(w, r)
+	})
+}
+
+// Authenticate checks a request's bearer token or, where links are allowed, its link parameter.
+func Authenticate(svc *desktop.Service, r *http.Request, links bool) (*desktop.Caller, error) {
+	if links && r.URL.Query().Has("link") {
+		return svc.AuthenticateLink(r.URL.Query().Get("link"))
+	}
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		token = ""
+	}
+	return svc.Authenticate(strings.TrimSpace(token))
+}
+
+func tooLarge(what string, limit int) error {
+	size := fmt.Sprintf("%d bytes", limit)
+	if limit%(1<<20) == 0 {
+		size = fmt.Sprintf("%d MiB (%d bytes)", limit>>20, limit)
+	}
+	return proto.Errorf(proto.TooLarge, "the %s is past the limit of %s; send large data as a file", what, size)
+}
+
+func (a *router) readBody(r *http.Request) ([]byte, error) {
+	limit := a.svc.Config.Limits.BodyBytes
+	if r.ContentLength > int64(limit) {
+		return nil, tooLarge("body", limit)
+	}
+	data, err := io.ReadAll(io.LimitReader(incoming{r.Body}, int64(limit)+1))
+	if len(data) > limit {
+		return nil, tooLarge("body", limit)
+	}
+	return data, err
+}
+
+// incoming is a request's body, whose failures are the client's.
+type incoming struct{ io.Reader }
+
+func (in incoming) Read(p []byte) (int, error) {
+	n, err := in.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = proto.Errorf(proto.Invalid, "the body broke off: %v", err)
+	}
+	return n, err
+}

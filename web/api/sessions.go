@@ -1,0 +1,77 @@
+package api
+
+import (
+	"cmp"
+	"net/http"
+
+	"github.com/carrel-vm/carrel/proto"
+)
+
+type byLabel struct {
+	Label []string `query:"label" doc:"key=value, or a key alone; all must match"`
+}
+
+type sessionQuery struct {
+	byLabel
+	paging
+}
+
+func (a *router) routeSessions() {
+	handle(a, route{pattern: "GET /server", name: "get-server", summary: "Describe the server"},
+		func(r *request, _ none) (proto.Server, error) { return r.caller.Server() })
+
+	handle(a, route{pattern: "POST /sessions", name: "create-session", summary: "Start a session, ready for use", status: http.StatusCreated},
+		func(r *request, in body[proto.CreateSession]) (proto.Session, error) {
+			session, err := r.caller.Create(r.ctx, in.Body)
+			if err != nil {
+				return proto.Session{}, err
+			}
+			return session.Info(), nil
+		})
+
+	handle(a, route{pattern: "GET /sessions", name: "list-sessions", summary: "List sessions"},
+		func(r *request, in sessionQuery) (proto.SessionList, error) {
+			return r.caller.Sessions(in.Label, in.page())
+		})
+
+	handle(a, route{pattern: "DELETE /sessions", name: "delete-sessions", summary: "Delete the sessions that have some labels"},
+		func(r *request, in byLabel) (proto.Deleted, error) {
+			ids, err := r.caller.DeleteLabelled(r.ctx, in.Label)
+			return proto.Deleted{Deleted: ids}, err
+		})
+
+	handle(a, route{pattern: "GET /sessions/{id}", name: "get-session", summary: "Describe a session"},
+		func(r *request, _ none) (proto.Session, error) { return r.info(nil) })
+
+	handle(a, route{pattern: "DELETE /sessions/{id}", name: "delete-session", summary: "Delete a session", status: http.StatusNoContent},
+		func(r *request, _ none) (none, error) { return none{}, r.session.Delete(r.ctx) })
+
+	handle(a, route{pattern: "POST /sessions/{id}/pause", name: "pause-session", summary: "Save a session to disk and end its VM"},
+		func(r *request, _ body[none]) (proto.Session, error) { return r.info(r.session.Pause(r.ctx)) })
+
+	handle(a, route{pattern: "POST /sessions/{id}/resume", name: "resume-session", summary: "Start a paused session where it left off"},
+		func(r *request, in body[proto.Wake]) (proto.Session, error) {
+			return r.info(r.session.Resume(r.ctx, in.Body))
+		})
+
+	handle(a, route{pattern: "POST /sessions/{id}/reboot", name: "reboot-session", summary: "Boot a session from its disk; memory is lost"},
+		func(r *request, in body[proto.Wake]) (proto.Session, error) {
+			return r.info(r.session.Reboot(r.ctx, in.Body))
+		})
+
+	handle(a, route{pattern: "GET /sessions/{id}/journal", name: "get-journal", summary: "Read a session's journal", outlives: true},
+		func(r *request, in paging) (proto.Journal, error) {
+			return r.caller.Journal(r.ctx, r.PathValue("id"), in.page())
+		})
+
+	handle(a, route{pattern: "POST /sessions/{id}/links", name: "create-link", summary: "Sign a link to the viewer", status: http.StatusCreated},
+		func(r *request, in body[proto.CreateLink]) (proto.Link, error) {
+			credential, expires, err := r.session.Link(in.Body)
+			// The credential is in the fragment, which browsers send to no server and no log.
+			address := cmp.Or(a.svc.Config.PublicURL, "http://"+r.Host) + "/view/" + r.session.Info().ID + "#" + credential
+			return proto.Link{URL: address, ExpiresAt: expires}, err
+		})
+}
+
+// info describes the session after an operation on it.
+func (r *request) info(err error) (proto.Session, error) { return r.session.Info(), err }

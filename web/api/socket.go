@@ -1,0 +1,129 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+	"regexp"
+	"sync"
+	"unicode/utf8"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/web/reply"
+)
+
+const (
+	// maxQueued bounds the requests that wait their turn. The socket is read while they run, so that
+	// a client that has gone is noticed at once, even in the middle of a long action.
+	maxQueued = 1024
+	maxIDSize = 256
+)
+
+type actionSocket struct {
+	*reply.Socket
+	limits proto.Limits
+	hands  *desktop.Hands
+	queue  chan []byte
+	// room bounds the bytes in the queue.
+	room *semaphore.Weighted
+}
+
+func (a *router) serveSocket(r *request, _ none) error {
+	events, unsubscribe := r.session.Events()
+	defer unsubscribe()
+	limits := a.svc.Config.Limits
+	reply.Upgrade(r.w, r.Request, r.caller.Identity(), func(ctx context.Context, socket *reply.Socket, stop func(error)) {
+		s := &actionSocket{socket, limits, r.session.Hands(), make(chan []byte, maxQueued), semaphore.NewWeighted(2 * int64(limits.BodyBytes+1))}
+		defer s.hands.Release(a.ctx)
+		var helpers sync.WaitGroup
+		defer helpers.Wait()
+		helpers.Go(func() { stop(s.receive(ctx)) })
+		helpers.Go(func() { stop(s.relay(ctx, events)) })
+		for frame := range s.queue {
+			if ctx.Err() == nil {
+				if err := s.Send(s.answer(ctx, frame)); err != nil {
+					stop(err)
+				}
+			}
+			s.room.Release(int64(len(frame)))
+		}
+	})
+	return nil
+}
+
+// receive keeps one byte more than the limit of a frame, which is enough to refuse it by its id.
+func (s *actionSocket) receive(ctx context.Context) error {
+	defer close(s.queue)
+	for {
+		_, reader, err := s.NextReader()
+		if err != nil {
+			return err
+		}
+		frame, err := io.ReadAll(io.LimitReader(reader, int64(s.limits.BodyBytes)+1))
+		if err == nil {
+			err = s.room.Acquire(ctx, int64(len(frame)))
+		}
+		if err != nil {
+			return err
+		}
+		s.queue <- frame
+	}
+}
+
+func (s *actionSocket) relay(ctx context.Context, events <-chan string) error {
+	for {
+		select {
+		case event, open := <-events:
+			if err := s.Send(proto.SocketReply{Event: cmp.Or(event, proto.SocketEnded)}); err != nil {
+				return err
+			} else if !open {
+				return proto.Errorf(proto.NotFound, "the session has been deleted")
+			}
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (s *actionSocket) answer(ctx context.Context, frame []byte) proto.SocketReply {
+	var request proto.SocketRequest
+	err := tooLarge("frame", s.limits.BodyBytes)
+	if len(frame) <= s.limits.BodyBytes {
+		err = proto.Decode(frame, &request, s.limits.Nesting)
+	}
+	if err != nil {
+		request.ID = salvageID(frame)
+	}
+	if len(request.ID) == 0 || len(request.ID) > maxIDSize || string(request.ID) == "null" {
+		err = cmp.Or(err, proto.Errorf(proto.Invalid, `a request needs an "id" of at most %d bytes, which its answer repeats`, maxIDSize))
+		return proto.SocketReply{Event: proto.SocketError, Error: proto.AsError(err)}
+	}
+	answer := proto.SocketReply{ID: request.ID}
+	if err == nil {
+		answer.Results, err = s.hands.Act(ctx, request.Actions)
+	}
+	answer.Error = proto.AsError(err)
+	return answer
+}
+
+var leadingID = regexp.MustCompile(`^\s*\{\s*"id"\s*:\s*("[^"\\]*"|\d+)\s*[,}]`)
+
+// salvageID finds the id of a frame that cannot be decoded, so that its sender is not left waiting.
+func salvageID(frame []byte) json.RawMessage {
+	var loose struct {
+		ID json.RawMessage `json:"id"`
+	}
+	if match := leadingID.FindSubmatch(frame[:min(len(frame), 2*maxIDSize)]); match != nil && json.Valid(match[1]) {
+		loose.ID = match[1]
+	} else {
+		_ = json.Unmarshal(frame, &loose) // Then there is no id.
+	}
+	if !utf8.Valid(loose.ID) {
+		return nil
+	}
+	return loose.ID
+}

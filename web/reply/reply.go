@@ -1,0 +1,34 @@
+// Package reply writes answers in the forms that every front door shares.
+package reply
+
+import (
+	"encoding/json"
+	"net/http"
+
+	"github.com/carrel-vm/carrel/proto"
+)
+
+// JSON answers with a value.
+func JSON(w http.ResponseWriter, status int, v any) {
+	write(w, "application/json", status, v)
+}
+
+// Error answers with an application/problem+json document.
+func Error(w http.ResponseWriter, err error) {
+	failure := proto.AsError(err)
+	if failure.Code == proto.Unauthorized {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	Problem(w, failure.Code.Status(), failure)
+}
+
+// Problem is Error with a status other than the code's own.
+func Problem(w http.ResponseWriter, status int, failure *proto.Error) {
+	write(w, "application/problem+json", status, proto.Problem{Title: http.StatusText(status), Status: status, Code: failure.Code, Detail: failure.Detail})
+}
+
+func write(w http.ResponseWriter, contentType string, status int, v any) {
+	w.Header().Set("Content-Type", contentType)
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(v) // It fails only if the client has gone.
+}

@@ -1,0 +1,67 @@
+package reply
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/gorilla/websocket"
+
+	"github.com/carrel-vm/carrel/desktop/identity"
+	"github.com/carrel-vm/carrel/proto"
+)
+
+var upgrader = websocket.Upgrader{
+	WriteBufferSize: 64 << 10,
+	WriteBufferPool: &sync.Pool{},
+	// The server checks Origin and Host on every request, before any handler.
+	CheckOrigin: func(*http.Request) bool { return true },
+	Error: func(w http.ResponseWriter, _ *http.Request, status int, reason error) {
+		Problem(w, status, &proto.Error{Code: proto.Invalid, Detail: "this route is a websocket: " + reason.Error()})
+	},
+}
+
+// Socket is a websocket that any goroutine may write to.
+type Socket struct {
+	*websocket.Conn
+	writing sync.Mutex
+}
+
+// Upgrade runs serve on a websocket. Its context ends with the request's, when stop is called, and when the
+// caller's credential expires. The client is then told the cause, and the socket closed.
+func Upgrade(w http.ResponseWriter, r *http.Request, who identity.Identity, serve func(ctx context.Context, socket *Socket, stop func(error))) {
+	conn, err := upgrader.Upgrade(w, r, nil)
+	if err != nil {
+		return // The upgrader has answered.
+	}
+	ctx, stop := context.WithCancelCause(r.Context())
+	if !who.Expires.IsZero() {
+		defer time.AfterFunc(time.Until(who.Expires), func() { stop(identity.ErrExpired) }).Stop()
+	}
+	closed := make(chan struct{})
+	context.AfterFunc(ctx, func() {
+		defer close(closed)
+		code := proto.CodeOf(context.Cause(ctx))
+		// Neither matters if the client has gone.
+		_ = conn.WriteControl(websocket.CloseMessage, websocket.FormatCloseMessage(websocket.CloseGoingAway, string(code)), time.Now().Add(time.Second))
+		_ = conn.Close()
+	})
+	serve(ctx, &Socket{Conn: conn}, stop)
+	stop(nil)
+	<-closed
+}
+
+// Send writes a text frame of JSON.
+func (s *Socket) Send(v any) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	return s.WriteJSON(v)
+}
+
+// SendBinary writes a binary frame.
+func (s *Socket) SendBinary(data []byte) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	return s.WriteMessage(websocket.BinaryMessage, data)
+}

@@ -1,0 +1,98 @@
+// Package web puts the front doors on one HTTP port.
+package web
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/web/api"
+	"github.com/carrel-vm/carrel/web/live"
+	"github.com/carrel-vm/carrel/web/reply"
+	"github.com/carrel-vm/carrel/web/ui"
+)
+
+// shutdownPatience is how long requests get to send their last words.
+const shutdownPatience = 5 * time.Second
+
+// Serve answers on the listener until ctx ends, then ends the requests under way and waits for them.
+func Serve(ctx context.Context, listener net.Listener, svc *desktop.Service) error {
+	requests, endRequests := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer endRequests(nil)
+	mux := http.NewServeMux()
+	api.Register(requests, mux, svc)
+	live.Register(mux, svc)
+	ui.Register(mux)
+	guarded := Guard(svc.Config.PublicURL, svc.Config.Listen, mux)
+	// Handlers hold this for reading. Shutdown alone would not wait for websockets.
+	var handling sync.RWMutex
+	server := &http.Server{
+		ReadHeaderTimeout: 30 * time.Second,
+		IdleTimeout:       10 * time.Minute,
+		BaseContext:       func(net.Listener) context.Context { return requests },
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			handling.RLock()
+			defer handling.RUnlock()
+			if requests.Err() != nil {
+				reply.Error(w, context.Cause(requests))
+				return
+			}
+			guarded.ServeHTTP(w, r)
+		}),
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	var err error
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	}
+	endRequests(proto.Errorf(proto.Cancelled, "the server is shutting down"))
+	patience, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownPatience)
+	defer cancel()
+	if server.Shutdown(patience) != nil {
+		err = errors.Join(err, server.Close())
+	}
+	handling.Lock()
+	defer handling.Unlock()
+	return err
+}
+
+// Guard keeps other sites' pages out. Host must be a name that is known to mean this server, which
+// defeats DNS rebinding; and Origin, if a browser sent one, must be this server too.
+func Guard(publicURL, listen string, next http.Handler) http.Handler {
+	public, _ := url.Parse(publicURL) // The configuration has been checked.
+	names := []string{"localhost", strings.ToLower(public.Hostname()), hostname(listen)}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The port is free to differ, as it does through ssh -L.
+		host := hostname(r.Host)
+		if _, notAddress := netip.ParseAddr(host); notAddress != nil && (host == "" || !slices.Contains(names, host)) {
+			reply.Error(w, proto.Errorf(proto.Denied, "the Host %s is not this server's; set public_url to the address that clients use", proto.Quote(r.Host)))
+			return
+		}
+		if origin := r.Header.Get("Origin"); origin != "" {
+			from, err := url.Parse(origin)
+			if err != nil || from.Host == "" || !strings.EqualFold(from.Host, r.Host) && !strings.EqualFold(from.Host, public.Host) {
+				reply.Error(w, proto.Errorf(proto.Denied, "the Origin %s is not this server's; set public_url to the address that browsers use", proto.Quote(origin)))
+				return
+			}
+		}
+		// What a guest wrote must never be run as a page of this origin.
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Cache-Control", "no-store")
+		next.ServeHTTP(w, r)
+	})
+}
+
+func hostname(hostPort string) string {
+	return strings.ToLower((&url.URL{Host: hostPort}).Hostname())
+}
