@@ -1,0 +1,141 @@
+//go:build vm
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/gorilla/websocket"
+	"github.com/stretchr/testify/require"
+
+	"github.com/carrel-vm/carrel/proto"
+	carrel "github.com/carrel-vm/carrel/sdk/go"
+)
+
+func TestBadRequestsAreRefusedByName(t *testing.T) {
+	t.Parallel()
+	b := desktop(t)
+	at := "/v1/sessions/" + b.ID
+	act := func(actions string) string { return `{"actions": [` + actions + `]}` }
+	for _, c := range []struct {
+		route, body string
+		code        proto.Code
+		mentions    string
+	}{
+		{"POST /v1/sessions", `{"image": "desktpo"}`, proto.NotFound, `did you mean "desktop"`},
+		{"POST /v1/sessions", `{"imgae": "desktop"}`, proto.Invalid, "imgae"},
+		{"POST /v1/sessions", `{"width": "wide"}`, proto.Invalid, "width"},
+		{"POST /v1/sessions", `{"width": 319}`, proto.Invalid, "320x200"},
+		{"POST /v1/sessions", `{"height": 2161}`, proto.Invalid, "3840x2160"},
+		{"POST /v1/sessions", `{"cpus": -1}`, proto.Invalid, "cpus"},
+		{"POST /v1/sessions", `{"disk_mb": 1}`, proto.Invalid, "disk_mb"},
+		{"POST /v1/sessions", `{"name": "../x"}`, proto.Invalid, "../x"},
+		{"POST /v1/sessions", `{"image": "headless", "width": 800}`, proto.NoDisplay, "headless"},
+		{"POST /v1/sessions", `{"snapshot": "nothing"}`, proto.NotFound, "nothing"},
+		{"POST /v1/sessions", `{"env": ` + strings.Repeat("[", 65), proto.TooLarge, "64"},
+		{"POST /v1/sessions", strings.Repeat(" ", 16<<20+1), proto.TooLarge, "16 MiB"},
+		{"DELETE /v1/sessions", "", proto.Invalid, "label"},
+		{"GET /v1/sessions?lable=a", "", proto.Invalid, `did you mean "label"`},
+		{"GET /v1/sessions/nothing", "", proto.NotFound, "nothing"},
+		{"GET /v1/nothing", "", proto.NotFound, "/v1/nothing"},
+		{"POST " + at + "/actions", act(strings.Repeat(`{"type": "cursor"},`, 1000) + `{"type": "cursor"}`), proto.TooLarge, "1000"},
+		{"POST " + at + "/actions", act(`{"type": "type", "text": "` + strings.Repeat("é", 100_001) + `"}`), proto.TooLarge, "100000"},
+		{"POST " + at + "/actions", act(`{"type": "clik"}`), proto.Invalid, `did you mean "click"`},
+		{"POST " + at + "/actions", act(`{"type": "click", "text": "x"}`), proto.Invalid, `"text"`},
+		{"POST " + at + "/actions", act(`{"type": "move", "x": -1, "y": 0}`), proto.Invalid, "(-1, 0)"},
+		{"POST " + at + "/actions", act(`{"type": "wait", "ms": 99999999}`), proto.Invalid, "600000"},
+		{"POST " + at + "/exec", `{"command": "true", "argv": ["true"]}`, proto.Invalid, "not both"},
+		{"POST " + at + "/fork", `{"count": 257}`, proto.TooLarge, "256"},
+		{"POST " + at + "/restore", `{"snapshot": "x", "clock": "stop"}`, proto.Invalid, "stop"},
+		{"GET " + at + "/screenshot?format=gif", "", proto.Invalid, "gif"},
+		{"GET " + at + "/files", "", proto.Invalid, "path"},
+	} {
+		method, path, _ := strings.Cut(c.route, " ")
+		status, header, body := raw(t, shared, method, path, c.body)
+		var problem proto.Problem
+		require.NoError(t, json.Unmarshal([]byte(body), &problem), body)
+		require.Equal(t, []any{c.code, 4, "application/problem+json"}, []any{problem.Code, status / 100, header.Get("Content-Type")}, "%s: %s", c.route, body)
+		require.Contains(t, problem.Detail, c.mentions)
+	}
+
+	conn, response, err := websocket.DefaultDialer.Dial("ws"+shared.URL[4:]+at+"/ws", http.Header{"Authorization": {"Bearer " + shared.Token}})
+	require.NoError(t, err)
+	defer response.Body.Close()
+	defer conn.Close()
+	for _, c := range [][2]string{
+		{`nonsense`, `^{"error":{"code":"invalid".*"event":"error"}`},
+		{`{"actions": [{"type": "fly"}], "id": "a"}`, `^{"id":"a","error":{"code":"invalid","detail":".*fly`},
+		{`{"id": "b", "actions": [` + strings.Repeat(" ", 17<<20) + `]}`, `^{"id":"b","error":{"code":"too_large","detail":".*16 MiB`},
+		{`{"id": 7, "actions": [{"type": "windows"}]}`, `^{"id":7,"results":\[{"ok":true,"windows":\[\]}\]}`},
+	} {
+		require.NoError(t, conn.WriteMessage(websocket.TextMessage, []byte(c[0])))
+		_, reply, err := conn.ReadMessage()
+		require.NoError(t, err)
+		require.Regexp(t, c[1], string(reply))
+	}
+}
+
+func TestEveryDocumentedRouteNeedsTheToken(t *testing.T) {
+	t.Parallel()
+	_, _, body := raw(t, shared, "GET", "/openapi.json", "", "Authorization", "")
+	var spec struct{ Paths map[string]map[string]any }
+	require.NoError(t, json.Unmarshal([]byte(body), &spec))
+	require.Greater(t, len(spec.Paths), 25)
+	for path, methods := range spec.Paths {
+		for method := range methods {
+			status, _, _ := raw(t, shared, strings.ToUpper(method), regexp.MustCompile(`{\w+}`).ReplaceAllString(path, "x"), "{}", "Authorization", "Bearer wrong")
+			require.Equal(t, 401, status, "%s %s", method, path)
+		}
+	}
+	require.Equal(t, fs.FileMode(0o600), must(os.Stat(filepath.Join(shared.Home, "token")))(t).Mode())
+}
+
+func TestTheJournalHasEveryOperationAndNoSecret(t *testing.T) {
+	t.Parallel()
+	b := desktop(t)
+	secret := "hunter2-" + b.ID
+	b.act(carrel.Click(700, 300), proto.Action{Type: "clipboard_set", Text: &secret}, proto.Action{Type: "clipboard_get"}, carrel.Type(secret))
+	process := must(b.Start(b.ctx, proto.Exec{Command: "cat", Stdin: secret, OpenStdin: true, Env: map[string]string{"KEY": secret}}))(t)
+	require.NoError(t, process.Input(b.ctx, []byte(secret), true))
+	b.write("file", secret)
+	require.Error(t, errOf(b.ReadFile(b.ctx, "missing")))
+	running := must(b.Stream(b.ctx, proto.Exec{Command: "sleep 1000"}))(t)
+	defer running.Close()
+	var got []string
+	entries := must(b.Journal(b.ctx))(t)
+	for _, entry := range entries {
+		got = append(got, entry.Op+" "+entry.Outcome)
+	}
+	require.Equal(t, []string{
+		"create ok", "click ok", "clipboard_set ok", "clipboard_get ok", "type ok", "exec ok", "process_stdin ok", "file_write ok", "file_read not_found", "exec pending",
+	}, got)
+	require.EqualValues(t, len(secret), entries[4].Args["text_length"])
+	for _, name := range []string{"carrel.db", "carrel.db-wal"} {
+		require.False(t, strings.Contains(string(must(os.ReadFile(filepath.Join(shared.Home, name)))(t))+shared.Log(), secret), "the secret is in %s or the log", name)
+	}
+	require.NoError(t, b.Delete(b.ctx))
+	require.Len(t, must(b.Journal(b.ctx))(t), len(entries)+1, "the journal outlives the session")
+}
+
+func TestARepeatedRequestRunsOnce(t *testing.T) {
+	t.Parallel()
+	b := headless(t)
+	send := func(command string) (int, string) {
+		status, _, body := raw(t, shared, "POST", "/v1/sessions/"+b.ID+"/exec", fmt.Sprintf(`{"command": %q}`, command), "Idempotency-Key", b.ID)
+		return status, body
+	}
+	_, first := send("echo x >>runs; echo $RANDOM")
+	_, second := send("echo x >>runs; echo $RANDOM")
+	require.Equal(t, first, second)
+	status, _ := send("echo y >>runs")
+	require.Equal(t, 409, status)
+	require.Equal(t, "x\n", b.read("runs"))
+}

@@ -1,0 +1,94 @@
+//go:build vm
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/carrel-vm/carrel/proto"
+	carrel "github.com/carrel-vm/carrel/sdk/go"
+)
+
+// The page is one text area. F2 reports its text and the click counts since the last report.
+const pageServer = `
+import http.server
+PAGE = b"""<meta charset=utf-8><title>page</title><body style=margin:0>
+<textarea autofocus spellcheck=false style="width:100vw;height:100vh"></textarea><script>
+const field = document.querySelector("textarea"); let clicks = "", reports = 0;
+field.onclick = (e) => clicks += e.detail;
+field.onkeydown = (e) => { if (e.key == "F2") {
+  fetch("/" + reports++, {method: "POST", body: field.value + "|" + clicks}); field.value = clicks = ""; } };
+onload = () => document.title = "loaded";
+</script>"""
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200); self.send_header("Content-Type", "text/html"); self.end_headers(); self.wfile.write(PAGE)
+    def do_POST(self):
+        with open("/tmp/report" + self.path[1:], "wb") as report:
+            report.write(self.rfile.read(int(self.headers["Content-Length"])))
+        self.send_response(204); self.end_headers()
+server = http.server.ThreadingHTTPServer(("127.0.0.1", 8000), Handler)
+open("/tmp/serving", "w").write("yes")
+server.serve_forever()
+`
+
+func TestFirefoxIsOpenAndGetsExactInput(t *testing.T) {
+	t.Parallel()
+	b := create(t, shared, proto.CreateSession{Image: "browser"})
+	windows := b.windows()
+	require.Len(t, windows, 1, "Firefox is open, with no dialog")
+	require.Equal(t, "Mozilla Firefox", windows[0].Title)
+	must(b.Start(b.ctx, proto.Exec{Argv: []string{"python3", "-c", pageServer}}))(t)
+	b.awaitFile("/tmp/serving", "yes")
+	require.Equal(t, windows[0].ID, b.act(proto.Action{Type: "launch", Open: "http://localhost:8000/"}).Window.ID)
+	eventually(t, true, func() bool { return b.hasWindow("loaded") })
+	b.act(proto.Action{Type: "settle", QuietMS: 2000, TimeoutMS: 60_000})
+	reports := 0
+	reported := func(b *box, want string, actions ...proto.Action) {
+		b.t.Helper()
+		b.act(append(actions, carrel.Key("F2"))...)
+		reports++
+		b.awaitFile(fmt.Sprint("/tmp/report", reports-1), want)
+	}
+	b.run("other scripts", func(_ *testing.T, b *box) {
+		reported(b, mixedScripts+"|1", carrel.Click(600, 600), carrel.Type(mixedScripts))
+	})
+	b.run("double and triple clicks, under a rain of screenshots", func(_ *testing.T, b *box) {
+		ctx, stop := context.WithCancel(b.ctx)
+		var photographer sync.WaitGroup
+		defer photographer.Wait()
+		defer stop()
+		photographer.Go(func() {
+			for ctx.Err() == nil {
+				_, _ = b.Screenshot(ctx, proto.Shot{})
+			}
+		})
+		double, triple := carrel.Click(300, 400), carrel.Click(500, 500)
+		double.Count, triple.Count = new(2), new(3)
+		for range rounds(5, 50) {
+			b.act(double, triple)
+		}
+		reported(b, "|"+strings.Repeat("12123", rounds(5, 50)))
+	})
+	b.run("more characters than there are keycodes, with the CPU busy", func(t *testing.T, b *box) {
+		keymap := func() string {
+			return b.sh("xkbcomp $DISPLAY - | sed -n '/^xkb_symbols/,/^xkb_geometry/p' | tr -d ' \n' | sed 's/key</\\n/g'")
+		}
+		before := keymap()
+		b.act(proto.Action{Type: "clipboard_set", Text: new("untouched")})
+		busy := must(b.Start(b.ctx, proto.Exec{Command: "while :; do :; done"}))(t)
+		for i := range rounds(1, 20) {
+			text := distinctCJK(500*i, 500)
+			reported(b, text+"|", carrel.Type(text))
+		}
+		require.NoError(t, busy.Signal(b.ctx, "KILL"))
+		require.Equal(t, before, keymap())
+		require.Equal(t, "untouched", *b.act(proto.Action{Type: "clipboard_get"}).Text)
+	})
+}

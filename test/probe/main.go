@@ -1,0 +1,146 @@
+// Command probe is an X program for tests. It covers the screen, prints each event that it gets as a
+// line of JSON, and draws what its standard input tells it to:
+//
+//	fill RRGGBB   one colour
+//	pattern       a different colour at each pixel: red is x, green is y, blue is x+y
+//	dot N         a small rectangle whose colour and place depend on N
+//	load FILE     keep a PNG, as the next picture
+//	show N        draw picture N
+//	mark          nothing
+//
+// Each command is answered with a "done" event, after all the input that came before it.
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"flag"
+	"io"
+	"log"
+	"os"
+	"strings"
+	"unicode"
+
+	"github.com/jezek/xgb"
+	"github.com/jezek/xgb/xproto"
+
+	"github.com/carrel-vm/carrel/test/rig/probed"
+)
+
+type probe struct {
+	x      *xgb.Conn
+	screen *xproto.ScreenInfo
+	window xproto.Window
+	gc     xproto.Gcontext
+	// keymap is read when a key needs it, as toolkits do. That is what makes early remapping show.
+	keymap   *xproto.GetKeyboardMappingReply
+	pictures []xproto.Pixmap
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return value
+}
+
+func (p *probe) atom(name string) xproto.Atom {
+	return must(xproto.InternAtom(p.x, false, uint16(len(name)), name).Reply()).Atom
+}
+
+func (p *probe) setAtom(property, value string) {
+	data := make([]byte, 4)
+	xgb.Put32(data, uint32(p.atom(value)))
+	xproto.ChangeProperty(p.x, xproto.PropModeReplace, p.window, p.atom(property), xproto.AtomAtom, 32, 1, data)
+}
+
+func main() {
+	pings := flag.Bool("pings", true, "answer _NET_WM_PING")
+	flag.Parse()
+	xgb.Logger.SetOutput(io.Discard)
+	p := &probe{x: must(xgb.NewConn())}
+	p.screen, p.window, p.gc = xproto.Setup(p.x).DefaultScreen(p.x), must(xproto.NewWindowId(p.x)), must(xproto.NewGcontextId(p.x))
+	const events = xproto.EventMaskKeyPress | xproto.EventMaskKeyRelease | xproto.EventMaskButtonPress | xproto.EventMaskButtonRelease |
+		xproto.EventMaskPointerMotion | xproto.EventMaskExposure
+	xproto.CreateWindow(p.x, 0, p.window, p.screen.Root, 0, 0, p.screen.WidthInPixels, p.screen.HeightInPixels, 0, xproto.WindowClassInputOutput, 0,
+		xproto.CwBackPixel|xproto.CwEventMask, []uint32{0xffffff, events})
+	xproto.CreateGC(p.x, p.gc, xproto.Drawable(p.window), xproto.GcGraphicsExposures, []uint32{0})
+	xproto.ChangeProperty(p.x, xproto.PropModeReplace, p.window, xproto.AtomWmName, xproto.AtomString, 8, 5, []byte("probe"))
+	p.setAtom("_NET_WM_STATE", "_NET_WM_STATE_FULLSCREEN")
+	if *pings {
+		p.setAtom("WM_PROTOCOLS", "_NET_WM_PING")
+	}
+	xproto.MapWindow(p.x, p.window)
+	go p.obey()
+	p.report()
+}
+
+func (p *probe) obey() {
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+		command, argument, _ := strings.Cut(lines.Text(), " ")
+		p.draw(command, argument)
+		done := xproto.ClientMessageEvent{Format: 32, Window: p.window, Type: xproto.AtomNotice, Data: xproto.ClientMessageDataUnionData32New(make([]uint32, 5))}
+		xproto.SendEvent(p.x, false, p.window, 0, string(done.Bytes()))
+	}
+}
+
+func (p *probe) report() {
+	out := bufio.NewWriterSize(os.Stdout, 64<<10)
+	encoder := json.NewEncoder(out)
+	for shown := false; ; {
+		event, err := p.x.PollForEvent()
+		if event == nil && err == nil {
+			must(0, out.Flush())
+			if event, err = p.x.WaitForEvent(); event == nil && err == nil {
+				return
+			}
+		}
+		if _, exposed := event.(xproto.ExposeEvent); exposed && !shown {
+			shown = true
+			must(0, encoder.Encode(probed.Event{Type: "shown", Window: uint32(p.window)}))
+		} else if seen := p.describe(event); seen.Type != "" {
+			must(0, encoder.Encode(seen))
+		}
+	}
+}
+
+func (p *probe) describe(event xgb.Event) probed.Event {
+	switch e := event.(type) {
+	case xproto.KeyPressEvent:
+		return probed.Event{Type: "key", Keysym: p.keysym(e.Detail, e.State), State: e.State}
+	case xproto.KeyReleaseEvent:
+		return probed.Event{Type: "key_up", Keysym: p.keysym(e.Detail, e.State), State: e.State}
+	case xproto.ButtonPressEvent:
+		return probed.Event{Type: "press", Button: int(e.Detail), X: int(e.RootX), Y: int(e.RootY), State: e.State}
+	case xproto.ButtonReleaseEvent:
+		return probed.Event{Type: "release", Button: int(e.Detail), X: int(e.RootX), Y: int(e.RootY), State: e.State}
+	case xproto.MotionNotifyEvent:
+		return probed.Event{Type: "motion", X: int(e.RootX), Y: int(e.RootY), State: e.State}
+	case xproto.MappingNotifyEvent:
+		p.keymap = nil
+	case xproto.ClientMessageEvent:
+		if e.Type == xproto.AtomNotice {
+			return probed.Event{Type: "done"}
+		}
+		e.Window = p.screen.Root
+		xproto.SendEvent(p.x, false, e.Window, xproto.EventMaskSubstructureNotify|xproto.EventMaskSubstructureRedirect, string(e.Bytes()))
+	}
+	return probed.Event{}
+}
+
+// keysym follows the core protocol's rules for Shift and Caps Lock.
+func (p *probe) keysym(keycode xproto.Keycode, state uint16) uint32 {
+	setup := xproto.Setup(p.x)
+	if p.keymap == nil {
+		p.keymap = must(xproto.GetKeyboardMapping(p.x, setup.MinKeycode, byte(setup.MaxKeycode-setup.MinKeycode+1)).Reply())
+	}
+	levels := p.keymap.Keysyms[int(keycode-setup.MinKeycode)*int(p.keymap.KeysymsPerKeycode):]
+	sym := levels[0]
+	if state&xproto.ModMaskShift != 0 && levels[1] != 0 {
+		sym = levels[1]
+	}
+	if state&xproto.ModMaskLock != 0 && sym < 0x80 {
+		return uint32(unicode.ToUpper(rune(sym)))
+	}
+	return uint32(sym)
+}

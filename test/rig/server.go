@@ -1,0 +1,171 @@
+// Package rig runs real Carrel servers, as processes, for the end-to-end tests and the benchmarks.
+package rig
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/carrel-vm/carrel/desktop/vm/qemu"
+	carrel "github.com/carrel-vm/carrel/sdk/go"
+)
+
+// Path is a path in the checkout.
+func Path(parts ...string) string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(append([]string{filepath.Dir(file), "..", ".."}, parts...)...)
+}
+
+// ImageDir holds the images and templates that every test shares, from one run to the next.
+func ImageDir() string {
+	cache, _ := os.UserCacheDir()
+	return cmp.Or(os.Getenv("CARREL_TEST_IMAGES"), filepath.Join(cache, "carrel-test", "images"))
+}
+
+// Server is a server with a state folder of its own. It can be stopped and started again.
+type Server struct {
+	*carrel.Client
+	// Dir holds Home, the configuration and the log.
+	Dir, Home string
+	// Binary is the program to run, and Prefix a command to run it through.
+	Binary string
+	Prefix []string
+	// Args follow "serve".
+	Args []string
+	// User, if set, is who runs it.
+	User *syscall.Credential
+
+	cmd    *exec.Cmd
+	exited chan error
+}
+
+// NewServer prepares a server. config is added to its YAML.
+func NewServer(binary, config string) (*Server, error) {
+	dir, err := os.MkdirTemp(cmp.Or(os.Getenv("TMPDIR"), "/var/tmp"), "carrel-test-")
+	if err != nil {
+		return nil, err
+	}
+	// The name holds what breaks careless handling of paths, and is too long for a socket's address.
+	s := &Server{Client: &carrel.Client{}, Dir: dir, Home: filepath.Join(dir, "state, 100% ünusual?"+strings.Repeat("-", 70)), Binary: binary}
+	for key, value := range map[string]string{"image_dir": ImageDir(), "guest_agent": Path("bin", "carrel-guest"), "debian_mirror": os.Getenv("DEBIAN_MIRROR")} {
+		if !strings.Contains(config, key+":") {
+			config += fmt.Sprintf("\n%s: %q\n", key, value)
+		}
+	}
+	return s, os.WriteFile(filepath.Join(dir, "config.yaml"), []byte(config), 0o644)
+}
+
+// Command is the command line, as a client of this server.
+func (s *Server) Command(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, s.Binary, args...)
+	cmd.Env = append(os.Environ(), "CARREL_HOME="+s.Home, "CARREL_URL="+s.URL, "CARREL_TOKEN="+s.Token, "GORACE=atexit_sleep_ms=0")
+	return cmd
+}
+
+// Start starts the server, on the port that it had before if it has run, and waits until it answers.
+func (s *Server) Start() error {
+	log, err := os.OpenFile(filepath.Join(s.Dir, "server.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	listen := cmp.Or(strings.TrimPrefix(s.URL, "http://"), "127.0.0.1:0")
+	argv := slices.Concat(s.Prefix, []string{s.Binary, "serve", "--listen", listen, "--config", filepath.Join(s.Dir, "config.yaml")}, s.Args)
+	already := len(s.Log())
+	s.cmd = exec.Command(argv[0], argv[1:]...)
+	s.cmd.Env, s.cmd.Dir, s.cmd.Stdout, s.cmd.Stderr = append(os.Environ(), "CARREL_HOME="+s.Home, "GORACE=atexit_sleep_ms=0"), "/", log, log
+	// If the tests are killed, the server shuts down and takes its VMs with it.
+	s.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM, Credential: s.User}
+	if err := s.cmd.Start(); err != nil {
+		return err
+	}
+	s.exited = make(chan error, 1)
+	go func(cmd *exec.Cmd, exited chan<- error) { exited <- cmd.Wait(); close(exited) }(s.cmd, s.exited)
+	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); {
+		if _, rest, found := strings.Cut(s.Log()[already:], "msg=serving url="); found {
+			if s.URL == "" {
+				s.URL, _, _ = strings.Cut(rest, " ")
+				s.Token, err = carrel.ReadToken(s.Inside(s.Home))
+			}
+			return err
+		}
+		select {
+		case err := <-s.exited:
+			return fmt.Errorf("the server ended (%w): %s", err, s.Log()[already:])
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+	return fmt.Errorf("the server did not start: %s", s.Log())
+}
+
+// Inside reaches a path as the server sees it, which differs if it has mounts of its own.
+func (s *Server) Inside(path string) string { return fmt.Sprintf("/proc/%d/root%s", s.PID(), path) }
+
+// PID is the server's process.
+func (s *Server) PID() int { return s.cmd.Process.Pid }
+
+// Stop signals the server and waits for it to end.
+func (s *Server) Stop(signal syscall.Signal) error {
+	if s.cmd == nil || s.cmd.Process == nil {
+		return nil
+	}
+	_ = s.cmd.Process.Signal(signal) // It may have ended already.
+	err := <-s.exited
+	http.DefaultClient.CloseIdleConnections()
+	if signal == syscall.SIGKILL {
+		return nil
+	}
+	return err
+}
+
+// Log is all that the server has printed.
+func (s *Server) Log() string {
+	data, _ := os.ReadFile(filepath.Join(s.Dir, "server.log")) // Before the first start there is none.
+	return string(data)
+}
+
+// VMs lists the processes that run in this server's folders for VMs.
+func (s *Server) VMs() (pids []int) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			if cwd, _ := os.Readlink("/proc/" + entry.Name() + "/cwd"); strings.HasPrefix(cwd, s.Home) {
+				pids = append(pids, pid)
+			}
+		}
+	}
+	return pids
+}
+
+// Close ends the server and its VMs, and removes its folder. It reports a data race or a panic in the log.
+func (s *Server) Close() error {
+	err := s.Stop(syscall.SIGKILL)
+	folders, _ := os.ReadDir(filepath.Join(s.Home, "vms"))
+	for _, folder := range folders {
+		err = errors.Join(err, new(qemu.Driver).Reap(filepath.Join(s.Home, "vms", folder.Name())))
+	}
+	if log := s.Log(); strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic serving") || strings.Contains(log, "\npanic: ") {
+		err = errors.Join(err, fmt.Errorf("the server went wrong:\n%s", log))
+	}
+	return errors.Join(err, os.RemoveAll(s.Dir))
+}
+
+// ProcFigure reads a figure, such as "Private_Dirty" from "smaps_rollup", of a process.
+func ProcFigure(pid int, file, name string) (value int) {
+	data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
+	_, rest, _ := bytes.Cut(data, []byte("\n"+name+":"))
+	_, _ = fmt.Fscan(bytes.NewReader(rest), &value)
+	return value
+}
