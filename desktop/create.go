@@ -122,7 +122,7 @@ func blame(m *snapshot.Manifest, err error) error {
 
 // startOn loads a manifest as a new machine, with a disk of diskMB.
 func (s *session) startOn(ctx context.Context, m *snapshot.Manifest, base *snapshot.Base, diskMB int, clock string) (err error) {
-	if s.inst, err = s.svc.load(ctx, m, base, nil); err != nil {
+	if s.inst, err = s.svc.load(ctx, m, base); err != nil {
 		return err
 	}
 	hello := s.hello()

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"reflect"
 	"slices"
 	"time"
 
@@ -135,39 +134,6 @@ func (i *instance) withConsole(err error) error {
 	return err
 }
 
-// blank is a VM process that waits to be loaded.
-type blank struct {
-	*instance
-	process vm.Blank
-}
-
-// spawnBlank takes over one use of base.
-func (s *Service) spawnBlank(ctx context.Context, content snapshot.Content, base *snapshot.Base) (*blank, error) {
-	// It holds no more than it has open, since it may wait long and be loaded with other layers.
-	content.Disk, content.Memory = nil, nil
-	i, spec, err := s.newInstance(content, base)
-	if err != nil {
-		return nil, err
-	}
-	process, err := s.Driver.Spawn(ctx, spec)
-	if err != nil {
-		i.end("")
-		return nil, err
-	}
-	return &blank{i, process}, nil
-}
-
-func (b *blank) fits(m *snapshot.Manifest, base *snapshot.Base) bool {
-	return b != nil && b.base.File == base.File && b.stacks.Root == m.Root && b.stacks.DiskMB == m.DiskMB && reflect.DeepEqual(b.stacks.Hardware, m.Hardware)
-}
-
-func (b *blank) discard() {
-	if b != nil {
-		b.process.Kill()
-		b.end("")
-	}
-}
-
 // prepareLoad checks a held manifest's layers, and finds the base for starting count VMs from it.
 func (s *Service) prepareLoad(ctx context.Context, m *snapshot.Manifest, count int) (*snapshot.Base, error) {
 	if err := s.layers.Verify(m.Layers()); err != nil {
@@ -176,38 +142,28 @@ func (s *Service) prepareLoad(ctx context.Context, m *snapshot.Manifest, count i
 	return s.bases.Acquire(ctx, m.Memory, m.Hardware.MemoryMB, count)
 }
 
-// load starts a VM from a held manifest. spare is optional, and is used up either way.
-func (s *Service) load(ctx context.Context, m *snapshot.Manifest, base *snapshot.Base, spare *blank) (*instance, error) {
-	if spare.fits(m, base) {
-		// A spare may have died while it waited, which is no fault of the snapshot's.
-		if i, err := spare.load(ctx, m); err == nil || ctx.Err() != nil {
-			return i, err
-		}
-	} else {
-		spare.discard()
-	}
-	fresh, err := s.spawnBlank(ctx, m.Content, base.Share())
+// load starts a VM from a held manifest, on a base that has been acquired for it.
+func (s *Service) load(ctx context.Context, m *snapshot.Manifest, base *snapshot.Base) (*instance, error) {
+	i, spec, err := s.newInstance(m.Content, base.Share())
 	if err != nil {
 		return nil, err
 	}
-	return fresh.load(ctx, m)
-}
-
-func (b *blank) load(ctx context.Context, m *snapshot.Manifest) (*instance, error) {
-	layers := b.svc.layers
-	b.setStacks(stacks{m.Content, b.stacks.Writable})
-	machine, err := b.process.Load(ctx, vm.State{
-		Frozen: layers.Paths(m.Disk), Devices: layers.Path(m.Devices.ID),
-		Pages: func(write vm.PageWriter) error {
-			return layers.ReadMemory(b.base.Rest(m.Memory), m.Hardware.MemoryMB, write)
-		},
-	})
+	var machine vm.Machine
+	blank, err := s.Driver.Spawn(ctx, spec)
+	if err == nil {
+		machine, err = blank.Load(ctx, vm.State{
+			Frozen: s.layers.Paths(m.Disk), Devices: s.layers.Path(m.Devices.ID),
+			Pages: func(write vm.PageWriter) error {
+				return s.layers.ReadMemory(base.Rest(m.Memory), m.Hardware.MemoryMB, write)
+			},
+		})
+	}
 	if err != nil {
-		b.end("")
+		i.end("")
 		return nil, err
 	}
-	b.attach(machine)
-	return b.instance, nil
+	i.attach(machine)
+	return i, nil
 }
 
 // greet gives the guest fresh entropy and, unless asked to keep its own, the host's time.

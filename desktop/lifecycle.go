@@ -69,10 +69,10 @@ func (s *session) dropVM(reason string) {
 	if inst != nil {
 		inst.end(reason)
 	}
-	s.spare.discard()
+	s.dropSpare()
 	s.retiring.Wait()
 	s.slot.Release()
-	s.spare, s.slot = nil, nil
+	s.slot = nil
 }
 
 // Resume starts a paused session where it left off. Resuming a running session does nothing.
@@ -122,14 +122,14 @@ type swap struct {
 // swapIn loads a held manifest and makes it the session's VM. If that fails, the session is as it was.
 func (s *session) swapIn(ctx context.Context, m *snapshot.Manifest, how swap) error {
 	return s.replaceVM(ctx, m.Hardware.MemoryMB, how, func() (*instance, guest.Size, error) {
-		base, err := s.svc.prepareLoad(ctx, m, 1)
-		if err != nil {
-			return nil, guest.Size{}, err
+		inst, err := s.takeSpare(ctx, m)
+		if inst == nil && err == nil {
+			var base *snapshot.Base
+			if base, err = s.svc.prepareLoad(ctx, m, 1); err == nil {
+				defer base.Release()
+				inst, err = s.svc.load(ctx, m, base)
+			}
 		}
-		defer base.Release()
-		spare := s.spare
-		s.spare = nil
-		inst, err := s.svc.load(ctx, m, base, spare)
 		if err != nil {
 			return nil, guest.Size{}, err
 		}
@@ -180,11 +180,7 @@ func (s *session) replaceVM(ctx context.Context, memoryMB int, how swap, start f
 func (s *session) retire(old *instance) {
 	const reason = "the session was restored"
 	old.agent.End(errors.New(reason))
-	s.retiring.Add(1)
-	end := func() { defer s.retiring.Done(); old.end(reason) }
-	if !s.svc.spawn(end) {
-		end()
-	}
+	s.retiring.Go(func() { old.end(reason) })
 }
 
 // Reboot starts the session's system from its disk, as after a power cut: memory and processes are lost.

@@ -110,7 +110,8 @@ func (s *session) shutDown() error {
 	} else if rec.State == proto.Running {
 		err = s.handle().change(ctx, "pause", args{"reason": "shutdown"}, func() error { return s.pause(ctx, true) })
 	}
-	s.spare.discard()
+	s.dropSpare()
+	s.retiring.Wait()
 	s.set(func() {
 		for _, timer := range s.timers {
 			timer.Stop()

@@ -48,6 +48,8 @@ type Service struct {
 	library   *images.Library
 	templates *templates
 	pool      *pool
+	// spares holds a token for each spare VM.
+	spares chan struct{}
 	// hostMemoryMB bounds the memory of one session.
 	hostMemoryMB int
 
@@ -82,7 +84,7 @@ var errShuttingDown = proto.Errorf(proto.Cancelled, "the server is shutting down
 // Open picks up the sessions that an earlier server left in the state folder, which the caller has locked.
 func Open(ctx context.Context, options Options) (_ *Service, err error) {
 	s := &Service{
-		Options: options, sessions: map[string]*session{},
+		Options: options, sessions: map[string]*session{}, spares: make(chan struct{}, maxSpares),
 		library: &images.Library{Dir: options.Config.ImageDir, Mirror: options.Config.DebianMirror},
 	}
 	if err := os.MkdirAll(s.vmDir(""), 0o700); err != nil {

@@ -41,8 +41,8 @@ type session struct {
 	// These belong to the holder of life.
 	hold  *snapshot.Hold
 	slot  *capacity.Slot
-	spare *blank
-	// retiring counts replaced VMs that have not yet ended.
+	spare *spare
+	// retiring counts the replaced and the spare VMs that have not yet ended.
 	retiring sync.WaitGroup
 
 	mu   sync.Mutex

@@ -66,7 +66,7 @@ func (h *Handle) Snapshot(ctx context.Context, request proto.CreateSnapshot) (pr
 			return err
 		}
 		s.warn("recording the latest snapshot", s.save(func(rec *record) { rec.Snapshot = id }))
-		s.spareSoon()
+		s.prepareSpare(m, afterSnapshot)
 		return nil
 	})
 	if err != nil {
@@ -176,7 +176,7 @@ func (h *Handle) Restore(ctx context.Context, request proto.Restore) error {
 		}
 		s.forgetPresses()
 		s.announce(proto.SocketRestored)
-		s.spareSoon()
+		s.prepareSpare(m, afterRestore)
 		return nil
 	})
 }

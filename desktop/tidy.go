@@ -10,13 +10,8 @@ import (
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
-const (
-	// largeRecopy is how many unchanged bytes a capture may read before that counts against the VM.
-	largeRecopy = 96 << 20
-	// spareDelay lets the call that asked for a spare be answered, and the next action run, first.
-	spareDelay = 150 * time.Millisecond
-	spareLife  = 5 * time.Minute
-)
+// largeRecopy is how many unchanged bytes a capture may read before that counts against the VM.
+const largeRecopy = 96 << 20
 
 // tidySoon starts the background work that keeps a session's snapshots as cheap as its first were.
 // The caller holds life.
@@ -97,34 +92,6 @@ func (s *session) moveToNewBase(ctx context.Context, inst *instance, content sna
 			return errors.Join(err, inst.machine.Continue(context.WithoutCancel(ctx)))
 		}
 		s.set(func() { s.lastUsed = lastUsed })
-		return nil
-	})
-}
-
-// spareSoon has a blank VM ready for the restore that tends to follow a snapshot or another restore.
-// The caller holds life.
-func (s *session) spareSoon() {
-	if s.spare != nil {
-		s.after("spare", spareLife, s.dropSpare)
-		return
-	}
-	s.after("spare", spareDelay, func() {
-		s.warn("starting a spare VM", s.locked(s.svc.ctx, func() (err error) {
-			if s.inst == nil || s.inst.base == nil || s.spare != nil {
-				return nil
-			}
-			s.after("spare", spareLife, s.dropSpare)
-			s.spare, err = s.svc.spawnBlank(s.svc.ctx, s.inst.stacks.Content, s.inst.base.Share())
-			return err
-		}))
-	})
-}
-
-func (s *session) dropSpare() {
-	// An error says that the session or the server has ended, and the spare with it.
-	_ = s.locked(s.svc.ctx, func() error {
-		s.spare.discard()
-		s.spare = nil
 		return nil
 	})
 }

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"io"
 
 	"github.com/carrel-vm/carrel/guest-agent/process"
 	"github.com/carrel-vm/carrel/proto"
@@ -35,6 +36,12 @@ func (a *agent) routeCommands(routes map[guest.Op]handler) {
 }
 
 func (a *agent) exec(ctx context.Context, c *call, request guest.Exec) (any, error) {
+	if request.HasStdin {
+		var err error
+		if request.Stdin, err = io.ReadAll(c.in()); err != nil {
+			return nil, err
+		}
+	}
 	command, err := a.commands.Add(func() (*process.Command, error) { return a.spawner.Run(request) })
 	if err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"time"
@@ -17,8 +18,19 @@ type Emit func(proto.ProcessEvent) error
 
 // Exec starts a command and emits its events: all of them, or for a background command only the start.
 func (c *Client) Exec(ctx context.Context, request guest.Exec, emit Emit) error {
-	if request.Background {
+	request.HasStdin = len(request.Stdin) > 0
+	exec := func(then func(*call) error) error {
 		return c.do(ctx, guest.OpExec, request, patience, func(k *call) error {
+			if request.HasStdin {
+				if err := k.sendAll(bytes.NewReader(request.Stdin)); err != nil {
+					return err
+				}
+			}
+			return then(k)
+		})
+	}
+	if request.Background {
+		return exec(func(k *call) error {
 			if err := k.started(request.ID, emit); err != nil {
 				return err
 			}
@@ -41,22 +53,20 @@ func (c *Client) Exec(ctx context.Context, request guest.Exec, emit Emit) error 
 			return inner(event)
 		}
 	}
-	return c.do(ctx, guest.OpExec, request, forEver, func(k *call) error { return k.follow(request.ID, 0, emit) })
+	return exec(func(k *call) error { return k.follow(request.ID, 0, emit) })
 }
 
 // Attach emits a command's events, with its output from offset on.
 func (c *Client) Attach(ctx context.Context, id string, offset int64, emit Emit) error {
-	return c.do(ctx, guest.OpAttach, guest.Target{ID: id, Offset: offset}, forEver, func(k *call) error { return k.follow(id, offset, emit) })
+	return c.do(ctx, guest.OpAttach, guest.Target{ID: id, Offset: offset}, patience, func(k *call) error { return k.follow(id, offset, emit) })
 }
 
 func (k *call) started(id string, emit Emit) error {
 	var event proto.ProcessEvent
-	usual := k.patience
-	k.patience = patience
 	if err := k.expect(guest.Message, &event); err != nil {
 		return err
 	}
-	if k.patience = usual; event.Process == nil || event.Process.ID != id {
+	if event.Process == nil || event.Process.ID != id {
 		return broke("the start of another command")
 	}
 	return emit(proto.ProcessEvent{Type: proto.EventStart, Process: event.Process})
@@ -66,7 +76,7 @@ func (k *call) follow(id string, offset int64, emit Emit) error {
 	if err := k.started(id, emit); err != nil {
 		return err
 	}
-	for {
+	for k.patience = forEver; ; {
 		kind, payload, err := k.next()
 		if err != nil {
 			return err

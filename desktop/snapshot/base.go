@@ -49,11 +49,12 @@ func NewBases(layers *Layers) *Bases { return &Bases{layers: layers} }
 // Acquire returns the base for starting count VMs on a held stack. That is the lowest layer, or the
 // longest part of the stack already laid out; Rest gives what remains to be copied into each VM. When
 // the remainder is large and wanted more than once, the whole stack is laid out first.
+// A count of 0 is for a VM that may never be used, and is no reason to do that.
 func (b *Bases) Acquire(ctx context.Context, stack []Layer, sizeMB, count int) (*Base, error) {
 	return b.acquire(ctx, stack, sizeMB, func(rest []Layer) bool {
-		size, loads := b.memorySize(rest), 0
+		size, loads := b.MemorySize(rest), 0
 		b.layers.update(stack[len(stack)-1].ID, func(s *layerState) { s.loads += count; loads = s.loads })
-		return size > largeDifference && loads > 1 || size*int64(count) > TotalSize(stack)
+		return size > largeDifference && loads > 1 && count > 0 || size*int64(count) > TotalSize(stack)
 	})
 }
 
@@ -103,8 +104,8 @@ func (b *Bases) acquire(ctx context.Context, stack []Layer, sizeMB int, tooMuch 
 	return base, nil
 }
 
-// memorySize is the size of the distinct pages in some layers, or more.
-func (b *Bases) memorySize(layers []Layer) int64 {
+// MemorySize is the size of the distinct pages in some layers, or more.
+func (b *Bases) MemorySize(layers []Layer) int64 {
 	pages := 0
 	indexes := make([]*index, 0, len(layers))
 	for _, layer := range layers {

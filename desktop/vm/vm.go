@@ -106,7 +106,9 @@ type Snapshotter interface {
 	// Capture freezes the writable layer and saves the machine as it is at one instant. If it fails,
 	// the machine runs on, and Layers says whether the layer was frozen.
 	Capture(context.Context, CaptureRequest) (*Capture, error)
-	// Continue runs a machine that Capture left stopped.
+	// Stop stops the guest's CPUs and its clock.
+	Stop(context.Context) error
+	// Continue runs a machine that has been stopped.
 	Continue(context.Context) error
 	// Layers names the files of the disk, lowest first and the writable one last.
 	Layers() []string

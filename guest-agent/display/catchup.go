@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -19,7 +21,7 @@ import (
 
 const (
 	pingPatience = time.Minute
-	// restPatience is short: a program that never rests, such as a game, reads its events all the time.
+	// restPatience is CPU time. A program that never rests, such as a game, has read its events by then.
 	restPatience = 2 * time.Second
 )
 
@@ -35,7 +37,7 @@ func (c *Conn) awaitFocused(ctx context.Context) error {
 	case answersPings:
 		return c.ping(ctx, window)
 	}
-	return c.awaitRest(ctx, window)
+	return c.awaitRest(ctx, window, "task/*")
 }
 
 // catchUp waits until the focused program has also done what the events made it do.
@@ -44,7 +46,8 @@ func (c *Conn) catchUp(ctx context.Context) error {
 	if err != nil || window == 0 {
 		return err
 	}
-	return c.awaitRest(ctx, window)
+	// Toolkits handle events on the main thread, and a browser has a hundred others.
+	return c.awaitRest(ctx, window, ".")
 }
 
 // focused finds the window that gets the keys, and among it and its parents one that answers pings.
@@ -85,31 +88,43 @@ func (c *Conn) ping(ctx context.Context, window xproto.Window) error {
 	return proto.Errorf(proto.Timeout, "the focused window has not read its input for %v", pingPatience)
 }
 
-// awaitRest waits until a window's process is asleep, and has not run, across a round trip to the
-// server. Unread events or an unanswered request would have woken it.
-func (c *Conn) awaitRest(ctx context.Context, window xproto.Window) error {
+// awaitRest waits until some threads of a window's process, and the server, are asleep and have not run
+// across a round trip to the server. Unread events or an unanswered request would have woken one.
+// threads is a pattern under the process's folder.
+func (c *Conn) awaitRest(ctx context.Context, window xproto.Window, threads string) error {
 	reply, err := res.QueryClientIds(c.x, 1, []res.ClientIdSpec{{Client: uint32(window), Mask: res.ClientIdMaskLocalClientPID}}).Reply()
 	if err != nil || len(reply.Ids) == 0 || len(reply.Ids[0].Value) == 0 {
 		return c.sync()
 	}
-	dir := fmt.Sprint("/proc/", reply.Ids[0].Value[0])
-	var last []byte
-	for deadline := time.Now().Add(restPatience); time.Now().Before(deadline); {
-		stat, statErr := os.ReadFile(dir + "/stat")
-		ran, _ := os.ReadFile(dir + "/schedstat")
-		if statErr != nil {
-			break // It has ended.
-		}
-		asleep := bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" S"))
-		if asleep && last != nil && bytes.Equal(ran, last) {
-			break
-		}
-		if last = nil; asleep {
-			last = ran
-		}
+	folders, _ := filepath.Glob(fmt.Sprintf("/proc/%d/%s", reply.Ids[0].Value[0], threads))
+	_, first := activity(folders)
+	last := time.Duration(-1)
+	for deadline := time.Now().Add(pingPatience); time.Now().Before(deadline); {
 		if err := errors.Join(c.sync(), sleep(ctx, 5*time.Millisecond)); err != nil {
 			return err
 		}
+		serverAwake, _ := activity([]string{fmt.Sprint("/proc/", c.serverPID)})
+		awake, ran := activity(folders)
+		if !awake && !serverAwake && ran == last || ran-first > restPatience {
+			break
+		}
+		last = ran
 	}
 	return nil
+}
+
+// activity reports whether any of the threads wants to run, and how long they have run in all.
+func activity(threads []string) (awake bool, ran time.Duration) {
+	for _, folder := range threads {
+		stat, err := os.ReadFile(folder + "/stat")
+		times, _ := os.ReadFile(folder + "/schedstat")
+		if err != nil {
+			continue // It has ended.
+		}
+		state := stat[bytes.LastIndexByte(stat, ')')+1:]
+		nanoseconds, _, _ := bytes.Cut(times, []byte(" "))
+		n, _ := strconv.ParseInt(string(nanoseconds), 10, 64)
+		awake, ran = awake || bytes.HasPrefix(state, []byte(" R")) || bytes.HasPrefix(state, []byte(" D")), ran+time.Duration(n)
+	}
+	return awake, ran
 }

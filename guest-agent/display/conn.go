@@ -33,9 +33,10 @@ var atomNames = []string{
 // Conn is the agent's one connection to one life of the X server. There is only one because xgb
 // keeps its extensions in global maps that it does not lock.
 type Conn struct {
-	x      *xgb.Conn
-	socket *batchingConn
-	root   xproto.Window
+	x         *xgb.Conn
+	socket    *batchingConn
+	serverPID int
+	root      xproto.Window
 	// own is an unmapped window that holds the clipboard.
 	own   xproto.Window
 	atoms map[string]xproto.Atom
@@ -50,14 +51,14 @@ type Conn struct {
 	clipboard clipboard
 }
 
-func connect() (*Conn, error) {
+func connect(serverPID int) (*Conn, error) {
 	xgb.Logger = log.New(io.Discard, "", 0)
 	socket, err := net.Dial("unix", socketPath)
 	if err != nil {
 		return nil, err
 	}
 	c := &Conn{
-		socket: &batchingConn{Conn: socket}, atoms: map[string]xproto.Atom{}, lost: make(chan struct{}),
+		serverPID: serverPID, socket: &batchingConn{Conn: socket}, atoms: map[string]xproto.Atom{}, lost: make(chan struct{}),
 		listeners: map[chan xgb.Event]func(xgb.Event) bool{},
 	}
 	if c.x, err = xgb.NewConnNet(c.socket); err != nil {

@@ -141,7 +141,7 @@ func (d *Desktop) run(ctx context.Context) error {
 	if err := os.WriteFile("/proc/"+strconv.Itoa(server.PID)+"/oom_score_adj", []byte("-1000"), 0); err != nil {
 		return err
 	}
-	conn, err := connect()
+	conn, err := connect(server.PID)
 	if err != nil {
 		return err
 	}

@@ -18,20 +18,20 @@ import (
 // keyboard is the state of the fake keyboard and pointer. Its lock is held for a whole action.
 type keyboard struct {
 	sync.Mutex
-	xkbOpcode byte
+	xkbOpcode, xiOpcode byte
 	// held maps each press that has not been released to the keycodes that it put down.
 	held map[guest.Event][]byte
 	// down counts the presses that hold each keycode; several can share Shift.
 	down map[byte]int
 	// lent are the spare keycodes that have a borrowed meaning now.
 	lent []byte
-	// clicked is set while the window manager may still be holding a click back.
-	clicked bool
+	// released has a bit for each button whose release the window manager may still be holding back.
+	released uint32
 }
 
 func (c *Conn) setUpKeyboard() error {
 	c.keyboard.held, c.keyboard.down = map[guest.Event][]byte{}, map[byte]int{}
-	if err := c.setUpXKB(); err != nil {
+	if err := errors.Join(c.setUpXKB(), c.setUpXI()); err != nil {
 		return err
 	}
 	// The first fake key makes the server switch devices and every program reload its keymap. Have that over with.
@@ -84,10 +84,17 @@ func (c *Conn) send(ctx context.Context, event guest.Event, keymap *input.Keymap
 		xtest.FakeInput(c.x, xproto.MotionNotify, 0, 0, c.root, int16(event.X), int16(event.Y), 0)
 	case guest.ButtonDown:
 		c.fake(xproto.ButtonPress, byte(event.Code))
-		c.keyboard.held[event], c.keyboard.clicked = nil, true
-	case guest.KeyDown:
-		return c.press(event, keymap)
-	case guest.ButtonUp, guest.KeyUp:
+		c.keyboard.held[event] = nil
+		c.keyboard.released &^= 1 << event.Code
+	case guest.ButtonUp:
+		c.release(event.Press())
+	case guest.KeyDown, guest.KeyUp:
+		// A click gets the modifiers that are down when it is delivered, not when it was sent.
+		if err := c.awaitClicks(ctx); err != nil {
+			return err
+		} else if event.Kind == guest.KeyDown {
+			return c.press(event, keymap)
+		}
 		c.release(event.Press())
 	case guest.Sleep:
 		return errors.Join(c.sync(), sleep(ctx, time.Duration(event.Code)*time.Millisecond))
@@ -126,6 +133,7 @@ func (c *Conn) press(event guest.Event, keymap *input.Keymap) error {
 func (c *Conn) release(press guest.Event) {
 	if press.Kind == guest.ButtonDown {
 		c.fake(xproto.ButtonRelease, byte(press.Code))
+		c.keyboard.released |= 1 << press.Code
 	}
 	for _, keycode := range slices.Backward(c.keyboard.held[press]) {
 		if c.keyboard.down[keycode]--; c.keyboard.down[keycode] == 0 {
@@ -166,30 +174,4 @@ func (c *Conn) Pointer(ctx context.Context) (guest.Point, error) {
 		return guest.Point{}, err
 	}
 	return guest.Point{X: int(reply.RootX), Y: int(reply.RootY)}, nil
-}
-
-// awaitClicks keeps keys from overtaking a click. The window manager freezes the pointer at each press
-// until it has moved the focus, and meanwhile the server still counts the button as down.
-func (c *Conn) awaitClicks(ctx context.Context) error {
-	const allButtons = 0x1f * xproto.KeyButMaskButton1
-	var expected uint16
-	for press := range c.keyboard.held {
-		if press.Kind == guest.ButtonDown && press.Code <= 5 {
-			expected |= xproto.KeyButMaskButton1 << (press.Code - 1)
-		}
-	}
-	// Another program may be holding a button, so the wait is bounded, and running out is no error.
-	for deadline := time.Now().Add(5 * time.Second); c.keyboard.clicked && time.Now().Before(deadline); {
-		reply, err := xproto.QueryPointer(c.x, c.root).Reply()
-		if err != nil {
-			return err
-		} else if reply.Mask&allButtons&^expected == 0 {
-			break
-		}
-		if err := sleep(ctx, 2*time.Millisecond); err != nil {
-			return err
-		}
-	}
-	c.keyboard.clicked = false
-	return nil
 }

@@ -32,15 +32,20 @@ func (c *Conn) roundTrip(request []byte) ([]byte, error) {
 	return cookie.Reply()
 }
 
-func (c *Conn) setUpXKB() error {
-	const name = "XKEYBOARD"
+func (c *Conn) opcodeOf(name string) (byte, error) {
 	extension, err := xproto.QueryExtension(c.x, uint16(len(name)), name).Reply()
 	if err != nil {
-		return err
+		return 0, err
 	} else if !extension.Present {
-		return errors.New("the X server has no XKB")
+		return 0, errors.New("the X server has no " + name)
 	}
-	c.keyboard.xkbOpcode = extension.MajorOpcode
+	return extension.MajorOpcode, nil
+}
+
+func (c *Conn) setUpXKB() (err error) {
+	if c.keyboard.xkbOpcode, err = c.opcodeOf("XKEYBOARD"); err != nil {
+		return err
+	}
 	request := c.xkbRequest(xkbUseExtension, 8)
 	xgb.Put16(request[4:], 1) // Version 1.0.
 	_, err = c.roundTrip(request)

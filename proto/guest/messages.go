@@ -171,12 +171,14 @@ type Launch struct {
 
 // Exec starts a command.
 type Exec struct {
-	ID        string              `json:"id"`
-	Argv      []string            `json:"argv"`
-	Cwd       string              `json:"cwd,omitempty"`
-	Env       map[string]string   `json:"env,omitempty"`
-	User      string              `json:"user,omitempty"`
-	Stdin     []byte              `json:"stdin,omitempty"`
+	ID   string            `json:"id"`
+	Argv []string          `json:"argv"`
+	Cwd  string            `json:"cwd,omitempty"`
+	Env  map[string]string `json:"env,omitempty"`
+	User string            `json:"user,omitempty"`
+	// Stdin follows the request as data, if HasStdin is set.
+	Stdin     []byte              `json:"-"`
+	HasStdin  bool                `json:"has_stdin,omitempty"`
 	OpenStdin bool                `json:"open_stdin,omitempty"`
 	PTY       *proto.TerminalSize `json:"pty,omitempty"`
 	Timeout   time.Duration       `json:"timeout,omitempty"`

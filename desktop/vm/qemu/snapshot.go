@@ -168,6 +168,14 @@ func addConfiguration(devices *os.File) error {
 	return err
 }
 
+// Stop implements vm.Snapshotter.
+func (m *machine) Stop(ctx context.Context) error {
+	m.control.Lock()
+	defer m.control.Unlock()
+	m.parked = true
+	return m.monitor.run(ctx, command{name: "stop"})
+}
+
 // Continue implements vm.Snapshotter.
 func (m *machine) Continue(ctx context.Context) error {
 	m.control.Lock()

@@ -1,0 +1,57 @@
+package display
+
+import (
+	"context"
+	"time"
+
+	"github.com/jezek/xgb"
+
+	"github.com/carrel-vm/carrel/proto"
+)
+
+// xgb has no XInput 2, and the core protocol reports only five buttons.
+const (
+	xiQueryPointer = 40
+	xiQueryVersion = 47
+	xiCorePointer  = 2
+	// The mask of buttons follows the fixed part of the reply.
+	xiButtonsAt = 56
+)
+
+func (c *Conn) setUpXI() (err error) {
+	if c.keyboard.xiOpcode, err = c.opcodeOf("XInputExtension"); err != nil {
+		return err
+	}
+	request := []byte{c.keyboard.xiOpcode, xiQueryVersion, 2, 0, 2, 0, 0, 0} // Two words long; version 2.0.
+	_, err = c.roundTrip(request)
+	return err
+}
+
+func (c *Conn) buttonsDown() (uint32, error) {
+	request := []byte{c.keyboard.xiOpcode, xiQueryPointer, 3, 0, 0, 0, 0, 0, xiCorePointer, 0, 0, 0}
+	xgb.Put32(request[4:], uint32(c.root))
+	reply, err := c.roundTrip(request)
+	if err != nil || len(reply) < xiButtonsAt+4 {
+		return 0, err
+	}
+	return xgb.Get32(reply[xiButtonsAt:]), nil
+}
+
+// awaitClicks keeps keys from overtaking a click. The window manager freezes the pointer at each press
+// until it has moved the focus, and meanwhile the server counts the button as down, and queues what follows.
+func (c *Conn) awaitClicks(ctx context.Context) error {
+	if c.keyboard.released == 0 {
+		return nil
+	}
+	// A pointer that stays frozen fails one action, and the keyboard is usable again for the next.
+	defer func() { c.keyboard.released = 0 }()
+	for deadline := time.Now().Add(pingPatience); time.Now().Before(deadline); {
+		if down, err := c.buttonsDown(); err != nil || down&c.keyboard.released == 0 {
+			return err
+		}
+		if err := sleep(ctx, 2*time.Millisecond); err != nil {
+			return err
+		}
+	}
+	return proto.Errorf(proto.Timeout, "the window manager has not passed on a click for %v", pingPatience)
+}

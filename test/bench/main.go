@@ -1,0 +1,105 @@
+// Command bench measures Carrel through its public API, each figure beside a baseline from the same run.
+// Arguments pick sections by name; with none it runs them all.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/carrel-vm/carrel/desktop/vm"
+	"github.com/carrel-vm/carrel/proto"
+	carrel "github.com/carrel-vm/carrel/sdk/go"
+	"github.com/carrel-vm/carrel/test/rig"
+)
+
+var ctx = context.Background()
+
+// must panics, so that the servers and their VMs are cleaned up on the way out.
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func main() {
+	fmt.Printf("Acceleration: %s. Times are in milliseconds, as median (p95).\n\n", vm.Inspect().Accel)
+	fmt.Println("| Measure | Carrel | Baseline | Baseline ÷ Carrel | Target |\n|---|---|---|---|---|")
+	for _, section := range []struct {
+		name string
+		run  func()
+	}{
+		{"create", benchCreate}, {"screenshot", benchScreenshot}, {"input", benchInput}, {"idle", benchIdle},
+		{"snapshot", benchSnapshot}, {"chain", benchChain}, {"fork", benchFork},
+	} {
+		if len(os.Args) == 1 || slices.Contains(os.Args[1:], section.name) {
+			section.run()
+		}
+	}
+}
+
+// serve starts a server whose desktop template is ready.
+func serve(config string) (server *rig.Server, stop func()) {
+	server = must(rig.NewServer(rig.Path("bin", "carrel"), "capacity: {memory_mb: 1000000}\n"+config))
+	check(server.Start())
+	must(server.BuildImage(ctx, proto.BuildImage{}, func(message string) { fmt.Fprintln(os.Stderr, message) }))
+	return server, func() { check(server.Close()) }
+}
+
+func sh(s *carrel.Session, command string) string {
+	result := must(s.Exec(ctx, proto.Exec{Command: command, TimeoutMS: new(0)}))
+	if result.ExitCode != 0 {
+		panic(command + ": " + result.Stderr)
+	}
+	return result.Stdout
+}
+
+// samples are milliseconds, or whatever else a row says.
+type samples []float64
+
+func (s *samples) time(work func()) {
+	began := time.Now()
+	work()
+	*s = append(*s, float64(time.Since(began).Microseconds())/1000)
+}
+
+func (s samples) at(fraction float64) float64 {
+	return slices.Sorted(slices.Values(s))[min(len(s)-1, int(fraction*float64(len(s))))]
+}
+
+func (s samples) String() string {
+	if len(s) == 1 {
+		return fmt.Sprintf("%.1f", s[0])
+	}
+	return fmt.Sprintf("%.1f (%.1f)", s.at(0.5), s.at(0.95))
+}
+
+func verdict(met bool) string { return map[bool]string{true: "met", false: "**missed**"}[met] }
+
+// compare prints a row whose target is a least ratio of the medians. A target of 0 is none.
+func compare(measure string, ours samples, baseline string, theirs samples, target float64) {
+	ratio, goal := theirs.at(0.5)/ours.at(0.5), ""
+	if target > 0 {
+		goal = fmt.Sprintf("%g: %s", target, verdict(ratio >= target))
+	}
+	fmt.Printf("| %s | %v | %s: %v | %.1f | %s |\n", measure, ours, baseline, theirs, ratio, goal)
+}
+
+// bound prints a row whose target is a ceiling. A ceiling of 0 is none.
+func bound(measure string, ours samples, ceiling float64) {
+	goal := ""
+	if ceiling > 0 {
+		goal = fmt.Sprintf("at most %g: %s", ceiling, verdict(ours.at(0.5) <= ceiling))
+	}
+	fmt.Printf("| %s | %v | | | %s |\n", measure, ours, goal)
+}
+
+// rest lets background work finish, so that one sample does not pay for the one before.
+func rest() { time.Sleep(700 * time.Millisecond) }
