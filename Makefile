@@ -1,17 +1,68 @@
-# scripts/setup installs what each target needs, into the system or into .cache/bin.
+# scripts/setup installs what each target needs: system packages by apt, and the rest into .cache/bin.
 export PATH := $(CURDIR)/.cache/bin:$(PATH)
+SHELL := bash
+MAKEFLAGS += --no-print-directory
+.NOTPARALLEL:
 
 # The guest agent is part of every template's key, so the same source must give the same bytes.
 BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false
+# Each VM test keeps a core busy.
+VM_TEST := go test -tags vm -count 1 -p 1 -parallel $(shell nproc)
+FUZZ_TIME ?= 30s
+export RAPID_SEED ?= 1
 
-.PHONY: run build check lint unit test test-full soak bench clean
+.PHONY: run build test test-full check lint unit soak fuzz bench test-programs test-images clean
 
 run:
 	@scripts/setup run
-	@$(MAKE) --no-print-directory build
+	@$(MAKE) build
 	@exec bin/carrel serve --open desktop
 
 build:
 	@scripts/setup build
 	$(BUILD) -ldflags='-s -w -buildid=' -o bin/carrel-guest ./cmd/carrel-guest
 	$(BUILD) -o bin/carrel ./cmd/carrel
+
+test: test-programs
+	@# The images build while the checks run.
+	@$(MAKE) test-images & images=$$!; $(MAKE) check; checked=$$?; wait $$images && exit $$checked
+	$(VM_TEST) -timeout 40m -v ./desktop/vm/qemu ./test/e2e | grep -av '^=== '; exit $${PIPESTATUS[0]}
+
+test-full: test
+	go test -tags vm,full -count 1 -timeout 90m -v ./test/full
+
+check: lint unit
+
+lint:
+	@scripts/setup check
+	go vet -tags vm,full ./...
+	golangci-lint run
+	@for system in darwin windows; do GOOS=$$system go vet ./cmd/carrel ./sdk/... || exit; done
+	cd web/ui && npm run --silent check
+
+unit:
+	@scripts/setup check
+	go test -race ./...
+
+soak: test-programs test-images fuzz
+	CARREL_SOAK=1 $(VM_TEST) -timeout 6h -v ./test/e2e
+
+fuzz:
+	@grep -rHoE --include='*_test.go' '^func Fuzz\w+' . | while IFS=': ' read -r file _ name; do \
+		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZ_TIME) "$$(dirname $$file)" || exit; done
+
+bench: build
+	@scripts/setup bench
+	$(BUILD) -ldflags='-s -w' -o .cache/bin/probe ./test/probe
+	go run ./test/bench $(SECTIONS)
+
+test-programs: build
+	@scripts/setup test
+	$(BUILD) -ldflags='-s -w' -o .cache/bin/probe ./test/probe
+	go build -race -buildvcs=false -o .cache/bin/carrel-race ./cmd/carrel
+
+test-images:
+	go run ./test/prepare
+
+clean:
+	rm -rf bin .cache test/artifacts web/ui/node_modules

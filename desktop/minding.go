@@ -112,6 +112,10 @@ func (s *session) shutDown() error {
 	}
 	s.dropSpare()
 	s.retiring.Wait()
+	if s.inst != nil {
+		s.inst.machine.Detach()
+		s.inst.agent.Close()
+	}
 	s.set(func() {
 		for _, timer := range s.timers {
 			timer.Stop()

@@ -42,24 +42,8 @@ type loadedTemplate struct {
 	hold     *snapshot.Hold
 }
 
-// FindAgent locates the guest agent: where the configuration says, or beside this program.
-func FindAgent(configured string) (string, error) {
-	path := configured
-	if path == "" {
-		self, err := os.Executable()
-		if err != nil {
-			return "", err
-		}
-		path = filepath.Join(filepath.Dir(self), "carrel-guest")
-	}
-	if _, err := os.Stat(path); err != nil {
-		return "", fmt.Errorf("find the guest agent: %w; make build puts it beside carrel, and guest_agent names another place", err)
-	}
-	return path, nil
-}
-
 func newTemplates(s *Service) (*templates, error) {
-	path, err := FindAgent(s.Config.GuestAgent)
+	path, err := s.Config.FindAgent()
 	if err != nil {
 		return nil, err
 	}

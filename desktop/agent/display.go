@@ -121,8 +121,8 @@ func (c *Client) Frame(ctx context.Context, whole bool, apply func(guest.Frame, 
 		if err := checkFrame(frame); err != nil {
 			return err
 		}
-		err := apply(frame, k.data())
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		err := apply(frame, &guest.PixelReader{Packed: k.data()})
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, guest.ErrProtocol) {
 			return broke("a frame with too few pixels")
 		} else if err != nil {
 			return err

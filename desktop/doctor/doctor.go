@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/desktop/capacity"
 	"github.com/carrel-vm/carrel/desktop/config"
 	"github.com/carrel-vm/carrel/desktop/disk"
@@ -68,7 +67,7 @@ func Examine(ctx context.Context, settings config.Config, configErr error) []Fin
 	version, _ := exec.CommandContext(ctx, qemu.Binary, "--version").Output()
 	first, _, _ := bytes.Cut(version, []byte("\n"))
 	add("qemu", Fail, string(first), err)
-	path, err := desktop.FindAgent(settings.GuestAgent)
+	path, err := settings.FindAgent()
 	add("guest agent", Fail, path, err)
 	path, err = disk.FindMkfs()
 	add("mke2fs", Fail, path, err)

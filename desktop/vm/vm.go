@@ -97,6 +97,8 @@ type Machine interface {
 	Console() string
 	// Done is closed once the machine has ended, for any reason.
 	Done() <-chan struct{}
+	// Detach lets go of the machine as it is, for a driver to adopt later.
+	Detach()
 	// Kill ends the machine, waits for that, and removes its folder. It can be called again.
 	Kill()
 }

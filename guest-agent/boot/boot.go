@@ -118,9 +118,10 @@ func mountRoot() (*os.File, error) {
 	if err := errors.Join(os.MkdirAll("/disk/upper", 0o755), os.MkdirAll("/disk/work", 0o755)); err != nil {
 		return nil, err
 	}
-	// Without redirect_dir, renaming a folder that came with the image fails.
+	// Without redirect_dir, renaming a folder that came with the image fails. Without xino, a file and
+	// its folder seem to be on different devices, and a file manager copies what it should move.
 	mounts := []mount{{kind: "overlay", target: "/new", flags: unix.MS_NOATIME,
-		options: "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on"}}
+		options: "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on,xino=on"}}
 	for _, m := range kernelMounts {
 		mounts = append(mounts, mount{source: m.target, target: "/new" + m.target, flags: unix.MS_MOVE})
 	}

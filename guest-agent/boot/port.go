@@ -1,14 +1,14 @@
 package boot
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/carrel-vm/carrel/guest-agent/rawio"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
@@ -28,24 +28,13 @@ func OpenPort() (guest.Port, error) {
 		return nil, err
 	}
 	raw, err := file.SyscallConn()
-	return port{file, raw}, err
+	// While no host is connected, the device reports its end again and again.
+	return port{rawio.IO{Conn: raw, WaitAtEOF: true}, file}, err
 }
 
 type port struct {
-	*os.File
-	raw syscall.RawConn
+	rawio.IO
+	file *os.File
 }
 
-// Read waits while no host is connected, where the device would report end of file again and again.
-func (p port) Read(buf []byte) (n int, err error) {
-	waitErr := p.raw.Read(func(fd uintptr) bool {
-		for n, err = unix.Read(int(fd), buf); errors.Is(err, unix.EINTR); {
-			n, err = unix.Read(int(fd), buf)
-		}
-		return n > 0 || err != nil && !errors.Is(err, unix.EAGAIN)
-	})
-	if waitErr != nil {
-		return 0, waitErr
-	}
-	return max(n, 0), err
-}
+func (p port) SetDeadline(t time.Time) error { return p.file.SetDeadline(t) }

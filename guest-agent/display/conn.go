@@ -1,6 +1,7 @@
 package display
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,7 @@ import (
 	"github.com/jezek/xgb/xproto"
 	"github.com/jezek/xgb/xtest"
 
+	"github.com/carrel-vm/carrel/guest-agent/rawio"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
@@ -53,12 +55,14 @@ type Conn struct {
 
 func connect(serverPID int) (*Conn, error) {
 	xgb.Logger = log.New(io.Discard, "", 0)
-	socket, err := net.Dial("unix", socketPath)
+	socket, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: socketPath})
 	if err != nil {
 		return nil, err
 	}
+	raw, _ := socket.SyscallConn() // It fails only for a socket that is closed.
+	fast := rawio.IO{Conn: raw}
 	c := &Conn{
-		serverPID: serverPID, socket: &batchingConn{Conn: socket}, atoms: map[string]xproto.Atom{}, lost: make(chan struct{}),
+		serverPID: serverPID, socket: &batchingConn{Conn: socket, in: bufio.NewReader(fast), out: fast}, atoms: map[string]xproto.Atom{}, lost: make(chan struct{}),
 		listeners: map[chan xgb.Event]func(xgb.Event) bool{},
 	}
 	if c.x, err = xgb.NewConnNet(c.socket); err != nil {
@@ -235,17 +239,21 @@ func (c *Conn) sync() error {
 // ends every action. The server then gets a press and its release together, for one system call.
 type batchingConn struct {
 	net.Conn
+	in  *bufio.Reader
+	out io.Writer
 	// batched is the major opcode of the requests to hold back.
 	batched atomic.Uint32
 	held    []byte
 }
+
+func (b *batchingConn) Read(p []byte) (int, error) { return b.in.Read(p) }
 
 func (b *batchingConn) Write(request []byte) (int, error) {
 	b.held = append(b.held, request...)
 	if opcode := b.batched.Load(); opcode != 0 && uint32(request[0]) == opcode {
 		return len(request), nil
 	}
-	_, err := b.Conn.Write(b.held)
+	_, err := b.out.Write(b.held)
 	b.held = b.held[:0]
 	return len(request), err
 }

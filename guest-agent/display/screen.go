@@ -22,11 +22,11 @@ const maxRects = 24
 // screen tracks what has been drawn since the last frame.
 type screen struct {
 	// reading is held from fetching a frame until it has been sent.
-	reading sync.Mutex
-	damage  damage.Damage
-	region  xfixes.Region
-	segment shm.Seg
-	pixels  []byte
+	reading        sync.Mutex
+	damage         damage.Damage
+	region         xfixes.Region
+	segment        shm.Seg
+	pixels, packed []byte
 	// sent is the size of the last frame. A frame of another size is whole.
 	sent guest.Size
 
@@ -79,7 +79,7 @@ func (c *Conn) AwaitDamage(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// Frame passes send what has been drawn since the last frame, or the whole screen. It asks the server,
+// Frame passes send, with its pixels packed, what has been drawn since the last frame, or the whole screen. It asks the server,
 // so it has everything drawn before the call.
 func (c *Conn) Frame(whole bool, send func(guest.Frame, []byte) error) error {
 	s := &c.screen
@@ -94,7 +94,8 @@ func (c *Conn) Frame(whole bool, send func(guest.Frame, []byte) error) error {
 		return err
 	}
 	s.sent = frame.Size
-	return send(frame, s.pixels[:size])
+	s.packed = guest.PackPixels(s.packed[:0], s.pixels[:size])
+	return send(frame, s.packed)
 }
 
 func (c *Conn) fetch(whole bool) (frame guest.Frame, size int, err error) {
@@ -122,7 +123,7 @@ func (c *Conn) fetch(whole bool) (frame guest.Frame, size int, err error) {
 	} else if len(rects) > maxRects {
 		rects = []xproto.Rectangle{drawn.Extents}
 	}
-	if err := c.reserve(4 * frame.Width * frame.Height); err != nil {
+	if err := c.reserve(4 * (frame.Width*frame.Height + 1)); err != nil {
 		return frame, 0, err
 	}
 	var fetches []shm.GetImageCookie

@@ -56,11 +56,15 @@ func appendPacket(out []byte, kind byte, payload []byte) []byte {
 	return append(append(out, payload...), packetTrailer)
 }
 
+func greeting(mark []byte) []byte {
+	return appendPacket(make([]byte, packetHeader+maxPacket+1), packetSync, mark)
+}
+
 // Connect starts a new link to the agent at the other end of conn. It does not wait for an answer.
 func Connect(conn net.Conn) (*yamux.Session, error) {
 	link := &hostLink{Conn: conn, in: bufio.NewReaderSize(conn, 32<<10), mark: make([]byte, markSize)}
 	_, _ = rand.Read(link.mark) // It never fails.
-	link.out = appendPacket(make([]byte, packetHeader+maxPacket+1), packetSync, link.mark)
+	link.out = greeting(link.mark)
 	return yamux.Client(link, muxConfig(30*time.Second))
 }
 

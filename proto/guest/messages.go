@@ -147,7 +147,8 @@ func (e Event) Press() Event { return Event{Kind: e.Kind - 1, Code: e.Code} }
 // Rect is x, y, width and height.
 type Rect [4]int
 
-// Frame heads the pixels of its rectangles, which follow row by row as blue, green, red and a spare byte.
+// Frame heads the pixels of its rectangles, which follow packed (pixels.go): row by row, as blue,
+// green, red and a spare byte.
 type Frame struct {
 	Size
 	Rects []Rect `json:"rects"`

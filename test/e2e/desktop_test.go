@@ -142,7 +142,7 @@ func TestTheDesktopWorksByMouse(t *testing.T) {
 		b.act(proto.Action{Type: "settle", QuietMS: 2000, TimeoutMS: 60_000})
 		b.act(proto.Action{Type: "drag", Path: [][]int{{w.X + 375, w.Y + 102}, {w.X + 240, w.Y + 102}}})
 		b.awaitFile("work/folder/note.txt", "hello\n")
-		require.Equal(t, "folder", b.sh("ls work"))
+		eventually(t, "folder", func() string { return b.sh("ls work") })
 		b.act(proto.Action{Type: "close", Window: w.ID})
 		eventually(t, 0, func() int { return len(b.windows()) })
 	})

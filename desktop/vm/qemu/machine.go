@@ -35,6 +35,7 @@ type machine struct {
 	consoleMu sync.Mutex
 	console   []byte
 
+	conns   []net.Conn
 	workers sync.WaitGroup
 	killed  sync.Once
 }
@@ -48,13 +49,14 @@ func (m *machine) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	m.conns = append(m.conns, console)
 	m.workers.Go(func() { m.keepConsole(console) })
 	conn, err := dial(ctx, m.dir, "monitor")
 	if err != nil {
 		return err
 	}
-	m.monitor = newMonitor(conn)
-	m.workers.Go(func() { defer conn.Close(); m.monitor.read() })
+	m.monitor, m.conns = newMonitor(conn), append(m.conns, conn)
+	m.workers.Go(m.monitor.read)
 	m.workers.Go(m.retryStalls)
 	if err := m.monitor.run(ctx, command{name: "qmp_capabilities"}); err != nil {
 		return err
@@ -66,7 +68,6 @@ func (m *machine) connect(ctx context.Context) error {
 }
 
 func (m *machine) keepConsole(conn net.Conn) {
-	defer conn.Close()
 	for buf := make([]byte, 4096); ; {
 		n, err := conn.Read(buf)
 		if err != nil {
@@ -84,12 +85,12 @@ func (m *machine) retryStalls() {
 	for {
 		select {
 		case <-m.monitor.stalled:
-		case <-m.process.done:
+		case <-m.monitor.closed:
 			return
 		}
 		select {
 		case <-time.After(time.Second):
-		case <-m.process.done:
+		case <-m.monitor.closed:
 			return
 		}
 		m.control.Lock()
@@ -175,14 +176,20 @@ func (m *machine) Console() string {
 
 func (m *machine) Done() <-chan struct{} { return m.process.done }
 
+func (m *machine) Detach() {
+	m.gate.open()
+	for _, conn := range append(m.conns, m.early) {
+		if conn != nil {
+			_ = conn.Close() // It may be closed already.
+		}
+	}
+	m.workers.Wait()
+}
+
 func (m *machine) Kill() {
 	m.killed.Do(func() {
 		m.process.kill()
-		m.gate.open()
-		if m.early != nil {
-			_ = m.early.Close()
-		}
-		m.workers.Wait()
+		m.Detach()
 		_ = os.RemoveAll(m.dir) // The next start sweeps what is left.
 	})
 }

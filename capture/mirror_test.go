@@ -1,0 +1,136 @@
+package capture
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"image"
+	"image/color"
+	"image/draw"
+	"image/png"
+	"io"
+	"math/rand/v2"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+// screen is a Source that the test draws on.
+type screen struct {
+	*image.RGBA
+	drawn []image.Rectangle
+	// onFrame runs before each frame; breaks makes the next one stop half way.
+	onFrame func()
+	breaks  bool
+}
+
+func newScreen(width, height int) *screen {
+	s := &screen{RGBA: image.NewRGBA(image.Rect(0, 0, width, height)), onFrame: func() {}}
+	s.scribble(s.Rect, 0)
+	return s
+}
+
+func (s *screen) scribble(box image.Rectangle, seed uint64) {
+	random := rand.New(rand.NewPCG(seed, 0))
+	box = box.Intersect(s.Rect)
+	for i := range box.Dx() * box.Dy() {
+		s.SetRGBA(box.Min.X+i%box.Dx(), box.Min.Y+i/box.Dx(), color.RGBA{byte(random.Int()), byte(seed), byte(i), 255})
+	}
+	s.drawn = append(s.drawn, box)
+}
+
+func (s *screen) Frame(_ context.Context, whole bool, apply func(guest.Frame, io.Reader) error) error {
+	if s.onFrame(); whole {
+		s.drawn = []image.Rectangle{s.Rect}
+	}
+	frame := guest.Frame{Size: guest.Size{Width: s.Rect.Dx(), Height: s.Rect.Dy()}}
+	var pixels []byte
+	for _, box := range s.drawn {
+		frame.Rects = append(frame.Rects, guest.Rect{box.Min.X, box.Min.Y, box.Dx(), box.Dy()})
+		for i := range box.Dx() * box.Dy() {
+			c := s.RGBAAt(box.Min.X+i%box.Dx(), box.Min.Y+i/box.Dx())
+			pixels = append(pixels, c.B, c.G, c.R, 77)
+		}
+	}
+	if s.drawn = nil; s.breaks {
+		s.breaks = false
+		return errors.Join(apply(frame, bytes.NewReader(pixels[:len(pixels)/2])), io.ErrClosedPipe)
+	}
+	return apply(frame, bytes.NewReader(pixels))
+}
+
+func (*screen) AwaitDamage(context.Context) error            { return nil }
+func (*screen) Cursor(context.Context) (guest.Cursor, error) { return guest.Cursor{}, nil }
+
+func paste(t require.TestingT, onto *image.RGBA, at image.Point, data []byte) *image.RGBA {
+	picture, err := png.Decode(bytes.NewReader(data))
+	require.NoError(t, err)
+	draw.Draw(onto, picture.Bounds().Add(at), picture, image.Point{}, draw.Src)
+	return onto
+}
+
+func TestScreenshotsAndPatchesDecodeToTheScreen(t *testing.T) {
+	ctx := t.Context()
+	rapid.Check(t, func(t *rapid.T) {
+		s := newScreen(rapid.IntRange(1, 150).Draw(t, "width"), rapid.IntRange(1, 140).Draw(t, "height"))
+		mirror, viewer, coordinate := NewMirror(s, proto.DefaultLimits()), image.NewRGBA(s.Rect), rapid.IntRange(0, 150)
+		var seen Version
+		for seed := range uint64(3) {
+			s.scribble(image.Rect(coordinate.Draw(t, "x"), coordinate.Draw(t, "y"), coordinate.Draw(t, "x"), coordinate.Draw(t, "y")), seed+1)
+			if s.breaks = rapid.Bool().Draw(t, "breaks"); s.breaks {
+				_, err := mirror.Screenshot(ctx, proto.Shot{})
+				require.Error(t, err)
+			}
+			still, err := mirror.Screenshot(ctx, proto.Shot{})
+			require.NoError(t, err)
+			require.True(t, bytes.Equal(s.Pix, paste(t, image.NewRGBA(s.Rect), image.Point{}, still.Data).Pix))
+			update := mirror.diff(seen)
+			for _, patch := range update.Patches {
+				paste(t, viewer, patch.Point, patch.PNG)
+			}
+			seen = update.Version
+			require.True(t, bytes.Equal(s.Pix, viewer.Pix))
+		}
+	})
+}
+
+func TestWhatHasNotChangedIsNotEncodedAgain(t *testing.T) {
+	s := newScreen(200, 100)
+	mirror := NewMirror(s, proto.DefaultLimits())
+	shoot := func() *byte {
+		still, err := mirror.Screenshot(t.Context(), proto.Shot{})
+		require.NoError(t, err)
+		return &still.Data[0]
+	}
+	first := shoot()
+	top, bottom := &mirror.bands[0].chunk[0], &mirror.bands[6].chunk[0]
+	s.scribble(s.Rect, 0)
+	require.Same(t, first, shoot(), "the same pixels were drawn again")
+	s.scribble(image.Rect(5, 5, 9, 9), 1)
+	require.NotSame(t, first, shoot())
+	require.NotSame(t, top, &mirror.bands[0].chunk[0])
+	require.Same(t, bottom, &mirror.bands[6].chunk[0])
+}
+
+func TestSettleWaitsForQuietAndNoLonger(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, began := newScreen(20, 20), time.Now()
+		// After a second it goes on drawing, but always the same thing.
+		s.onFrame = func() { s.scribble(s.Rect, uint64(min(time.Since(began), time.Second))) }
+		mirror := NewMirror(s, proto.DefaultLimits())
+		settled, err := mirror.Settle(t.Context(), 300*time.Millisecond, 500*time.Millisecond)
+		require.NoError(t, err)
+		require.False(t, settled)
+		require.Equal(t, 500*time.Millisecond, time.Since(began))
+		settled, err = mirror.Settle(t.Context(), 300*time.Millisecond, time.Minute)
+		require.NoError(t, err)
+		require.True(t, settled)
+		require.InDelta(t, 1300, time.Since(began).Milliseconds(), 20)
+	})
+}

@@ -1,0 +1,63 @@
+package images
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/carrel-vm/carrel/proto"
+)
+
+func resolve(library *Library, text string) (Image, error) {
+	recipe, err := ParseRecipe([]byte(text), proto.DefaultLimits())
+	if err != nil {
+		return Image{}, err
+	}
+	return library.Resolve(recipe)
+}
+
+func TestABadRecipeIsReportedWithItsLine(t *testing.T) {
+	for text, want := range map[string]string{
+		"pakages: [jq]":                         `line 2: unknown key "pakages" (did you mean "packages"?)`,
+		"packages: jq":                          `line 2: "packages" must be a list`,
+		"packages:\n  - jq\n  - --hook=x":       `line 4: "--hook=x" is not a Debian package name`,
+		"base: desktp":                          `line 2: image "desktp" not found (did you mean "desktop"?)`,
+		"files:\n  - path: /a\n    contents: x": `line 4: unknown key "contents"`,
+		"files:\n  - path: a":                   "line 3: path",
+		"files:\n  - {path: /a, mode: rwx}":     "line 3: mode",
+		"open: [[firefox-esr]]":                 "line 2: open needs a display",
+		"base: desktop\nscreen: {width: 800.5}": `line 3: "width" must be a whole number`,
+		"setup: rm -rf /":                       `line 2: unknown key "setup"`,
+		"name: again":                           "line 2: mapping key",
+		"env:\n\tA: b":                          "never tabs",
+		"---\nname: second":                     "second YAML document",
+	} {
+		_, err := resolve(&Library{Dir: t.TempDir()}, "name: mine\n"+text)
+		require.ErrorContains(t, err, want)
+	}
+}
+
+func TestImagesAreKeyedByContent(t *testing.T) {
+	library := &Library{Dir: t.TempDir()}
+	get := func(text string) Image {
+		image, err := resolve(library, text)
+		require.NoError(t, err)
+		return image
+	}
+	one := get("name: one\npackages: [jq, bc]")
+	require.Equal(t, one.Key(), get("\ufeffname: two\r\npackages:\r\n  - bc\r\n  - jq\r\n  - git\r\n").Key())
+	require.NotEqual(t, one.Root.Key(), get("name: one\npackages: [jq]").Root.Key())
+	require.NoError(t, library.Put(one))
+	child := get("name: child\nbase: one\nfiles: [{path: /a, mode: 0755}]")
+	require.Equal(t, one.Root.Key(), child.Root.Key(), "files need no new root")
+	require.NotEqual(t, one.Key(), child.Key())
+	mode, _ := child.Files[0].Permissions()
+	require.EqualValues(t, 0o755, mode)
+	require.Equal(t, builtins()["desktop"].Root.Key(), builtins()["browser"].Root.Key())
+}
+
+func TestAMissingPackageIsNamed(t *testing.T) {
+	err := explainBootstrap(follow(strings.NewReader("Reading package lists...\nE: Unable to locate package jqq\nE: apt-get failed\n"), func(string) {}))
+	require.EqualError(t, err, "Unable to locate package jqq")
+}
