@@ -87,7 +87,7 @@ func clickCommand() *cobra.Command {
 		x, errX := strconv.Atoi(args[0])
 		y, errY := strconv.Atoi(args[1])
 		if errX != nil || errY != nil {
-			return fmt.Errorf("X and Y must be whole numbers, not %q and %q", args[0], args[1])
+			return fmt.Errorf("the coordinates must be whole numbers, not %q and %q", args[0], args[1])
 		}
 		click := carrel.Click(x, y)
 		click.Button, click.Count = button, &count

@@ -124,19 +124,18 @@ func runServer(ctx context.Context, settings config.Config, level slog.Level, me
 // openDesktop makes the session named after an image, or goes back to it, and prints its link.
 func openDesktop(ctx context.Context, c *carrel.Client, image string) error {
 	session := c.Session(image)
-	switch info, err := session.Info(ctx); {
+	info, err := session.Info(ctx)
+	switch {
 	case proto.CodeOf(err) == proto.NotFound || err == nil && info.Name != image:
 		_, err = c.Create(ctx, proto.CreateSession{Image: image, Name: image})
-		return cmp.Or(err, printLink(ctx, session))
-	case err != nil:
-		return err
 	case info.State == proto.Failed:
-		return cmp.Or(session.Reboot(ctx, proto.Wake{}), printLink(ctx, session))
+		err = session.Reboot(ctx, proto.Wake{})
+	case info.State == proto.Paused:
+		err = session.Resume(ctx, proto.Wake{})
 	}
-	return cmp.Or(session.Resume(ctx, proto.Wake{}), printLink(ctx, session))
-}
-
-func printLink(ctx context.Context, session *carrel.Session) error {
+	if err != nil {
+		return err
+	}
 	link, err := session.Link(ctx, proto.CreateLink{})
 	if err == nil {
 		fmt.Printf("\nYour desktop is ready. Open it in a browser:\n\n  %s\n\nOr drive it from another terminal:\n\n  %s shot %s -o screen.png\n\nCtrl-C pauses it and stops the server.\n\n",

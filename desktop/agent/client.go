@@ -16,9 +16,15 @@ import (
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
-const (
+// Tests shorten these.
+var (
 	// patience is how long a guest may take to answer a call that has no wait of its own.
 	patience = 150 * time.Second
+	// timeoutGrace is how long after its time limit a command's exit may come.
+	timeoutGrace = 30 * time.Second
+)
+
+const (
 	// forEver is the patience of calls that wait for the guest to have something to say.
 	forEver = time.Duration(0)
 

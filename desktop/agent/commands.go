@@ -10,9 +10,6 @@ import (
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
-// timeoutGrace is how long after its time limit a command's exit may come.
-const timeoutGrace = 30 * time.Second
-
 // Emit takes a command's events. An event's Data is valid only during the call.
 type Emit func(proto.ProcessEvent) error
 

@@ -7,7 +7,6 @@ import (
 	"net"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -95,11 +94,14 @@ var attacks = []struct {
 
 func TestAHostileGuestGetsABoundedError(t *testing.T) {
 	for i, attack := range attacks {
-		synctest.Test(t, func(t *testing.T) {
-			err := attack.call(t.Context(), hostile(t, attack.answer, false))
-			require.Equal(t, attack.code, proto.CodeOf(err), "attack %d: %v", i, err)
-			require.Less(t, len(err.Error()), 4096)
-		})
+		usual, usualGrace := patience, timeoutGrace
+		if attack.code == proto.Timeout {
+			patience, timeoutGrace = 50*time.Millisecond, 0
+		}
+		err := attack.call(t.Context(), hostile(t, attack.answer, false))
+		patience, timeoutGrace = usual, usualGrace
+		require.Equal(t, attack.code, proto.CodeOf(err), "attack %d: %v", i, err)
+		require.Less(t, len(err.Error()), 4096)
 	}
 }
 

@@ -77,8 +77,9 @@ func keep(t *testing.T, name string, data []byte) {
 	}
 }
 
+// prepareServer uses the plain binary, since the race detector makes each first load take seconds.
 func prepareServer(t *testing.T, config string) *rig.Server {
-	server := must(rig.NewServer(binary, config))(t)
+	server := must(rig.NewServer(rig.Path("bin", "carrel"), config))(t)
 	t.Cleanup(func() {
 		if t.Failed() {
 			keep(t, "server.log", []byte(server.Log()))

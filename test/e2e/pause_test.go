@@ -135,7 +135,9 @@ func TestAReaderThatStopsHoldsUpNoOneAcrossPauses(t *testing.T) {
 
 func TestThePoolAndTheQueueShareTheCapacity(t *testing.T) {
 	t.Parallel()
-	server := ownServer(t, "pool: {headless: 2}\ncapacity: {sessions: 3}")
+	server := prepareServer(t, "pool: {headless: 2}\ncapacity: {sessions: 3}")
+	server.Binary = binary
+	require.NoError(t, server.Start())
 	warm := func() int { return must(server.Server(t.Context()))(t).Pool["headless"] }
 	eventually(t, 2, warm)
 	pooled := server.VMs()

@@ -62,7 +62,7 @@ func (m memory) scanPagemap(pagemap *os.File) ([]uint32, error) {
 		pagemapScan                  = 0xc0606610
 		isFile, isPresent, isSwapped = 1 << 2, 1 << 3, 1 << 4
 	)
-	type region struct{ start, end, categories uint64 }
+	type region struct{ start, end, _ uint64 }
 	type scan struct {
 		size, flags, start, end, walkEnd                uint64
 		regions                                         *region
