@@ -51,6 +51,7 @@ func (i *instance) capture(ctx context.Context, options captureOptions) (_ *snap
 		return nil, nil, err
 	}
 	defer captured.Free()
+	i.behind += captured.Frozen
 	m, err := i.store(hold, captured, devices, options.compress)
 	if err == nil {
 		err = options.persist()

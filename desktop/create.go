@@ -141,7 +141,7 @@ func (s *session) startOn(ctx context.Context, m *snapshot.Manifest, base *snaps
 	}
 	s.slot.Started()
 	s.rec.runOn(s.inst, screen)
-	s.rec.Env, s.rec.Snapshot = m.Env, cmp.Or(m.ID, m.Parent)
+	s.rec.Env, s.rec.Snapshot, s.rec.Clock = m.Env, cmp.Or(m.ID, m.Parent), clock
 	return nil
 }
 

@@ -55,6 +55,8 @@ type instance struct {
 	hold   *snapshot.Hold
 	// recopied counts the bytes that captures have read only to find them unchanged.
 	recopied int64
+	// behind is how long captures have stopped the guest's clock for.
+	behind time.Duration
 }
 
 func (i *instance) setStacks(s stacks) {

@@ -152,7 +152,7 @@ func (s *session) replaceVM(ctx context.Context, memoryMB int, how swap, start f
 	pause := s.record().Pause
 	inst, screen, err := start()
 	if err == nil {
-		err = s.save(func(rec *record) { rec.runOn(inst, screen); rec.Snapshot = how.parent })
+		err = s.save(func(rec *record) { rec.runOn(inst, screen); rec.Snapshot, rec.Clock = how.parent, how.clock })
 	}
 	if err != nil {
 		if inst != nil {

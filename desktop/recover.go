@@ -108,10 +108,10 @@ func (s *session) adopt(ctx context.Context) error {
 	s.slot = s.svc.gate.Claim(rec.MemoryMB)
 	s.warn("recording the VM's layers", s.saveStacks())
 
-	// The clients that held keys went with the old server. The clock is left alone, since it may be kept on purpose.
+	// The clients that held keys went with the old server. The VM may have stood still since then.
 	ctx, cancel := context.WithTimeout(ctx, adoptPatience)
 	defer cancel()
-	screen, err := inst.greet(ctx, guest.Hello{}, proto.ClockKeep)
+	screen, err := inst.greet(ctx, guest.Hello{}, rec.Clock)
 	if s.warn("greeting the guest", err); err == nil {
 		s.noteScreen(screen)
 	}

@@ -24,6 +24,8 @@ type record struct {
 	Pause string `json:"pause,omitempty"`
 	// WakeOnUse is set on a session that was paused without being asked to.
 	WakeOnUse bool `json:"wake_on_use,omitempty"`
+	// Clock is how the guest's clock was last set: to the host's time, or kept as it was in a snapshot.
+	Clock string `json:"clock,omitempty"`
 	// OneShot marks a session that lasts for one command.
 	OneShot bool `json:"one_shot,omitempty"`
 }

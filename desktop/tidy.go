@@ -10,13 +10,21 @@ import (
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
-// largeRecopy is how many unchanged bytes a capture may read before that counts against the VM.
-const largeRecopy = 96 << 20
+const (
+	// largeRecopy is how many unchanged bytes a capture may read before that counts against the VM.
+	largeRecopy = 96 << 20
+	// maxDrift is how far captures may put a guest's clock behind before it is set again.
+	maxDrift = 500 * time.Millisecond
+)
 
 // tidySoon starts the background work that keeps a session's snapshots as cheap as its first were.
 // The caller holds life.
 func (s *session) tidySoon() {
 	inst := s.inst
+	if inst.behind > maxDrift && s.record().Clock != proto.ClockKeep {
+		inst.behind = 0
+		s.svc.spawn(func() { s.setClock(s.svc.ctx, inst) })
+	}
 	content, move := inst.stacks.Content, inst.recopied > snapshot.TotalSize(inst.stacks.Memory)
 	start := false
 	s.set(func() {
@@ -38,6 +46,15 @@ func (s *session) tidySoon() {
 	})
 	if !started {
 		hold.Release()
+	}
+}
+
+// setClock waits for a gap between batches, since a greeting also says which keys are held.
+func (s *session) setClock(ctx context.Context, inst *instance) {
+	if acquire(ctx, s.input) == nil {
+		defer func() { <-s.input }()
+		// It fails if the VM has been replaced, and the new one has had its clock set.
+		_, _ = inst.greet(ctx, guest.Hello{Held: s.presses()}, proto.ClockHost)
 	}
 }
 
@@ -87,8 +104,9 @@ func (s *session) moveToNewBase(ctx context.Context, inst *instance, content sna
 			return err
 		}
 		defer hold.Release()
-		lastUsed := s.lastUsed
-		if err := s.swapIn(ctx, m, swap{hello: guest.Hello{Held: s.presses()}, clock: proto.ClockKeep, parent: s.record().Snapshot}); err != nil {
+		var lastUsed time.Time
+		s.set(func() { lastUsed = s.lastUsed })
+		if err := s.swapIn(ctx, m, swap{hello: guest.Hello{Held: s.presses()}, clock: s.record().Clock, parent: s.record().Snapshot}); err != nil {
 			return errors.Join(err, inst.machine.Continue(context.WithoutCancel(ctx)))
 		}
 		s.set(func() { s.lastUsed = lastUsed })

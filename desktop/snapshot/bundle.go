@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -88,9 +89,24 @@ func linkOrCopy(from, to string) error {
 		return err
 	}
 	defer os.Remove(partial)
-	_, err = io.Copy(target, source)
-	if err := errors.Join(err, target.Close()); err != nil {
+	if err := errors.Join(copySparse(target, source), target.Close()); err != nil {
 		return err
 	}
 	return os.Rename(partial, to)
+}
+
+// copySparse leaves holes where the source has zeros, as most of an empty file system is.
+func copySparse(target *os.File, source io.Reader) error {
+	block, zeros := make([]byte, 64<<10), make([]byte, 64<<10)
+	for size := int64(0); ; {
+		n, err := source.Read(block)
+		if errors.Is(err, io.EOF) {
+			return target.Truncate(size)
+		} else if err == nil && !bytes.Equal(block[:n], zeros[:n]) {
+			_, err = target.WriteAt(block[:n], size)
+		}
+		if size += int64(n); err != nil {
+			return err
+		}
+	}
 }

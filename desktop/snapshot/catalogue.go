@@ -142,8 +142,13 @@ func (c *Catalogue) Open(id string) (*Manifest, *Hold, error) {
 	entry := c.entries[id]
 	if entry == nil {
 		return nil, nil, proto.Errorf(proto.NotFound, "snapshot %s not found", proto.Quote(id))
-	} else if entry.Err != nil {
-		return nil, nil, fmt.Errorf("snapshot %s: %w", id, entry.Err)
+	}
+	// Damage is reported now, and not first by the next server.
+	if _, err := ReadManifest(c.path(id, manifestSuffix)); err != nil || entry.Err != nil {
+		if errors.Is(err, os.ErrNotExist) {
+			err = damaged("its manifest is missing")
+		}
+		return nil, nil, fmt.Errorf("snapshot %s: %w", id, cmp.Or(entry.Err, err))
 	}
 	return entry.Manifest, c.layers.Hold(entry.Layers()...), nil
 }

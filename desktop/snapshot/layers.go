@@ -159,22 +159,33 @@ func (l *Layers) Verify(layers []Layer) error {
 		} else if err != nil {
 			return err
 		}
-		unchanged := layer.Sum == ""
-		l.update(layer.ID, func(s *layerState) { unchanged = unchanged || s.verified.Equal(info.ModTime()) })
+		var verified time.Time
+		l.update(layer.ID, func(s *layerState) { verified = s.verified })
 		switch {
 		case layer.Sum != "" && info.Size() != layer.Size:
 			return damaged("layer %s has %d bytes, not %d", layer.ID, info.Size(), layer.Size)
-		case kindOf(layer) == KindMemory || unchanged:
+		case layer.Sum == "" || verified.Equal(info.ModTime()):
 			continue
+		case kindOf(layer) != KindMemory:
+			err = l.verifyFile(layer)
+		case !verified.IsZero():
+			// Its pages may be in a base already, and so never be read again.
+			err = (&Layers{dir: l.dir}).ReadMemory([]Layer{layer}, maxMemoryMB, func([]uint32, []byte) error { return nil })
 		}
-		if found, err := l.Seal(layer.ID); err != nil {
+		if err != nil {
 			return err
-		} else if found != layer {
-			l.update(layer.ID, func(s *layerState) { s.verified = time.Time{} })
-			return damaged("layer %s does not match its checksum", layer.ID)
 		}
+		l.update(layer.ID, func(s *layerState) { s.verified = info.ModTime() })
 	}
 	return nil
+}
+
+func (l *Layers) verifyFile(layer Layer) error {
+	found, err := (&Layers{dir: l.dir}).Seal(layer.ID)
+	if err == nil && found != layer {
+		return damaged("layer %s does not match its checksum", layer.ID)
+	}
+	return err
 }
 
 // Sync makes layers survive a power cut.

@@ -19,6 +19,8 @@ const (
 	blockPages = 128
 	blockSize  = blockPages * vm.PageSize
 	entrySize  = 12
+	// maxMemoryMB stands in where the size of a layer's memory is not known.
+	maxMemoryMB = 1 << 20
 )
 
 var (
@@ -137,7 +139,12 @@ func (l *Layers) writeMemory(hold *Hold, compress bool, fill func(*pageWriter) e
 	if _, err := file.Write(table); err != nil {
 		return Layer{}, err
 	}
-	l.update(id, func(s *layerState) { s.index = (&index{entries: w.index.entries, stored: w.index.stored}).sort() })
+	info, err := file.Stat()
+	if err != nil {
+		return Layer{}, err
+	}
+	x := (&index{entries: w.index.entries, stored: w.index.stored}).sort()
+	l.update(id, func(s *layerState) { s.index, s.verified = x, info.ModTime() })
 	return Layer{ID: id, Size: w.size + int64(len(table)), Sum: sum(table)}, file.Close()
 }
 

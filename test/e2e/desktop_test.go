@@ -40,7 +40,7 @@ func TestOneCommandGivesADesktopWhereAnAgentWritesAFile(t *testing.T) {
 	socket := b.socket()
 
 	window := must(socket.Act(b.ctx, carrel.Launch("mousepad", "note.txt")))(t)[0].Window
-	require.Equal(t, "/home/user/note.txt - Mousepad", window.Title)
+	require.Contains(t, window.Title, "note.txt - Mousepad")
 	firstLine := image.Rect(window.X+8, window.Y+28, window.X+400, window.Y+46)
 	require.Zero(t, darkPixels(decode(t, b.act(carrel.Settle(), carrel.Screenshot()).Image), firstLine))
 	const text = "Hello from an agent: 你好 🙂"

@@ -50,6 +50,12 @@ func TestRandomLifecyclesMatchAModelThroughServerKills(t *testing.T) {
 	t.Parallel()
 	seed := must(strconv.ParseUint(cmp.Or(os.Getenv("CARREL_SEED"), "1"), 10, 64))(t)
 	m := &model{t: t, server: ownServer(t, ""), random: rand.New(rand.NewPCG(seed, 0)), snapshots: map[string]int{}}
+	var history []string
+	defer func() {
+		if t.Failed() {
+			t.Logf("seed %d: %q", seed, history)
+		}
+	}()
 	took := map[string]time.Duration{}
 	for i := 1; i <= rounds(50, 200); i++ {
 		if len(m.sessions) == 0 {
@@ -63,7 +69,7 @@ func TestRandomLifecyclesMatchAModelThroughServerKills(t *testing.T) {
 		}
 		// The kill falls somewhere within the time that this kind of operation took before.
 		moment, began := m.random.Float64(), time.Now()
-		t.Logf("seed %d, step %d: %s, kill %v", seed, i, s.name, kill)
+		history = append(history, fmt.Sprintf("%d %s, kill %v", i, s.name, kill))
 		result := make(chan error, 1)
 		go func() { result <- s.call() }()
 		if kill {

@@ -211,10 +211,10 @@ func TestADamagedOrForeignSnapshotIsRefusedAndHarmsNoOther(t *testing.T) {
 		func(m *snapshot.Manifest) snapshot.Layer { return m.Devices },
 	} {
 		id := b.snapshot("").ID
-		b.restore(good.ID)
 		spoil(filepath.Join(server.Home, "layers", pick(manifest(t, server, id)).ID), flip)
 		bad[id] = proto.Damaged
 		refused(t, b.Restore(b.ctx, proto.Restore{Snapshot: id}), proto.Damaged, id)
+		b.restore(good.ID)
 	}
 	for code, change := range map[proto.Code]func([]byte) []byte{
 		proto.Damaged:     flip,
@@ -223,6 +223,7 @@ func TestADamagedOrForeignSnapshotIsRefusedAndHarmsNoOther(t *testing.T) {
 		id := b.snapshot("").ID
 		spoil(filepath.Join(server.Home, "snapshots", id+".snapshot"), change)
 		bad[id] = code
+		refused(t, b.Restore(b.ctx, proto.Restore{Snapshot: id}), code, id)
 	}
 	require.NoError(t, server.Stop(syscall.SIGKILL))
 	require.NoError(t, server.Start())
