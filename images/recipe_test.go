@@ -31,6 +31,8 @@ func TestABadRecipeIsReportedWithItsLine(t *testing.T) {
 		"setup: rm -rf /":                       `line 2: unknown key "setup"`,
 		"name: again":                           "line 2: mapping key",
 		"env:\n\tA: b":                          "never tabs",
+		"base:\u00a0desktop\nenv: {}":           "line 2 has a non-breaking space",
+		"```":                                   "line 2 is a Markdown fence",
 		"---\nname: second":                     "second YAML document",
 	} {
 		_, err := resolve(&Library{Dir: t.TempDir()}, "name: mine\n"+text)

@@ -14,6 +14,7 @@ import (
 
 // Decode reads one JSON value from a client into v. It refuses what encoding/json would let by or
 // quietly change: unknown fields, trailing data, deep nesting, and text that is not Unicode.
+// It takes 10.0 for 10, as a program that has scaled a coordinate writes it, and may change data to do so.
 func Decode(data []byte, v any, maxNesting int) error {
 	data = bytes.TrimPrefix(data, []byte("\ufeff"))
 	if !utf8.Valid(data) {
@@ -53,6 +54,8 @@ func scan(data []byte, maxNesting int) error {
 			}
 			i++
 		case inString:
+		case c == '.':
+			blankZeroFraction(data[i:])
 		case c == '{' || c == '[':
 			if depth++; depth > maxNesting {
 				return Errorf(TooLarge, "the JSON's nesting is past the limit of %d levels", maxNesting)
@@ -62,6 +65,14 @@ func scan(data []byte, maxNesting int) error {
 		}
 	}
 	return nil
+}
+
+// blankZeroFraction turns ".00" into spaces, if the number ends there.
+func blankZeroFraction(data []byte) {
+	rest := bytes.TrimLeft(data[1:], "0")
+	if size := len(data) - len(rest); size > 1 && len(rest) > 0 && bytes.IndexByte([]byte(",]} \t\r\n"), rest[0]) >= 0 {
+		copy(data, bytes.Repeat([]byte{' '}, size))
+	}
 }
 
 // escapeAt is the value of the \uXXXX escape at data[i], or 0 if there is none.

@@ -15,7 +15,7 @@ func TestDecodeRefusesWhatJSONWouldLetBy(t *testing.T) {
 		`{"actions": [{"type": "wait", "x": 1}]}`:                      `unknown field "x" in a wait action`,
 		`{"actions": [{"x": 1}]}`:                                      `needs the field "type"`,
 		`{"actions": [null]}`:                                          "must be an object",
-		`{"actions": [{"type": "move", "x": 1.5}]}`:                    `"x" must be a whole number`,
+		`{"actions": [{"type": "move", "x": 1.05}]}`:                   `"x" must be a whole number`,
 		`{"actions": [{"type": "type", "text": "\ud83d!"}]}`:           "surrogate",
 		`{"actions": [{"type": "screenshot", "region": "1,2,three"}]}`: "x,y,w,h",
 		"{\"actions\": [{\"type\": \"type\", \"text\": \"\xe9\"}]}":    "UTF-8",
@@ -29,10 +29,10 @@ func TestDecodeRefusesWhatJSONWouldLetBy(t *testing.T) {
 
 func TestDecodeKeepsTextExact(t *testing.T) {
 	var batch Batch
-	text := "\ufeff" + `{"actions": [{"type": "type", "text": "\ud83d\ude42 \\ud83d \" ` + strings.Repeat("[", 99) + `"}, {"type": "screenshot", "region": "1, 2, 3, 4"}]}`
+	text := "\ufeff" + `{"actions": [{"type": "type", "text": "\ud83d\ude42 \\ud83d \" ` + strings.Repeat("[", 99) + `"}, {"type": "screenshot", "region": "1, 2, 3, 4", "max_width": 10.00}]}`
 	require.NoError(t, Decode([]byte(text), &batch, 64))
 	require.Equal(t, `🙂 \ud83d " `+strings.Repeat("[", 99), *batch.Actions[0].Text)
-	require.Equal(t, Region{1, 2, 3, 4}, batch.Actions[1].Region)
+	require.Equal(t, Shot{Region: Region{1, 2, 3, 4}, MaxWidth: 10}, batch.Actions[1].Shot)
 }
 
 func FuzzDecodedBatchesSurviveARoundTrip(f *testing.F) {

@@ -25,14 +25,14 @@ func Decode(data []byte, v any) (Document, error) {
 	if err := decoder.Decode(&file); errors.Is(err, io.EOF) {
 		return Document{}, nil
 	} else if err != nil {
-		return Document{}, invalid(err)
+		return Document{}, invalid(err, data)
 	}
 	for {
 		var extra yaml.Node
 		if err := decoder.Decode(&extra); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return Document{}, invalid(err)
+			return Document{}, invalid(err, data)
 		}
 		if extra.Content[0].Tag != "!!null" {
 			return Document{}, proto.Errorf(proto.Invalid, "line %d: a second YAML document; the file must hold one", extra.Line)
@@ -43,7 +43,7 @@ func Decode(data []byte, v any) (Document, error) {
 		return Document{}, err
 	}
 	if err := root.Decode(v); err != nil {
-		return Document{}, invalid(err)
+		return Document{}, invalid(err, data)
 	}
 	return Document{root}, nil
 }
@@ -69,10 +69,22 @@ func (d Document) At(err error, path ...any) error {
 	return proto.Errorf(proto.Invalid, "line %d: %v", node.Line, err)
 }
 
-func invalid(err error) error {
+func invalid(err error, data []byte) error {
 	text := strings.TrimPrefix(strings.TrimPrefix(err.Error(), "yaml: "), "unmarshal errors:\n  ")
-	if strings.Contains(text, "cannot start any token") || strings.Contains(text, "tab character") {
-		text += " (YAML is indented with spaces, never tabs)"
+	// These come with text that is pasted from a page or a chat, and the parser's words do not point to them.
+	for i, line := range strings.Split(string(data), "\n") {
+		cause := ""
+		switch {
+		case strings.HasPrefix(line, "```"):
+			cause = "is a Markdown fence; remove it"
+		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
+			cause = "has a tab; YAML is indented with spaces, never tabs"
+		case strings.Contains(line, ":\u00a0") || strings.HasPrefix(strings.TrimLeft(line, " "), "\u00a0"):
+			cause = "has a non-breaking space; use a plain one"
+		default:
+			continue
+		}
+		return proto.Errorf(proto.Invalid, "%s (line %d %s)", text, i+1, cause)
 	}
 	return proto.Errorf(proto.Invalid, "%s", text)
 }

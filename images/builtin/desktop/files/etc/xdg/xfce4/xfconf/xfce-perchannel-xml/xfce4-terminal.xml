@@ -1,5 +1,7 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <channel name="xfce4-terminal" version="1.0">
+  <!-- Otherwise, under LANG=C, the terminal drops all that is typed but ASCII. -->
+  <property name="encoding" type="string" value="UTF-8"/>
   <property name="font-use-system" type="bool" value="true"/>
   <property name="misc-cursor-blinks" type="bool" value="false"/>
   <property name="misc-confirm-close" type="bool" value="false"/>
