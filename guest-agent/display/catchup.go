@@ -40,8 +40,14 @@ func (c *Conn) awaitFocused(ctx context.Context) error {
 	return c.awaitRest(ctx, window, "task/*")
 }
 
-// catchUp waits until the focused program has also done what the events made it do.
+// catchUp waits until the window manager has passed the events on, and the focused program has done
+// what they made it do.
 func (c *Conn) catchUp(ctx context.Context) error {
+	for _, manager := range numbers(c.property(c.root, c.atoms["_NET_SUPPORTING_WM_CHECK"])) {
+		if err := c.awaitRest(ctx, xproto.Window(manager), "."); err != nil {
+			return err
+		}
+	}
 	window, _, err := c.focused()
 	if err != nil || window == 0 {
 		return err

@@ -37,7 +37,7 @@ func (c *Conn) buttonsDown() (uint32, error) {
 	return xgb.Get32(reply[xiButtonsAt:]), nil
 }
 
-// awaitClicks keeps keys from overtaking a click. The window manager freezes the pointer at each press
+// awaitClicks keeps keys and motion from overtaking a click. The window manager freezes the pointer at each press
 // until it has moved the focus, and meanwhile the server counts the button as down, and queues what follows.
 func (c *Conn) awaitClicks(ctx context.Context) error {
 	if c.keyboard.released == 0 {

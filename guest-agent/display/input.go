@@ -81,6 +81,10 @@ func (c *Conn) Input(ctx context.Context, events []guest.Event) (err error) {
 func (c *Conn) send(ctx context.Context, event guest.Event, keymap *input.Keymap) error {
 	switch event.Kind {
 	case guest.Move:
+		// A button event that is held back gets the place where the pointer is when it is let go.
+		if err := c.awaitClicks(ctx); err != nil {
+			return err
+		}
 		xtest.FakeInput(c.x, xproto.MotionNotify, 0, 0, c.root, int16(event.X), int16(event.Y), 0)
 	case guest.ButtonDown:
 		c.fake(xproto.ButtonPress, byte(event.Code))

@@ -152,6 +152,14 @@ func TestThePointerDoesWhatItIsTold(t *testing.T) {
 		at := b.act(proto.Action{Type: "cursor"})
 		require.Equal(t, []int{1279, 799}, []int{*at.X, *at.Y})
 	})
+	b.run("a click stays where it was made, however soon the next comes", func(t *testing.T, b *box) {
+		var clicks []proto.Action
+		var want []probed.Event
+		for x := 10; x < 30; x++ {
+			clicks, want = append(clicks, carrel.Click(x, 50)), append(want, probed.Event{Type: "release", Button: 1, X: x, Y: 50, State: button1Mask})
+		}
+		require.Equal(t, want, probed.Only("release", b.seen(probe, clicks...)))
+	})
 	b.run("drag", func(t *testing.T, b *box) {
 		events := b.seen(probe, proto.Action{Type: "drag", Path: [][]int{{100, 100}, {500, 400}}})
 		require.Equal(t, probed.Event{Type: "press", Button: 1, X: 100, Y: 100}, events[1])
