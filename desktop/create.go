@@ -81,7 +81,7 @@ func (s *session) start(ctx context.Context, from origin, wait time.Duration) er
 
 func (s *session) startFrom(ctx context.Context, from origin) error {
 	open := func() (*snapshot.Manifest, *snapshot.Hold, error) {
-		return s.svc.templates.get(ctx, from.image, from.shape, nil)
+		return s.svc.templates.get(ctx, from.image, from.shape, from.diskMB, nil)
 	}
 	if from.snapshot != "" {
 		open = func() (*snapshot.Manifest, *snapshot.Hold, error) { return s.svc.catalogue.Open(from.snapshot) }
@@ -125,15 +125,7 @@ func (s *session) startOn(ctx context.Context, m *snapshot.Manifest, base *snaps
 	if s.inst, err = s.svc.load(ctx, m, base); err != nil {
 		return err
 	}
-	hello := s.hello()
-	if diskMB > m.DiskMB {
-		hello.DiskBytes, s.inst.stacks.DiskMB = int64(diskMB)<<20, diskMB
-		err = s.inst.machine.GrowDisk(ctx, hello.DiskBytes)
-	}
-	var screen guest.Size
-	if err == nil {
-		screen, err = s.inst.greet(ctx, hello, clock)
-	}
+	screen, err := s.inst.growAndGreet(ctx, s.hello(), diskMB, clock)
 	if err != nil {
 		s.inst.end("the session did not start")
 		s.inst = nil

@@ -50,7 +50,7 @@ func (c *Caller) BuildImage(ctx context.Context, request proto.BuildImage, progr
 		// Until the image has its name, pruning would take what is built for it.
 		svc.templates.inUse.RLock()
 		defer svc.templates.inUse.RUnlock()
-		_, hold, err := svc.templates.get(ctx, image, shape, progress)
+		_, hold, err := svc.templates.get(ctx, image, shape, svc.defaultDiskMB(), progress)
 		if hold.Release(); err != nil || request.Recipe == "" {
 			return err
 		}

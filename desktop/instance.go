@@ -178,3 +178,14 @@ func (i *instance) greet(ctx context.Context, hello guest.Hello, clock string) (
 	welcome, err := i.agent.Hello(ctx, hello)
 	return welcome.Screen, err
 }
+
+// growAndGreet is greet for a VM whose disk may have to grow to diskMB first.
+func (i *instance) growAndGreet(ctx context.Context, hello guest.Hello, diskMB int, clock string) (guest.Size, error) {
+	if diskMB > i.stacks.DiskMB {
+		hello.DiskBytes, i.stacks.DiskMB = int64(diskMB)<<20, diskMB
+		if err := i.machine.GrowDisk(ctx, hello.DiskBytes); err != nil {
+			return guest.Size{}, err
+		}
+	}
+	return i.greet(ctx, hello, clock)
+}

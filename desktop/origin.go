@@ -12,10 +12,9 @@ import (
 )
 
 const (
-	defaultDiskMB = 10 << 10
-	maxLabels     = 64
-	maxLabelSize  = 1024
-	maxEnvBytes   = 1 << 20
+	maxLabels    = 64
+	maxLabelSize = 1024
+	maxEnvBytes  = 1 << 20
 	// maxSeconds is ten years, which keeps a time from overflowing.
 	maxSeconds = 10 * 365 * 24 * 60 * 60
 )
@@ -106,7 +105,7 @@ func (s *Service) originOf(r proto.CreateSession) (from origin, err error) {
 		if from.shape, err = s.shapeFor(from.image, r.Shape); err != nil {
 			return from, err
 		}
-		from.imageName, from.screen, from.diskMB = from.image.Name, screenOf(from.image), min(defaultDiskMB, s.Config.Limits.DiskMB)
+		from.imageName, from.screen, from.diskMB = from.image.Name, screenOf(from.image), s.defaultDiskMB()
 	}
 	if r.DiskMB != 0 {
 		if from.diskMB = r.DiskMB; r.DiskMB < smallestDisk || r.DiskMB > s.Config.Limits.DiskMB {
@@ -122,6 +121,8 @@ func (s *Service) originOf(r proto.CreateSession) (from origin, err error) {
 	from.screen = guest.Size{Width: *cmp.Or(r.Width, &from.screen.Width), Height: *cmp.Or(r.Height, &from.screen.Height)}
 	return from, s.Config.Limits.CheckScreen(from.screen.Width, from.screen.Height)
 }
+
+func (s *Service) defaultDiskMB() int { return max(disk.BaseMB, min(10<<10, s.Config.Limits.DiskMB)) }
 
 func screenOf(image images.Image) guest.Size {
 	if image.Screen == nil {

@@ -151,7 +151,7 @@ func (p *pool) fill(name string) error {
 	}
 	for p.sizes()[name] < svc.Config.Pool[name] {
 		// The template comes first, so that no room is held through a build.
-		_, hold, err := svc.templates.get(svc.ctx, from.image, from.shape, nil)
+		_, hold, err := svc.templates.get(svc.ctx, from.image, from.shape, from.diskMB, nil)
 		if hold.Release(); err != nil {
 			return err
 		}

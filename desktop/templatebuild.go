@@ -137,3 +137,29 @@ func preparePrograms(ctx context.Context, inst *instance, image images.Image, pr
 	_, err := inst.mirror.Screenshot(ctx, proto.Shot{})
 	return err
 }
+
+// grow makes a copy of a held template with a disk of the default size, and adds its layers to hold.
+func (t *templates) grow(ctx context.Context, small *snapshot.Manifest, hold *snapshot.Hold) (*snapshot.Manifest, error) {
+	base, err := t.svc.prepareLoad(ctx, small, 1)
+	if err != nil {
+		return nil, err
+	}
+	defer base.Release()
+	inst, err := t.svc.load(ctx, small, base)
+	if err != nil {
+		return nil, err
+	}
+	defer inst.end("the template has been saved")
+	if _, err := inst.growAndGreet(ctx, guest.Hello{}, t.svc.defaultDiskMB(), proto.ClockHost); err != nil {
+		return nil, err
+	}
+	m, saved, err := inst.capture(ctx, captureOptions{stay: true})
+	if err != nil {
+		return nil, err
+	}
+	defer saved.Release()
+	if !m.Whole {
+		hold.Add(m.Layers()...)
+	}
+	return m, nil
+}

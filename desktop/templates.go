@@ -38,8 +38,9 @@ type templates struct {
 }
 
 type loadedTemplate struct {
-	manifest *snapshot.Manifest
-	hold     *snapshot.Hold
+	// small has the smallest disk, and usual the default one, which most sessions then need not grow.
+	small, usual *snapshot.Manifest
+	hold         *snapshot.Hold
 }
 
 func newTemplates(s *Service) (*templates, error) {
@@ -61,15 +62,20 @@ func (t *templates) key(image images.Image, shape proto.Shape) string {
 	return fmt.Sprintf("%s%dx%d", t.prefix(image), shape.CPUs, shape.MemoryMB)
 }
 
-// get returns a template with a hold on it. If it has to be made, progress, which is optional, hears of it.
+// get returns a template whose disk is no larger than diskMB, with a hold on it.
+// If it has to be made, progress, which is optional, hears of it.
 // The making goes on if the caller gives up.
-func (t *templates) get(ctx context.Context, image images.Image, shape proto.Shape, progress images.Progress) (*snapshot.Manifest, *snapshot.Hold, error) {
+func (t *templates) get(ctx context.Context, image images.Image, shape proto.Shape, diskMB int, progress images.Progress) (*snapshot.Manifest, *snapshot.Hold, error) {
 	key := t.key(image, shape)
 	for {
 		t.mu.Lock()
 		if found, ok := t.loaded[key]; ok {
 			defer t.mu.Unlock()
-			return found.manifest, t.svc.layers.Hold(found.manifest.Layers()...), nil
+			m := found.usual
+			if diskMB < m.DiskMB {
+				m = found.small
+			}
+			return m, t.svc.layers.Hold(m.Layers()...), nil
 		}
 		j := t.jobs[key]
 		if j == nil {
@@ -100,10 +106,17 @@ func (t *templates) provide(key string, image images.Image, shape proto.Shape, p
 			m, hold, err = t.svc.layers.Import(dir)
 		}
 	}
+	usual := m
+	if err == nil && !m.Whole {
+		// It is only a short cut. A session that takes the long way meets the same fault, and reports it.
+		if grown, growErr := t.grow(t.svc.ctx, m, hold); growErr == nil && !grown.Whole {
+			usual = grown
+		}
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if delete(t.jobs, key); err == nil {
-		t.loaded[key] = loadedTemplate{m, hold}
+		t.loaded[key] = loadedTemplate{m, usual, hold}
 	}
 	return err
 }
