@@ -18,6 +18,9 @@ import (
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
+// staleClock is how wrong a greeting may leave a guest's clock.
+const staleClock = 100 * time.Millisecond
+
 // stacks are the layers that a VM runs on.
 type stacks struct {
 	snapshot.Content
@@ -115,10 +118,7 @@ func (s *Service) boot(ctx context.Context, content snapshot.Content, hello gues
 	}
 	if err == nil {
 		i.attach(machine)
-		// The clock is set again once the agent is there to read it.
-		if _, err = i.greet(ctx, guest.Hello{}, proto.ClockKeep); err == nil {
-			_, err = i.greet(ctx, hello, proto.ClockHost)
-		}
+		_, err = i.greet(ctx, hello, proto.ClockHost)
 		err = i.withConsole(err)
 	}
 	if err != nil {
@@ -172,10 +172,15 @@ func (s *Service) load(ctx context.Context, m *snapshot.Manifest, base *snapshot
 func (i *instance) greet(ctx context.Context, hello guest.Hello, clock string) (guest.Size, error) {
 	hello.Entropy = make([]byte, 32)
 	_, _ = rand.Read(hello.Entropy) // It never fails.
+	asked := time.Now()
 	if clock != proto.ClockKeep {
-		hello.UnixNano = time.Now().UnixNano()
+		hello.UnixNano = asked.UnixNano()
 	}
 	welcome, err := i.agent.Hello(ctx, hello)
+	// A slow answer means that the time was stale when the guest read it. The second is quick.
+	if err == nil && clock != proto.ClockKeep && time.Since(asked) > staleClock {
+		_, err = i.agent.Hello(ctx, guest.Hello{UnixNano: time.Now().UnixNano(), Held: hello.Held})
+	}
 	return welcome.Screen, err
 }
 
