@@ -241,4 +241,6 @@ func (s *sequence) drag(button uint32, path [][]int) {
 	s.add(guest.Sleep, dropPauseMS)
 	s.add(guest.CatchUp, 0)
 	s.add(guest.ButtonUp, button)
+	// Until it has seen the release, whoever has grabbed the pointer and keyboard swallows what comes next.
+	s.add(guest.CatchUp, 0)
 }

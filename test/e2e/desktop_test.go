@@ -108,7 +108,8 @@ func TestProgramsGetExactlyWhatIsTypedAndPasted(t *testing.T) {
 		require.True(t, terminal.Focused)
 		b.act(proto.Action{Type: "focus", Window: editor.ID})
 		require.Equal(t, editor.ID, b.windows()[0].ID)
-		b.act(carrel.Click(terminal.X+terminal.Width-40, terminal.Y+terminal.Height-20), carrel.Type(mixedScripts+"\n"))
+		moveEditor := proto.Action{Type: "drag", Path: [][]int{{editor.X + 100, editor.Y - 12}, {editor.X + 130, editor.Y - 2}}}
+		b.act(moveEditor, carrel.Click(terminal.X+terminal.Width-40, terminal.Y+terminal.Height-20), carrel.Type(mixedScripts+"\n"))
 		b.awaitFile("typed", mixedScripts+"\n")
 		b.act(proto.Action{Type: "close", Window: terminal.ID})
 		eventually(t, false, func() bool { return b.hasWindow("shell") })

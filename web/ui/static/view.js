@@ -47,7 +47,7 @@ function show(status, notice = "") {
 function describe(status) {
   const name = status.name ?? status.id;
   document.title = `${name} · Carrel`;
-  element("session").textContent = `${name} · ${status.image}`;
+  element("session").textContent = name === status.image ? name : `${name} · ${status.image}`;
   element("emulated").hidden = status.accel === "kvm";
   element("view-only").hidden = status.can_control;
   element("hint").hidden = !status.can_control;
