@@ -26,7 +26,8 @@ build:
 test: test-programs
 	@# The images build while the checks run.
 	@$(MAKE) test-images & images=$$!; $(MAKE) check; checked=$$?; wait $$images && exit $$checked
-	$(VM_TEST) -timeout 40m -v ./desktop/vm/qemu ./test/e2e | grep -av '^=== '; exit $${PIPESTATUS[0]}
+	$(VM_TEST) ./desktop/vm/qemu
+	$(VM_TEST) -timeout 40m -v ./test/e2e | grep -av --line-buffered '^=== '; exit $${PIPESTATUS[0]}
 
 test-full: test
 	go test -tags vm,full -count 1 -timeout 90m -v ./test/full

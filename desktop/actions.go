@@ -146,8 +146,12 @@ func (b *batch) observe(ctx context.Context, a proto.Action, result *proto.Resul
 		}
 	case "settle":
 		quiet := cmp.Or(a.QuietMS, defaultQuietMS)
+		deadline := time.Now().Add(milliseconds(cmp.Or(a.TimeoutMS, quiet+defaultSettleMS)))
 		result.Settled = new(bool)
-		*result.Settled, err = b.inst.mirror.Settle(ctx, milliseconds(quiet), milliseconds(cmp.Or(a.TimeoutMS, quiet+defaultSettleMS)))
+		// Half of the time to spare is left for the screen, so that a busy program with a still window settles.
+		if err = agent.CatchUp(ctx, (time.Until(deadline)-milliseconds(quiet))/2); err == nil {
+			*result.Settled, err = b.inst.mirror.Settle(ctx, milliseconds(quiet), time.Until(deadline))
+		}
 	case "screenshot":
 		var still capture.Still
 		still, err = b.session.screenshot(ctx, b.inst, a.Shot)

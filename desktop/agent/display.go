@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -49,6 +50,13 @@ func (c *Client) Windows(ctx context.Context) ([]proto.Window, error) {
 
 // Focus raises a window and gives it the keys.
 func (c *Client) Focus(ctx context.Context, window uint32) error {
+	// The window manager goes on listing a window for a moment after it has gone, and the guest would wait for it.
+	windows, err := c.Windows(ctx)
+	if err != nil {
+		return err
+	} else if !slices.ContainsFunc(windows, func(w proto.Window) bool { return w.ID == window }) {
+		return proto.Errorf(proto.NotFound, "window %d not found; the windows action lists them", window)
+	}
 	return c.ask(ctx, guest.OpFocus, window, nil, patience)
 }
 
@@ -57,9 +65,22 @@ func (c *Client) CloseWindow(ctx context.Context, window uint32) error {
 	return c.ask(ctx, guest.OpClose, window, nil, patience)
 }
 
-// Launch starts a program and waits for its window.
+// CatchUp waits, for at most limit, until the focused program has stopped working on what it was sent.
+// A slow program can think for long before it draws, and a still screen then says nothing.
+func (c *Client) CatchUp(ctx context.Context, limit time.Duration) error {
+	wait, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	if err := c.Input(wait, []guest.Event{{Kind: guest.CatchUp}}); wait.Err() == nil {
+		return err
+	}
+	return context.Cause(ctx)
+}
+
+// Launch starts a program and waits for its window to be drawn.
 func (c *Client) Launch(ctx context.Context, launch guest.Launch) (window proto.Window, err error) {
-	err = c.ask(ctx, guest.OpLaunch, launch, &window, patience+launch.Timeout)
+	if err = c.ask(ctx, guest.OpLaunch, launch, &window, patience+launch.Timeout); err == nil {
+		err = c.CatchUp(ctx, launch.Timeout)
+	}
 	return window, err
 }
 

@@ -42,12 +42,14 @@ func TestOneCommandGivesADesktopWhereAnAgentWritesAFile(t *testing.T) {
 	window := must(socket.Act(b.ctx, carrel.Launch("mousepad", "note.txt")))(t)[0].Window
 	require.Contains(t, window.Title, "note.txt - Mousepad")
 	firstLine := image.Rect(window.X+8, window.Y+28, window.X+400, window.Y+46)
-	require.Zero(t, darkPixels(decode(t, b.act(carrel.Settle(), carrel.Screenshot()).Image), firstLine))
+	ink := func() int {
+		return darkPixels(decode(t, must(socket.Act(b.ctx, carrel.Settle(), carrel.Screenshot()))(t)[1].Image), firstLine)
+	}
+	eventually(t, 0, ink)
 	const text = "Hello from an agent: 你好 🙂"
 	must(socket.Act(b.ctx, carrel.Type(text), carrel.Key("ctrl+s")))(t)
 	b.awaitFile("note.txt", text)
-	shot := must(socket.Act(b.ctx, carrel.Settle(), carrel.Screenshot()))(t)[1]
-	require.Greater(t, darkPixels(decode(t, shot.Image), firstLine), 200, "the screenshot shows the text")
+	eventually(t, true, func() bool { return ink() > 200 })
 
 	// Stopping the server pauses the desktop, and starting it brings back what was never saved.
 	b.act(carrel.Type(" and more"))
@@ -145,7 +147,8 @@ func TestTheDesktopWorksByMouse(t *testing.T) {
 		b.awaitFile("work/folder/note.txt", "hello\n")
 		eventually(t, "folder", func() string { return b.sh("ls work") })
 		b.act(proto.Action{Type: "close", Window: w.ID})
-		eventually(t, 0, func() int { return len(b.windows()) })
+		// The desktop's icons are launched by Thunar, and one that is just leaving would fail the next.
+		eventually(t, "", func() string { return b.sh("pgrep -i thunar || true") })
 	})
 	b.run("the launchers launch", func(t *testing.T, b *box) {
 		icon := carrel.Click(60, 395)
