@@ -147,8 +147,7 @@ func TestTheDesktopWorksByMouse(t *testing.T) {
 		b.awaitFile("work/folder/note.txt", "hello\n")
 		eventually(t, "folder", func() string { return b.sh("ls work") })
 		b.act(proto.Action{Type: "close", Window: w.ID})
-		// The desktop's icons are launched by Thunar, and one that is just leaving would fail the next.
-		eventually(t, "", func() string { return b.sh("pgrep -i thunar || true") })
+		eventually(t, 0, func() int { return len(b.windows()) })
 	})
 	b.run("the launchers launch", func(t *testing.T, b *box) {
 		icon := carrel.Click(60, 395)

@@ -42,6 +42,7 @@ services:
   - [xfsettingsd, --disable-wm-check, --sm-client-disable]
   - [xfce4-panel, --disable-wm-check, --sm-client-disable]
   - [xfdesktop, --disable-wm-check, --sm-client-disable]
+  - [thunar, --daemon] # It is what runs the desktop's icons.
 warm:
   - [mousepad]
   - [xfce4-terminal]
