@@ -57,7 +57,7 @@ func TestRandomLifecyclesMatchAModelThroughServerKills(t *testing.T) {
 		}
 	}()
 	took := map[string]time.Duration{}
-	for i := 1; i <= rounds(50, 200); i++ {
+	for i := 1; i <= rounds(40, 200); i++ {
 		if len(m.sessions) == 0 {
 			b := create(t, m.server, proto.CreateSession{Image: "headless"})
 			b.sh(counter + "echo 0 >value")

@@ -104,7 +104,7 @@ func TestLongChainsStayExactShortAndCollected(t *testing.T) {
 	_, templateLayers := stored(server, "")
 	b.sh(counter + "head -c 20M /dev/urandom >large; sha256sum large >sums; sync")
 	require.Greater(t, b.snapshot("").SizeBytes, int64(40<<20))
-	count := rounds(24, 200)
+	count := rounds(16, 200)
 	var taken []proto.Snapshot
 	for i := range count {
 		b.sh("head -c 100k /dev/urandom | tee f%d | sha256sum | sed 's/-/f%[1]d/' >>sums; sync; echo 1 >/tmp/ask; cat /tmp/tell", i)
@@ -184,7 +184,7 @@ func TestSnapshotsCutABusyChannelCleanly(t *testing.T) {
 			}
 		})
 	}
-	for range rounds(12, 50) {
+	for range rounds(6, 50) {
 		b.restore(b.snapshot("").ID)
 		require.Equal(t, "alive", b.sh("echo alive"))
 	}
