@@ -25,7 +25,7 @@ const (
 type spare struct {
 	snapshot string
 	cancel   context.CancelFunc
-	// wanted makes a spare that is waiting to start do so at once.
+	// wanted is closed by a restore. A spare that has not started gives way to it, and one that has hurries.
 	wanted chan struct{}
 	// ready hands the VM over, and is closed if there will be none.
 	ready chan *instance

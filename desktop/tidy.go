@@ -17,7 +17,7 @@ const (
 	maxDrift = 500 * time.Millisecond
 )
 
-// tidySoon starts the background work that keeps a session's snapshots as cheap as its first were.
+// tidySoon starts the background work that bounds the cost of a session's snapshots and the drift of its clock.
 // The caller holds life.
 func (s *session) tidySoon() {
 	inst := s.inst

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// A template's own layers are shared by all its sessions, and are never merged.
+	// The layers of a template's bundle are shared by all its sessions, and are never merged.
 	sharedDisk, sharedMemory = 2, 1
 	// Tall is the number of other layers past which a stack is worth flattening.
 	Tall = 6
@@ -71,13 +71,13 @@ func (l *Layers) Flatten(ctx context.Context, hold *Hold, c Content) (diskMerge,
 	}
 	if run := topRun(c.Memory, sharedMemory); run != nil {
 		memoryMerge.Run = run
-		memoryMerge.Into, err = l.mergeMemory(ctx, hold, run, c.Hardware.MemoryMB, false)
+		memoryMerge.Into, err = l.mergeMemory(ctx, hold, run, c.Hardware.MemoryMB)
 	}
 	return diskMerge, memoryMerge, err
 }
 
-func (l *Layers) mergeMemory(ctx context.Context, hold *Hold, run []Layer, sizeMB int, compress bool) (Layer, error) {
-	return l.writeMemory(hold, compress, func(w *pageWriter) error {
+func (l *Layers) mergeMemory(ctx context.Context, hold *Hold, run []Layer, sizeMB int) (Layer, error) {
+	return l.writeMemory(hold, false, func(w *pageWriter) error {
 		return l.ReadMemory(run, sizeMB, func(pages []uint32, data []byte) error {
 			for i, page := range pages {
 				content := data[i*vm.PageSize:][:vm.PageSize]

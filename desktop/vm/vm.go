@@ -83,7 +83,6 @@ type Driver interface {
 type Blank interface {
 	// Load makes it a running machine. If that fails, the machine is killed.
 	Load(context.Context, State) (Machine, error)
-	Kill()
 }
 
 // Machine is a running VM. Its network card has no link.
