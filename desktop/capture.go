@@ -43,7 +43,9 @@ func (i *instance) capture(ctx context.Context, options captureOptions) (_ *snap
 	i.setStacks(i.stacks.frozen(writable))
 	var captured *vm.Capture
 	if err = options.persist(); err == nil {
-		captured, err = i.machine.Capture(ctx, vm.CaptureRequest{Writable: layers.Path(writable), Devices: layers.Path(devices), Stay: options.stay})
+		request := vm.CaptureRequest{Writable: layers.Path(writable), Devices: layers.Path(devices), Stay: options.stay, SinceLast: i.keptLast}
+		i.keptLast = false
+		captured, err = i.machine.Capture(ctx, request)
 	}
 	if err != nil {
 		i.readLayers()
@@ -71,19 +73,19 @@ func (i *instance) store(hold *snapshot.Hold, captured *vm.Capture, devices stri
 	sealing.Go(func() (err error) {
 		for n := 0; n < len(m.Disk) && err == nil; n++ {
 			if m.Disk[n].Sum == "" {
-				m.Disk[n], err = layers.Seal(m.Disk[n].ID)
+				m.Disk[n], err = layers.SealFromVM(m.Disk[n].ID)
 			}
 		}
 		if err == nil {
-			m.Devices, err = layers.Seal(devices)
+			m.Devices, err = layers.SealFromVM(devices)
 		}
 		return err
 	})
 	var memory snapshot.Layer
-	var changed int64
+	var same int64
 	var err error
 	if !captured.Whole {
-		memory, changed, err = layers.AddMemory(hold, m.Memory, captured, compress)
+		memory, same, err = layers.AddMemory(hold, m.Memory, captured, compress)
 	}
 	if err := errors.Join(err, sealing.Wait()); err != nil {
 		return nil, err
@@ -93,10 +95,10 @@ func (i *instance) store(hold *snapshot.Hold, captured *vm.Capture, devices stri
 		m.Memory = append(slices.Clone(m.Memory), memory)
 	}
 	i.setStacks(stacks{m.Content, i.stacks.Writable})
-	if captured.Whole {
+	if i.keptLast = !captured.Whole; captured.Whole {
 		m.Memory = nil
 	}
-	if same := int64(len(captured.Data)) - changed; same > largeRecopy {
+	if same > largeRecopy {
 		i.recopied += same
 	}
 	return m, nil

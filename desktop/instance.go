@@ -56,6 +56,8 @@ type instance struct {
 	// These belong to whoever holds the session's life lock.
 	stacks stacks
 	hold   *snapshot.Hold
+	// keptLast is set while the stacks hold the memory of the VM's last capture.
+	keptLast bool
 	// recopied counts the bytes that captures have read only to find them unchanged.
 	recopied int64
 	// behind is how long captures have stopped the guest's clock for.
@@ -88,7 +90,8 @@ func (i *instance) end(reason string) {
 func (s *Service) newInstance(content snapshot.Content, base *snapshot.Base) (*instance, vm.Spec, error) {
 	i := &instance{svc: s, name: snapshot.NewID(6), base: base, hold: s.layers.Hold()}
 	i.setStacks(stacks{content, i.hold.New(snapshot.KindDisk)})
-	spec := vm.Spec{Dir: s.vmDir(i.name), Hardware: content.Hardware, Image: s.layers.Path(content.Root.ID), Writable: s.layers.Path(i.stacks.Writable)}
+	spec := vm.Spec{Dir: s.vmDir(i.name), Hardware: content.Hardware, Image: s.layers.Path(content.Root.ID),
+		Frozen: s.layers.Paths(content.Disk), Writable: s.layers.Path(i.stacks.Writable)}
 	if base != nil {
 		spec.Memory = base.File
 	}
@@ -114,7 +117,7 @@ func (s *Service) boot(ctx context.Context, content snapshot.Content, hello gues
 	defer os.Remove(initramfs)
 	var machine vm.Machine
 	if err = kernel.WriteInitramfs(initramfs, s.templates.agent); err == nil {
-		machine, err = s.Driver.Boot(ctx, spec, vm.Boot{Kernel: kernel.Path, Initramfs: initramfs, Frozen: s.layers.Paths(content.Disk)})
+		machine, err = s.Driver.Boot(ctx, spec, vm.Boot{Kernel: kernel.Path, Initramfs: initramfs})
 	}
 	if err == nil {
 		i.attach(machine)
@@ -150,16 +153,9 @@ func (s *Service) load(ctx context.Context, m *snapshot.Manifest, base *snapshot
 	if err != nil {
 		return nil, err
 	}
-	var machine vm.Machine
-	blank, err := s.Driver.Spawn(ctx, spec)
-	if err == nil {
-		machine, err = blank.Load(ctx, vm.State{
-			Frozen: s.layers.Paths(m.Disk), Devices: s.layers.Path(m.Devices.ID),
-			Pages: func(write vm.PageWriter) error {
-				return s.layers.ReadMemory(base.Rest(m.Memory), m.Hardware.MemoryMB, write)
-			},
-		})
-	}
+	machine, err := s.Driver.Load(ctx, spec, vm.State{Devices: s.layers.Path(m.Devices.ID), Pages: func(write vm.PageWriter) error {
+		return s.layers.ReadMemory(base.Rest(m.Memory), m.Hardware.MemoryMB, write)
+	}})
 	if err != nil {
 		i.end("")
 		return nil, err

@@ -16,7 +16,7 @@ import (
 
 const (
 	// templateRecipe is raised when the steps below change in a way that old templates should not outlive.
-	templateRecipe = 1
+	templateRecipe = 2
 	openPatience   = 10 * time.Minute
 )
 

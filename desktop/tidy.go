@@ -85,8 +85,8 @@ func (s *session) flatten(ctx context.Context, content snapshot.Content, withLif
 	})
 }
 
-// moveToNewBase bounds how long a snapshot freezes the guest. The host can tell only which pages a VM
-// has written since it started, so each capture reads them all. Once that waste has cost as much as
+// moveToNewBase bounds how long a snapshot freezes the guest, on a host that can tell only which pages
+// a VM has written since it started, so that each capture reads them all. Once that waste has cost as much as
 // a new base does, the base is made, and at a moment when nothing is using the session it moves to
 // a new VM on that base, which has written nothing.
 func (s *session) moveToNewBase(ctx context.Context, inst *instance, content snapshot.Content) error {

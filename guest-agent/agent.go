@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -30,6 +31,9 @@ type agent struct {
 	commands process.Table
 	desktop  atomic.Pointer[display.Desktop]
 	handlers map[guest.Op]handler
+	// roots is the digest of the certificates last installed, under trusting.
+	roots    atomic.Pointer[string]
+	trusting sync.Mutex
 }
 
 // Run boots the guest and serves the host. It returns only if it cannot.

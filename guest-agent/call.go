@@ -112,6 +112,9 @@ func (a *agent) routes() map[guest.Op]handler {
 		guest.OpHello: with(a.hello),
 		guest.OpStart: with(a.start),
 		guest.OpIdle:  a.idle,
+
+		guest.OpTrust:   with(a.trust),
+		guest.OpConnect: with(connect),
 	}
 	a.routeDisplay(routes)
 	a.routeCommands(routes)

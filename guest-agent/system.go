@@ -6,12 +6,16 @@ import (
 
 	"github.com/carrel-vm/carrel/guest-agent/boot"
 	"github.com/carrel-vm/carrel/guest-agent/display"
+	"github.com/carrel-vm/carrel/guest-agent/trust"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
 func (a *agent) hello(_ context.Context, _ *call, hello guest.Hello) (any, error) {
 	welcome := guest.Welcome{Version: guest.Version}
+	if digest := a.roots.Load(); digest != nil {
+		welcome.Roots = *digest
+	}
 	err := a.machine.Greet(hello)
 	if desktop := a.desktop.Load(); desktop != nil {
 		desktop.ReleaseAllBut(hello.Held)
@@ -21,6 +25,7 @@ func (a *agent) hello(_ context.Context, _ *call, hello guest.Hello) (any, error
 }
 
 func (a *agent) start(ctx context.Context, _ *call, start guest.Start) (any, error) {
+	a.spawner.AddEnv(trust.Env())
 	a.spawner.AddEnv(start.Env)
 	if start.Screen == (guest.Size{}) {
 		return nil, nil

@@ -80,7 +80,7 @@ func runServer(ctx context.Context, settings config.Config, level slog.Level, me
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	host := vm.Inspect()
-	driver, err := qemu.New(ctx, qemu.Options{Host: host, WholeSaves: settings.Snapshots == "whole"})
+	driver, err := qemu.New(ctx, qemu.Options{Host: host, WholeSaves: settings.Snapshots == "whole", Untracked: settings.Snapshots == "untracked"})
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/carrel-vm/carrel/desktop/disk"
@@ -111,8 +112,8 @@ func (c *Config) check(source yamlfile.Document) error {
 	if c.ImageDir == "" {
 		return source.At(errors.New("image_dir must not be empty"), "image_dir")
 	}
-	if c.Snapshots != "pages" && c.Snapshots != "whole" {
-		return source.At(fmt.Errorf("snapshots must be pages or whole, not %s", proto.Quote(c.Snapshots)), "snapshots")
+	if !slices.Contains([]string{"pages", "untracked", "whole"}, c.Snapshots) {
+		return source.At(fmt.Errorf("snapshots must be pages, untracked or whole, not %s", proto.Quote(c.Snapshots)), "snapshots")
 	}
 	for image, size := range c.Pool {
 		if size < 0 {

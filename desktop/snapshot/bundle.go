@@ -77,6 +77,11 @@ func linkOrCopy(from, to string) error {
 	if _, err := os.Stat(to); err == nil || os.Link(from, to) == nil {
 		return nil
 	}
+	return copyTo(from, to)
+}
+
+// copyTo makes to a new file, whole or not at all.
+func copyTo(from, to string) error {
 	source, err := os.Open(from)
 	if err != nil {
 		return err

@@ -43,12 +43,14 @@ func (m Merge) Apply(stack []Layer) ([]Layer, bool) {
 
 // topRun picks what to merge. A layer joins once those above it have grown to half its size, so a
 // large one is not copied again for the sake of small ones, and each byte is copied only a few times.
+// The top layer is left, since a VM cannot change what lies directly under its writable one.
 func topRun(stack []Layer, shared int) []Layer {
 	if len(stack)-shared <= Tall {
 		return nil
 	}
+	stack = stack[:len(stack)-1]
 	start := len(stack) - 2
-	for start > shared && (start-shared >= Tall || stack[start-1].Size <= 2*TotalSize(stack[start:])) {
+	for start > shared && (start-shared >= Tall-1 || stack[start-1].Size <= 2*TotalSize(stack[start:])) {
 		start--
 	}
 	return stack[start:]

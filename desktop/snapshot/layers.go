@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+	"golang.org/x/sys/unix"
 )
 
 // Layers is a folder of layers. Each stays for as long as a Hold has it.
@@ -147,6 +148,28 @@ func (l *Layers) Seal(id string) (Layer, error) {
 	}
 	l.update(id, func(s *layerState) { s.verified = info.ModTime() })
 	return Layer{ID: id, Size: info.Size(), Sum: fmt.Sprintf("%016x", hash.Sum64())}, nil
+}
+
+// SealFromVM is Seal for a file that a hypervisor has written. An honest one has closed it. One that has
+// kept a way to write it is left with a file that no one else reads.
+func (l *Layers) SealFromVM(id string) (Layer, error) {
+	if path := l.Path(id); mayBeWritten(path) {
+		if err := copyTo(path, path); err != nil {
+			return Layer{}, err
+		}
+	}
+	return l.Seal(id)
+}
+
+// mayBeWritten asks for a lease, which the kernel refuses while any process has the file open or mapped for writing.
+func mayBeWritten(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return true
+	}
+	defer file.Close()
+	_, err = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
+	return err != nil
 }
 
 // Verify checks held layers against their sums. A file is read once, and again only if it has been

@@ -172,8 +172,8 @@ func (w *pageWriter) flush() error {
 }
 
 // AddMemory stores those of a capture's pages that differ from the stack below, and returns the layer
-// and how many bytes of pages it holds.
-func (l *Layers) AddMemory(hold *Hold, below []Layer, capture *vm.Capture, compress bool) (layer Layer, changed int64, err error) {
+// and how many bytes of pages it left out.
+func (l *Layers) AddMemory(hold *Hold, below []Layer, capture *vm.Capture, compress bool) (layer Layer, same int64, err error) {
 	var indexes []*index
 	for _, layer := range slices.Backward(below) {
 		x, err := l.index(layer)
@@ -191,18 +191,18 @@ func (l *Layers) AddMemory(hold *Hold, below []Layer, capture *vm.Capture, compr
 		return zeroHash
 	}
 	layer, err = l.writeMemory(hold, compress, func(w *pageWriter) error {
-		for i, page := range capture.Pages {
-			data := capture.Data[i*vm.PageSize:][:vm.PageSize]
+		for page, data := range capture.All {
 			if hash := xxhash.Sum64(data); hash != hashBelow(page) {
-				changed += vm.PageSize
 				if err := w.add(entry{page, hash}, data); err != nil {
 					return err
 				}
+			} else {
+				same += vm.PageSize
 			}
 		}
 		return nil
 	})
-	return layer, changed, err
+	return layer, same, err
 }
 
 // ReadMemory passes write each page of a stack once, from the highest layer that has it, checked

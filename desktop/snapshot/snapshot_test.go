@@ -22,9 +22,9 @@ const testMB = 2
 type memory map[uint32]byte
 
 func (m memory) capture() *vm.Capture {
-	c := &vm.Capture{Pages: slices.Sorted(maps.Keys(m))}
-	for _, page := range c.Pages {
-		c.Data = append(c.Data, bytes.Repeat([]byte{m[page]}, vm.PageSize)...)
+	c := &vm.Capture{Late: vm.Pages{Numbers: slices.Sorted(maps.Keys(m))}}
+	for _, page := range c.Late.Numbers {
+		c.Late.Data = append(c.Late.Data, bytes.Repeat([]byte{m[page]}, vm.PageSize)...)
 	}
 	return c
 }
@@ -66,9 +66,9 @@ func TestStacksReadAsTheMemoryThatWasCaptured(t *testing.T) {
 				}
 				ram[page] = fill
 			}
-			layer, changed, err := layers.AddMemory(hold, content.Memory, ram.capture(), rapid.Bool().Draw(t, "compress"))
+			layer, same, err := layers.AddMemory(hold, content.Memory, ram.capture(), rapid.Bool().Draw(t, "compress"))
 			require.NoError(t, err)
-			require.EqualValues(t, differing*vm.PageSize, changed, "only what changed is stored")
+			require.EqualValues(t, (len(ram)-differing)*vm.PageSize, same, "only what changed is stored")
 			content.Memory = append(content.Memory, layer)
 			_, merge, err := layers.Flatten(ctx, hold, content)
 			require.NoError(t, err)

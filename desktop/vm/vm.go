@@ -34,28 +34,24 @@ type Spec struct {
 	Dir string
 	// Hardware is required.
 	Hardware Hardware
-	// Memory is what RAM starts as. The machine never changes it. Optional: without it, zeros.
+	// Memory is a memfd that RAM starts as. The machine never changes it. Optional: without it, zeros.
 	Memory *os.File
 	// Image is the read-only root file system. Required.
 	Image string
+	// Frozen are the disk's layers under the writable one, lowest first. Required.
+	Frozen []string
 	// Writable is an empty qcow2 layer, the size of the disk. Required.
 	Writable string
 }
 
 // Boot says how to start a machine from cold. All fields are required.
-type Boot struct {
-	Kernel, Initramfs string
-	// Frozen are the disk's layers under the writable one, lowest first.
-	Frozen []string
-}
+type Boot struct{ Kernel, Initramfs string }
 
 // PageWriter takes pages of memory: data holds one for each number in pages.
 type PageWriter func(pages []uint32, data []byte) error
 
 // State is what a machine is loaded from. All fields are required.
 type State struct {
-	// Frozen are the disk's layers under the writable one, lowest first.
-	Frozen []string
 	// Pages writes the pages that differ from the Spec's Memory.
 	Pages func(PageWriter) error
 	// Devices is a file that Capture wrote.
@@ -71,25 +67,30 @@ type Driver interface {
 	Hardware(proto.Shape) Hardware
 	// Boot starts a machine from cold.
 	Boot(context.Context, Spec, Boot) (Machine, error)
-	// Spawn starts a machine that waits to be loaded. It refuses hardware that it cannot provide.
-	Spawn(context.Context, Spec) (Blank, error)
+	// Load starts a machine from a capture. It refuses hardware that it cannot provide.
+	Load(context.Context, Spec, State) (Machine, error)
 	// Adopt takes over the machine in dir and has it running, whatever it was in the middle of.
 	Adopt(ctx context.Context, dir string) (Machine, error)
 	// Reap ends whatever is in dir, and removes dir.
 	Reap(dir string) error
 }
 
-// Blank is a machine that has never run.
-type Blank interface {
-	// Load makes it a running machine. If that fails, the machine is killed.
-	Load(context.Context, State) (Machine, error)
+// Cable carries a network card's Ethernet frames. One goroutine at a time may receive, and one send.
+type Cable interface {
+	// Receive returns the guest's next frame, which is valid until the next call.
+	Receive() ([]byte, error)
+	// Send gives the guest one frame, made of the parts.
+	Send(parts ...[]byte) error
+	Close() error
 }
 
-// Machine is a running VM. Its network card has no link.
+// Machine is a running VM. Its network card leads nowhere until someone takes its cable.
 type Machine interface {
 	Snapshotter
 	// Dial connects to the guest agent. The connection before it must have been closed.
 	Dial(context.Context) (net.Conn, error)
+	// Network connects to the network card. The cable before it must have been closed.
+	Network(context.Context) (Cable, error)
 	// GrowDisk enlarges the disk and tells the guest's kernel.
 	GrowDisk(ctx context.Context, bytes int64) error
 	// Console is the latest output of the guest's console and of the hypervisor.
@@ -113,7 +114,7 @@ type Snapshotter interface {
 	Continue(context.Context) error
 	// Layers names the files of the disk, lowest first and the writable one last.
 	Layers() []string
-	// Rebase replaces a run of frozen layers, not the lowest, with one that reads the same.
+	// Rebase replaces a run of frozen layers, neither the lowest nor the highest, with one that reads the same.
 	Rebase(ctx context.Context, run []string, merged string) error
 }
 
@@ -125,17 +126,46 @@ type CaptureRequest struct {
 	Devices string
 	// Stay leaves the machine stopped. Optional.
 	Stay bool
+	// SinceLast says that the caller has kept this machine's last capture, so that pages which have not
+	// been written since may be left out. Optional.
+	SinceLast bool
+}
+
+// Pages are some pages of memory: their numbers, in order, and their content.
+type Pages struct {
+	Numbers []uint32
+	Data    []byte
 }
 
 // Capture is a machine's memory at an instant.
 type Capture struct {
-	// Pages are, in order, those that may differ from the Spec's Memory. Data holds them.
-	Pages []uint32
-	Data  []byte
+	// Early were read while the guest ran, and Late, which take their place, while it was stopped.
+	Early, Late Pages
 	// Whole means that the driver could not reach the pages, and saved all memory with the devices.
 	Whole bool
 	// Frozen is how long the guest was stopped.
 	Frozen time.Duration
-	// Free releases Data.
+	// Free releases the pages.
 	Free func()
+}
+
+// All yields, in order, the pages that may differ from the Spec's Memory or, with SinceLast, from the last capture.
+func (c *Capture) All(yield func(number uint32, data []byte) bool) {
+	early, late := c.Early, c.Late
+	next := func(p *Pages) (number uint32, data []byte) {
+		number, data = p.Numbers[0], p.Data[:PageSize]
+		p.Numbers, p.Data = p.Numbers[1:], p.Data[PageSize:]
+		return number, data
+	}
+	for len(early.Numbers)+len(late.Numbers) > 0 {
+		from := &late
+		if len(late.Numbers) == 0 || len(early.Numbers) > 0 && early.Numbers[0] < late.Numbers[0] {
+			from = &early
+		} else if len(early.Numbers) > 0 && early.Numbers[0] == late.Numbers[0] {
+			next(&early)
+		}
+		if !yield(next(from)) {
+			return
+		}
+	}
 }

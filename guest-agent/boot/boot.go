@@ -69,8 +69,7 @@ func Boot() (*Machine, error) {
 			return nil, err
 		}
 	}
-	return &Machine{disk}, errors.Join(raiseLoopback(), coverIdentity(),
-		os.WriteFile("/proc/sys/net/ipv4/ping_group_range", []byte("0 2147483647"), 0))
+	return &Machine{disk}, errors.Join(raiseNetwork(), coverIdentity())
 }
 
 func mountAll(mounts []mount) error {
@@ -134,20 +133,6 @@ func mountRoot() (*os.File, error) {
 	}
 	// A plain chroot would not do: the kernel refuses user namespaces inside one, and browsers need them.
 	return disk, errors.Join(os.Chdir("/new"), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.Chdir("/"))
-}
-
-func raiseLoopback() error {
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(socket)
-	request, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK)
-	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request)
 }
 
 // await polls for what the kernel finishes in the background and, with no udev, tells no one about.

@@ -31,6 +31,11 @@ const (
 	OpStart Op = "start" // Start
 	OpIdle  Op = "idle"  // → Idle, once the CPU has gone quiet
 
+	OpTrust Op = "trust" // Roots
+	// OpConnect joins the call to a TCP port of the guest. A Message says that it is open; then data goes
+	// both ways, each up to its own End. The stream carries no other call after it.
+	OpConnect Op = "connect"
+
 	OpInput        Op = "input"         // []Event
 	OpType         Op = "type"          // string
 	OpPointer      Op = "pointer"       // → Point
@@ -87,6 +92,8 @@ type Hello struct {
 type Welcome struct {
 	Version int  `json:"version"`
 	Screen  Size `json:"screen"`
+	// Roots is the digest of the Roots that the guest has.
+	Roots string `json:"roots,omitempty"`
 }
 
 // Start sets up a guest that has just booted.

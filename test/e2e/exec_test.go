@@ -45,7 +45,6 @@ func TestCommandsRunAsAShellUserExpects(t *testing.T) {
 		refused(t, errOf(b.Exec(b.ctx, proto.Exec{Command: "true", Cwd: "/nowhere"})), proto.Invalid, "/nowhere")
 		refused(t, errOf(b.Exec(b.ctx, proto.Exec{Command: "true", User: "nemo"})), proto.Invalid, "nemo")
 		refused(t, errOf(b.Act(b.ctx, carrel.Click(1, 1))), proto.NoDisplay, "headless")
-		require.Equal(t, "0", b.sh("sudo ip link set eth0 up; cat /sys/class/net/eth0/carrier"), "the card is there, with its link down")
 	})
 	b.run("a command ends when its shell does", func(t *testing.T, b *box) {
 		pid := b.sh("sleep 3000 & echo $!")

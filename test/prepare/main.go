@@ -25,9 +25,11 @@ func prepare() error {
 	}
 	var builds errgroup.Group
 	if err = server.Start(); err == nil {
-		for _, name := range []string{"browser", "desktop", "headless"} {
+		for name, request := range map[string]proto.BuildImage{
+			"browser": {Name: "browser"}, "desktop": {Name: "desktop"}, "headless": {Name: "headless"}, rig.ServicesImage: {Recipe: rig.ServicesRecipe},
+		} {
 			builds.Go(func() error {
-				_, err := server.BuildImage(context.Background(), proto.BuildImage{Name: name}, func(message string) { log.Printf("%s: %s", name, message) })
+				_, err := server.BuildImage(context.Background(), request, func(message string) { log.Printf("%s: %s", name, message) })
 				return err
 			})
 		}

@@ -30,10 +30,11 @@ func TestTheDriverConforms(t *testing.T) {
 	system := vmtest.Guest{Kernel: kernel.Path, Initramfs: filepath.Join(dir, "initramfs"), Image: filepath.Join(dir, "image.squashfs")}
 	require.NoError(t, kernel.WriteInitramfs(system.Initramfs, agent))
 	require.NoError(t, os.Symlink(root, system.Image))
-	for name, whole := range map[string]bool{"pages": false, "whole": true} {
+	for name, options := range map[string]qemu.Options{"pages": {}, "untracked": {Untracked: true}, "whole": {WholeSaves: true}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			driver, err := qemu.New(t.Context(), qemu.Options{Host: vm.Inspect(), WholeSaves: whole})
+			options.Host = vm.Inspect()
+			driver, err := qemu.New(t.Context(), options)
 			require.NoError(t, err)
 			vmtest.Run(t, driver, system)
 		})

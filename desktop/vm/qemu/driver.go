@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/carrel-vm/carrel/desktop/vm"
+	"github.com/carrel-vm/carrel/desktop/vm/jail"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -23,28 +24,30 @@ type Options struct {
 	Host vm.Host
 	// WholeSaves uses QEMU's own save even where the pages could be read directly. Optional.
 	WholeSaves bool
+	// Untracked reads every page written since a machine started, as it must before Linux 6.7. Optional.
+	Untracked bool
 }
 
 // Driver implements vm.Driver.
 type Driver struct {
 	Options
-	path string
+	Jail *jail.Jail
 }
 
-// New finds QEMU and checks that it is recent enough.
+// New finds QEMU, and checks that it is recent enough and runs in its jail.
 func New(ctx context.Context, options Options) (*Driver, error) {
 	path, err := exec.LookPath(Binary)
 	if err != nil {
 		return nil, fmt.Errorf("%s is not installed; make run installs it, or apt install qemu-system-x86", Binary)
 	}
-	machines, err := exec.CommandContext(ctx, path, "-machine", "help").Output()
+	cell, machines, err := jail.New(ctx, jail.Options{Program: path, Trial: []string{"-no-user-config", "-machine", "help"}, KVM: options.Host.Accel == proto.AccelKVM})
 	if err != nil {
-		return nil, fmt.Errorf("run %s: %w", path, err)
+		return nil, err
 	}
-	if !strings.Contains(string(machines), machineType) {
+	if !strings.Contains(machines, machineType) {
 		return nil, fmt.Errorf("%s has no machine type %s; Carrel needs QEMU 7.2 or later", path, machineType)
 	}
-	return &Driver{options, path}, nil
+	return &Driver{options, cell}, nil
 }
 
 // Hardware implements vm.Driver.
@@ -54,40 +57,39 @@ func (d *Driver) Hardware(shape proto.Shape) vm.Hardware {
 
 // Boot implements vm.Driver.
 func (d *Driver) Boot(ctx context.Context, spec vm.Spec, boot vm.Boot) (vm.Machine, error) {
-	args := []string{"-kernel", boot.Kernel, "-initrd", boot.Initramfs, "-append", kernelArguments}
-	m, err := d.start(ctx, spec, boot.Frozen, args)
+	m, err := d.start(ctx, spec, &boot)
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(m.monitor.run(ctx, linkDown), m.Continue(ctx)); err != nil {
+	if err := m.Continue(ctx); err != nil {
 		return nil, m.abandon("boot", err)
 	}
 	return m, nil
 }
 
-// Spawn implements vm.Driver.
-func (d *Driver) Spawn(ctx context.Context, spec vm.Spec) (vm.Blank, error) {
-	m, err := d.start(ctx, spec, nil, []string{"-incoming", "defer"})
+// Load implements vm.Driver.
+func (d *Driver) Load(ctx context.Context, spec vm.Spec, state vm.State) (vm.Machine, error) {
+	m, err := d.start(ctx, spec, nil)
 	if err != nil {
 		return nil, err
 	}
-	// The guest was saved with a host connected. Finding one there spares it two interrupts.
-	if m.early, err = m.Dial(ctx); err != nil {
-		return nil, m.abandon("start", err)
+	if err := m.load(ctx, state); err != nil {
+		return nil, m.abandon("load", err)
 	}
 	return m, nil
 }
 
-func (d *Driver) start(ctx context.Context, spec vm.Spec, frozen, extra []string) (*machine, error) {
+// start gives a stopped machine, which without boot waits for a saved state.
+func (d *Driver) start(ctx context.Context, spec vm.Spec, boot *vm.Boot) (*machine, error) {
 	if err := d.checkHardware(spec.Hardware); err != nil {
 		return nil, err
 	}
-	process, err := launch(spec, d.path, append(arguments(spec, frozen), extra...))
-	if err != nil {
+	m := d.newMachine(spec.Dir)
+	m.layers = append(slices.Clone(spec.Frozen), spec.Writable)
+	if err := m.launch(d.Jail, spec, boot); err != nil {
+		removeFolder(spec.Dir)
 		return nil, fmt.Errorf("start QEMU: %w", err)
 	}
-	m := d.newMachine(spec.Dir, process)
-	m.layers = append(slices.Clone(frozen), spec.Writable)
 	if err := m.connect(ctx); err != nil {
 		return nil, m.abandon("start", err)
 	}
@@ -100,7 +102,8 @@ func (d *Driver) Adopt(ctx context.Context, dir string) (vm.Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := d.newMachine(dir, process)
+	m := d.newMachine(dir)
+	m.process = process
 	if err = m.connect(ctx); err == nil {
 		err = m.recover(ctx)
 	}
@@ -117,5 +120,6 @@ func (d *Driver) Reap(dir string) error {
 	} else if !errors.Is(err, vm.ErrGone) {
 		return err
 	}
+	jail.Release(dir)
 	return os.RemoveAll(dir)
 }

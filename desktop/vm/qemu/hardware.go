@@ -28,12 +28,11 @@ var devices = []string{
 	"virtio-net-pci,id=net,addr=5,disable-legacy=on,romfile=,mac=52:54:00:ca:44:e1",
 }
 
-var linkDown = command{"set_link", object{"name": "net", "up": false}}
-
-// The guest's user has root, so the kernel's defences against its own programs would only cost time.
+// KernelArguments are what a guest boots with. Its user has root, so
+// the kernel's defences against its own programs would only cost time.
 // Under emulation, code that never runs is also never translated, which is most of a new VM's first
 // answer. A panic or a reboot ends QEMU. GODEBUG goes to the agent.
-const kernelArguments = "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 audit=0 nowatchdog " +
+const KernelArguments = "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 audit=0 nowatchdog " +
 	"tsc=reliable no_timer_check cryptomgr.notests transparent_hugepage=never i8042.noaux i8042.nokbd " +
 	"lsm=landlock psi=0 noautogroup hardened_usercopy=off randomize_kstack_offset=off GODEBUG=asyncpreemptoff=1"
 
@@ -75,15 +74,15 @@ func (d *Driver) checkHardware(h vm.Hardware) error {
 	return nil
 }
 
-func arguments(spec vm.Spec, frozen []string) []string {
+func arguments(spec vm.Spec, memoryPath string, given *handover) []string {
 	h := spec.Hardware
 	accel := h.Accel
 	if accel == proto.AccelEmulation {
 		accel += ",tb-size=" + strconv.Itoa(translationCacheMB)
 	}
 	memory := fmt.Sprintf("memory-backend-ram,id=ram,size=%dM", h.MemoryMB)
-	if spec.Memory != nil {
-		memory = fmt.Sprintf("memory-backend-file,id=ram,size=%dM,share=off,mem-path=/proc/self/fd/%d", h.MemoryMB, memoryFD)
+	if memoryPath != "" {
+		memory = fmt.Sprintf("memory-backend-file,id=ram,size=%dM,share=off,mem-path=%s", h.MemoryMB, memoryPath)
 	}
 	args := []string{
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-S",
@@ -91,20 +90,26 @@ func arguments(spec vm.Spec, frozen []string) []string {
 		"-machine", h.Machine + ",sata=off,smbus=off,usb=off,vmport=off,smm=off,mem-merge=off,memory-backend=ram",
 		"-accel", accel, "-cpu", h.CPU, "-smp", strconv.Itoa(h.CPUs), "-m", strconv.Itoa(h.MemoryMB), "-object", memory,
 		"-mon", "chardev=monitor,mode=control",
-		"-blockdev", encode(layerNode(spec.Image, "", true)),
+		"-blockdev", encode(layerNode(spec.Image, given.paths[spec.Image], "", true)),
 	}
-	for i, name := range sockets {
-		args = append(args, "-chardev", fmt.Sprintf("socket,id=%s,fd=%d,server=on,wait=off", name, firstSocketFD+i))
+	for _, name := range sockets {
+		if name == networkSocket {
+			args = append(args, "-netdev", fmt.Sprintf("stream,id=%s,server=on,addr.type=fd,addr.str=%d", name, given.sockets[name]))
+		} else {
+			args = append(args, "-chardev", fmt.Sprintf("socket,id=%s,fd=%d,server=on,wait=off", name, given.sockets[name]))
+		}
 	}
 	below := ""
-	for _, layer := range frozen {
-		args, below = append(args, "-blockdev", encode(layerNode(layer, below, true))), layer
+	for _, layer := range spec.Frozen {
+		args, below = append(args, "-blockdev", encode(layerNode(layer, given.paths[layer], below, true))), layer
 	}
-	args = append(args, "-blockdev", encode(layerNode(spec.Writable, below, false)))
+	args = append(args, "-blockdev", encode(layerNode(spec.Writable, given.paths[spec.Writable], below, false)))
 	for _, device := range h.Devices {
 		switch {
 		case strings.Contains(device, ",id=image,"):
 			device += ",drive=" + nodeName(spec.Image)
+		case strings.Contains(device, ",id=net,"):
+			device += ",netdev=" + networkSocket
 		case strings.Contains(device, ",id=disk,"):
 			// When the host's disk is full the guest waits, and does not see its own disk fail.
 			device += ",werror=enospc,drive=" + nodeName(spec.Writable)
@@ -117,12 +122,13 @@ func arguments(spec vm.Spec, frozen []string) []string {
 // nodeName is a layer's name inside QEMU. A later server reads the disk's layers back from these.
 func nodeName(path string) string { return "l" + filepath.Base(path) }
 
-// layerNode always names the layer below, so that QEMU never follows a name in a file's header.
+// layerNode describes the layer at path, which QEMU knows as opens. It always names the layer below,
+// so that QEMU never follows a name in a file's header.
 // Flushes stop at the host's cache, which keeps fsync out of the time that a guest is frozen.
-func layerNode(path, below string, readOnly bool) object {
+func layerNode(path, opens, below string, readOnly bool) object {
 	node := object{
 		"driver": "raw", "node-name": nodeName(path), "read-only": readOnly, "discard": "unmap", "cache": object{"no-flush": true},
-		"file": object{"driver": "file", "node-name": "f" + filepath.Base(path), "filename": path, "locking": "off"},
+		"file": object{"driver": "file", "node-name": "f" + filepath.Base(path), "filename": opens, "locking": "off"},
 	}
 	if filepath.Ext(path) == ".qcow2" {
 		node["driver"], node["backing"] = "qcow2", nil

@@ -17,12 +17,12 @@ import (
 const keptConsole = 32 << 10
 
 type machine struct {
-	dir        string
-	process    *process
-	monitor    *monitor
-	memory     memory
-	wholeSaves bool
-	gate       gate
+	dir     string
+	process *process
+	monitor *monitor
+	memory  memory
+	options Options
+	gate    gate
 	// early is a connection to the agent that the first Dial will return.
 	early net.Conn
 
@@ -31,6 +31,10 @@ type machine struct {
 	// parked is set while the guest is meant to be stopped.
 	parked bool
 	layers []string
+	// lastSet is the highest number that a set of descriptors has had.
+	lastSet int
+	// tracked is nil until the first capture has tried to have written pages tracked.
+	tracked *bool
 
 	consoleMu sync.Mutex
 	console   []byte
@@ -40,8 +44,8 @@ type machine struct {
 	killed  sync.Once
 }
 
-func (d *Driver) newMachine(dir string, process *process) *machine {
-	return &machine{dir: dir, process: process, wholeSaves: d.WholeSaves}
+func (d *Driver) newMachine(dir string) *machine {
+	return &machine{dir: dir, options: d.Options}
 }
 
 func (m *machine) connect(ctx context.Context) error {
@@ -149,10 +153,7 @@ func (m *machine) log() string {
 	}
 	defer file.Close()
 	text, _ := io.ReadAll(io.LimitReader(file, keptConsole))
-	lines := slices.DeleteFunc(strings.Split(strings.TrimSpace(string(text)), "\n"), func(line string) bool {
-		return strings.HasSuffix(line, "has no peer") // The card is unplugged on purpose.
-	})
-	return strings.Join(lines, "\n")
+	return strings.TrimSpace(string(text))
 }
 
 func (m *machine) Dial(ctx context.Context) (net.Conn, error) {
@@ -190,6 +191,6 @@ func (m *machine) Kill() {
 	m.killed.Do(func() {
 		m.process.kill()
 		m.Detach()
-		_ = os.RemoveAll(m.dir) // The next start sweeps what is left.
+		removeFolder(m.dir)
 	})
 }

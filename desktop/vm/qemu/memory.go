@@ -44,24 +44,37 @@ func locateMemory(ctx context.Context, m *monitor, pid int) (memory, error) {
 
 // written lists the pages that are the process's own, not those of the file behind them.
 func (m memory) written() ([]uint32, error) {
-	pagemap, err := os.Open(fmt.Sprintf("/proc/%d/pagemap", m.pid))
-	if err != nil {
-		return nil, err
-	}
-	defer pagemap.Close()
-	pages, err := m.scanPagemap(pagemap)
+	pages, err := m.scan(scanUntracked)
 	if errors.Is(err, unix.ENOTTY) {
-		return m.readPagemap(pagemap)
+		return m.readPagemap()
 	}
 	return pages, err
 }
 
-// scanPagemap uses PAGEMAP_SCAN, from Linux 6.7, which skips what is not mapped.
-func (m memory) scanPagemap(pagemap *os.File) ([]uint32, error) {
+// scanKind says which of the process's own pages a scan lists. All but the first need tracking, and
+// fail with EPERM without it. They mark what they list as seen.
+type scanKind int
+
+const (
+	scanUntracked scanKind = iota
+	scanAll
+	// scanNew lists those written since they were last seen.
+	scanNew
+	scanNothing
+)
+
+// scan uses PAGEMAP_SCAN, from Linux 6.7, which skips what is not mapped.
+func (m memory) scan(kind scanKind) ([]uint32, error) {
 	const (
-		pagemapScan                  = 0xc0606610
-		isFile, isPresent, isSwapped = 1 << 2, 1 << 3, 1 << 4
+		pagemapScan                             = 0xc0606610
+		isWritten, isFile, isPresent, isSwapped = 1 << 1, 1 << 2, 1 << 3, 1 << 4
+		protect, needTracking                   = 1 << 0, 1 << 1
 	)
+	pagemap, err := m.openPagemap()
+	if err != nil {
+		return nil, err
+	}
+	defer pagemap.Close()
 	type region struct{ start, end, _ uint64 }
 	type scan struct {
 		size, flags, start, end, walkEnd                uint64
@@ -73,6 +86,14 @@ func (m memory) scanPagemap(pagemap *os.File) ([]uint32, error) {
 	arg := scan{
 		size: uint64(unsafe.Sizeof(scan{})), start: base, end: base + uint64(m.pages)*vm.PageSize, regions: &regions[0], count: uint64(len(regions)),
 		inverted: isFile, all: isFile, anyOf: isPresent | isSwapped,
+	}
+	switch kind {
+	case scanAll:
+		arg.flags = protect | needTracking
+	case scanNew:
+		arg.flags, arg.all = protect|needTracking, isFile|isWritten
+	case scanNothing:
+		arg.flags, arg.end, arg.inverted, arg.anyOf = needTracking, base+vm.PageSize, 0, 0
 	}
 	var pages []uint32
 	for arg.start < arg.end {
@@ -93,8 +114,17 @@ func (m memory) scanPagemap(pagemap *os.File) ([]uint32, error) {
 	return pages, nil
 }
 
-func (m memory) readPagemap(pagemap *os.File) ([]uint32, error) {
+func (m memory) openPagemap() (*os.File, error) {
+	return os.Open(fmt.Sprintf("/proc/%d/pagemap", m.pid))
+}
+
+func (m memory) readPagemap() ([]uint32, error) {
 	const isFile, isSwapped, isPresent = 1 << 61, 1 << 62, 1 << 63
+	pagemap, err := m.openPagemap()
+	if err != nil {
+		return nil, err
+	}
+	defer pagemap.Close()
 	var pages []uint32
 	buf := make([]byte, 128<<10)
 	for first := 0; first < m.pages; first += len(buf) / 8 {

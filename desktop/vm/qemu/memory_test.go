@@ -30,13 +30,10 @@ func TestBothWaysOfFindingWrittenPagesAgree(t *testing.T) {
 		want = append(want, uint32(page))
 	}
 	m := memory{os.Getpid(), uintptr(unsafe.Pointer(&mapping[0])), pages}
-	pagemap, err := os.Open("/proc/self/pagemap")
-	require.NoError(t, err)
-	defer pagemap.Close()
-	read, err := m.readPagemap(pagemap)
+	read, err := m.readPagemap()
 	require.NoError(t, err)
 	require.Equal(t, want, read)
-	if scanned, err := m.scanPagemap(pagemap); !errors.Is(err, unix.ENOTTY) {
+	if scanned, err := m.scan(scanUntracked); !errors.Is(err, unix.ENOTTY) {
 		require.NoError(t, err)
 		require.Equal(t, want, scanned)
 	}

@@ -104,12 +104,15 @@ func (m *monitor) query(ctx context.Context, c command, result any) error {
 	return m.exchange(ctx, nil, result, []command{c})
 }
 
-// passFile hands QEMU a file under a name, and then runs commands.
-func (m *monitor) passFile(ctx context.Context, name string, file *os.File, then ...command) error {
-	return m.exchange(ctx, unix.UnixRights(int(file.Fd())), nil, append([]command{{"getfd", object{"fdname": name}}}, then...))
+// runWithFile is run for commands of which the first takes a descriptor.
+func (m *monitor) runWithFile(ctx context.Context, file *os.File, commands ...command) error {
+	return m.exchange(ctx, unix.UnixRights(int(file.Fd())), nil, commands)
 }
 
 func (m *monitor) exchange(ctx context.Context, rights []byte, result any, commands []command) error {
+	if len(commands) == 0 {
+		return nil
+	}
 	answers := make(chan message, len(commands))
 	var request []byte
 	m.mu.Lock()
@@ -170,7 +173,7 @@ func (m *monitor) migrate(ctx context.Context, verb string, file *os.File) error
 	case <-m.migrated: // That of one which was given up on.
 	default:
 	}
-	if err := m.passFile(ctx, "state", file, command{verb, object{"uri": "fd:state"}}); err != nil {
+	if err := m.runWithFile(ctx, file, command{"getfd", object{"fdname": "state"}}, command{verb, object{"uri": "fd:state"}}); err != nil {
 		return err
 	}
 	status, err := await(ctx, m, m.migrated)

@@ -1,56 +1,34 @@
 package qemu
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/carrel-vm/carrel/desktop/vm"
+	"github.com/carrel-vm/carrel/desktop/vm/jail"
 )
 
 // The files in a machine's folder, beside its sockets.
 const (
 	// lockFile is locked for exactly as long as the process lives: it inherits the lock as it is born.
 	lockFile = "lock"
-	pidFile  = "pid"
 	logFile  = "qemu.log"
 )
 
-// The descriptors that QEMU inherits, after the lock at 3.
-const (
-	firstSocketFD = 4
-	memoryFD      = 7
-)
+var sockets = []string{"monitor", "agent", "console", networkSocket}
 
-var sockets = []string{"monitor", "agent", "console"}
-
-const launcherName = "carrel-launch-qemu"
-
-// QEMU is started through this very program, for two steps that must come between fork and exec.
-// One is to allow tracing: where Yama restricts it, a restarted server could not otherwise read the
-// memory of a QEMU that is no longer its child. The other is to record the process id.
-func init() {
-	if os.Args[0] != launcherName {
-		return
-	}
-	_ = unix.Prctl(unix.PR_SET_PTRACER, unix.PR_SET_PTRACER_ANY, 0, 0, 0) // It fails where there is no Yama.
-	err := os.WriteFile(pidFile, []byte(strconv.Itoa(os.Getpid())+"\n"), 0o600)
-	if err == nil {
-		err = syscall.Exec(os.Args[1], os.Args[1:], nil)
-	}
-	fmt.Fprintln(os.Stderr, err)
-	os.Exit(1)
-}
+// hypervisorMB is the most that QEMU needs beside its guest's memory, translated code included.
+const hypervisorMB = 2*translationCacheMB + 256
 
 // process is a QEMU, our child or not. It is held by a pidfd, so its id cannot come to mean another.
 type process struct {
@@ -59,47 +37,92 @@ type process struct {
 	done  chan struct{}
 }
 
-func launch(spec vm.Spec, binary string, args []string) (_ *process, err error) {
-	if err := os.MkdirAll(spec.Dir, 0o700); err != nil {
-		return nil, err
+// handover is the descriptors that QEMU inherits.
+type handover struct {
+	files []*os.File
+	// sets are the arguments that put some of them in sets.
+	sets []string
+	// paths says how QEMU reaches each file of ours, and sockets gives each socket's number.
+	paths   map[string]string
+	sockets map[string]int
+	err     error
+}
+
+// add takes the result of opening a file, and returns the number that it will have.
+func (h *handover) add(file *os.File, err error) int {
+	h.files, h.err = append(h.files, file), cmp.Or(h.err, err)
+	return 2 + len(h.files)
+}
+
+func (h *handover) addSet(m *machine, path string, modes ...int) {
+	set, err := m.openSet(path, modes...)
+	h.paths[path], h.err = set.path(), cmp.Or(h.err, err)
+	for i, file := range set.files {
+		h.sets = append(h.sets, "-add-fd", fmt.Sprintf("fd=%d,set=%d,opaque=%s", h.add(file, nil), set.id, set.label(i)))
 	}
-	var files []*os.File
+}
+
+func (m *machine) launch(cell *jail.Jail, spec vm.Spec, boot *vm.Boot) error {
+	if err := os.MkdirAll(spec.Dir, 0o700); err != nil {
+		return err
+	}
+	log, err := os.Create(filepath.Join(spec.Dir, logFile))
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	h := &handover{paths: map[string]string{}, sockets: map[string]int{}}
 	defer func() {
-		for _, file := range files {
-			_ = file.Close() // The child has its own copies.
-		}
-		if err != nil {
-			_ = os.RemoveAll(spec.Dir) // The next start sweeps what is left.
+		for _, file := range h.files {
+			if file != spec.Memory {
+				_ = file.Close() // The child has its own copies.
+			}
 		}
 	}()
-	for _, name := range []string{logFile, lockFile} {
-		file, err := os.Create(filepath.Join(spec.Dir, name))
-		if err != nil {
-			return nil, err
-		}
-		files = append(files, file)
-	}
-	if err := unix.Flock(int(files[1].Fd()), unix.LOCK_EX); err != nil {
-		return nil, err
+	if h.add(os.Create(filepath.Join(spec.Dir, lockFile))); h.err == nil {
+		h.err = unix.Flock(int(h.files[0].Fd()), unix.LOCK_EX)
 	}
 	// QEMU gets its sockets already listening, so there is no waiting for them to appear.
 	for _, name := range sockets {
-		socket, err := listen(spec.Dir, name)
-		if err != nil {
-			return nil, err
-		}
-		files = append(files, socket)
+		h.sockets[name] = h.add(listen(spec.Dir, name))
+	}
+	for _, path := range append([]string{spec.Image}, spec.Frozen...) {
+		h.addSet(m, path, os.O_RDONLY)
+	}
+	h.addSet(m, spec.Writable, os.O_RDONLY, os.O_RDWR)
+	memory, start := "", []string{"-incoming", "defer"}
+	if spec.Memory != nil {
+		memory = descriptorPath(h.add(spec.Memory, nil))
+	}
+	if boot != nil {
+		start = []string{"-kernel", descriptorPath(h.add(memoryFile(boot.Kernel))), "-initrd", descriptorPath(h.add(memoryFile(boot.Initramfs))), "-append", KernelArguments}
+	}
+	if h.err != nil {
+		return h.err
 	}
 	pidfd := -1
-	cmd := exec.Cmd{
-		Path: "/proc/self/exe", Args: append([]string{launcherName, binary}, args...), Env: []string{}, Dir: spec.Dir,
-		Stderr: files[0], ExtraFiles: append(files[1:len(files):len(files)], spec.Memory),
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true, PidFD: &pidfd},
+	cmd := &exec.Cmd{Dir: spec.Dir, Stderr: log, ExtraFiles: slices.Clone(h.files), SysProcAttr: &syscall.SysProcAttr{Setsid: true, PidFD: &pidfd}}
+	if err := cell.Start(cmd, slices.Concat(h.sets, arguments(spec, memory, h), start), limits(spec)); err != nil {
+		return err
 	}
-	if err := cmd.Start(); err != nil {
-		return nil, err
+	m.process = watch(cmd.Process.Pid, pidfd, func() { _ = cmd.Wait() })
+	return nil
+}
+
+// limits are more than an honest QEMU can use. A page of the guest may count twice: once in the file
+// that it starts from, and once as written.
+func limits(spec vm.Spec) jail.Limits {
+	memoryMB := 2*spec.Hardware.MemoryMB + hypervisorMB
+	// A disk in RAM counts as memory.
+	if disk := new(unix.Statfs_t); unix.Statfs(spec.Dir, disk) == nil && disk.Type == unix.TMPFS_MAGIC {
+		memoryMB += int(disk.Blocks * uint64(disk.Bsize) >> 20)
 	}
-	return watch(cmd.Process.Pid, pidfd, func() { _ = cmd.Wait() }), nil
+	return jail.Limits{MemoryMB: memoryMB, CPUs: spec.Hardware.CPUs + 1}
+}
+
+func removeFolder(dir string) {
+	jail.Release(dir)
+	_ = os.RemoveAll(dir) // The next start sweeps what is left.
 }
 
 // find locates the process that lives in dir.
@@ -115,7 +138,7 @@ func find(dir string) (*process, error) {
 	// A process that was born as its server died may not have written its id yet.
 	for deadline := time.Now().Add(30 * time.Second); alive(); time.Sleep(5 * time.Millisecond) {
 		var pid int
-		text, _ := os.ReadFile(filepath.Join(dir, pidFile))
+		text, _ := os.ReadFile(filepath.Join(dir, jail.PIDFile))
 		if _, err := fmt.Sscanf(string(text), "%d\n", &pid); err == nil {
 			if pidfd, err := unix.PidfdOpen(pid, 0); err == nil && alive() {
 				return watch(pid, pidfd, func() {}), nil
@@ -137,14 +160,16 @@ func watch(pid, pidfd int, reap func()) *process {
 		defer close(p.done)
 		defer p.pidfd.Close()
 		if raw, err := p.pidfd.SyscallConn(); err == nil {
-			_ = raw.Read(func(fd uintptr) bool {
-				ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-				return ready > 0
-			})
+			_ = raw.Read(readable)
 		}
 		reap()
 	}()
 	return p
+}
+
+func readable(fd uintptr) bool {
+	ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+	return ready > 0
 }
 
 func (p *process) kill() {
@@ -152,39 +177,4 @@ func (p *process) kill() {
 		_ = raw.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), unix.SIGKILL, nil, 0) }) // It may have ended.
 	}
 	<-p.done
-}
-
-// atSocket gives use a short address for a socket in dir. An address has room for 107 bytes, and a
-// state folder's path may be longer.
-func atSocket(dir, name string, use func(address string) error) error {
-	folder, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer folder.Close()
-	return use(fmt.Sprintf("/proc/self/fd/%d/%s.sock", folder.Fd(), name))
-}
-
-func listen(dir, name string) (*os.File, error) {
-	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	err = atSocket(dir, name, func(address string) error { return unix.Bind(fd, &unix.SockaddrUnix{Name: address}) })
-	if err == nil {
-		err = unix.Listen(fd, 16)
-	}
-	if err != nil {
-		return nil, errors.Join(err, unix.Close(fd))
-	}
-	return os.NewFile(uintptr(fd), name), nil
-}
-
-func dial(ctx context.Context, dir, name string) (conn *net.UnixConn, err error) {
-	err = atSocket(dir, name, func(address string) error {
-		plain, err := new(net.Dialer).DialContext(ctx, "unix", address)
-		conn, _ = plain.(*net.UnixConn)
-		return err
-	})
-	return conn, err
 }

@@ -2,6 +2,8 @@
 package vmtest
 
 import (
+	"bytes"
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/carrel-vm/carrel/desktop/agent"
 	"github.com/carrel-vm/carrel/desktop/disk"
@@ -38,7 +41,7 @@ type running struct {
 
 // saved is a capture, with where its parts are.
 type saved struct {
-	*vm.Capture
+	memory  []*vm.Capture
 	frozen  []string
 	devices string
 }
@@ -54,8 +57,8 @@ func (s *suite) layer() string {
 	return path
 }
 
-func (s *suite) spec() vm.Spec {
-	return vm.Spec{Dir: s.path(".vm"), Hardware: s.driver.Hardware(proto.Shape{CPUs: 1, MemoryMB: 256}), Image: s.guest.Image, Writable: s.layer()}
+func (s *suite) spec(frozen ...string) vm.Spec {
+	return vm.Spec{Dir: s.path(".vm"), Hardware: s.driver.Hardware(proto.Shape{CPUs: 1, MemoryMB: 256}), Image: s.guest.Image, Frozen: frozen, Writable: s.layer()}
 }
 
 func (s *suite) attach(spec vm.Spec, machine vm.Machine, err error) running {
@@ -95,41 +98,71 @@ func (s *suite) frozen(r running) (paths []string) {
 	return paths
 }
 
-func (s *suite) capture(r running, stay bool) saved {
-	devices := s.path(".state")
-	capture, err := r.Capture(s.Context(), vm.CaptureRequest{Writable: s.layer(), Devices: devices, Stay: stay})
+func (s *suite) capture(r running, request vm.CaptureRequest) saved {
+	request.Writable, request.Devices = s.layer(), s.path(".state")
+	capture, err := r.Capture(s.Context(), request)
 	require.NoError(s, err)
 	s.Cleanup(capture.Free)
-	return saved{capture, s.frozen(r), devices}
+	for _, layer := range s.frozen(r) {
+		require.Empty(s, writersOf(layer), "the hypervisor can still write a frozen layer")
+	}
+	return saved{[]*vm.Capture{capture}, s.frozen(r), request.Devices}
 }
 
-// load starts a machine on memory, which may be nil, with the capture's pages written over it.
+// writersOf lists the descriptors, of any process, that are open for writing a file.
+func writersOf(path string) (writers []string) {
+	descriptors, _ := filepath.Glob("/proc/[0-9]*/fd/*")
+	for _, descriptor := range descriptors {
+		if target, _ := os.Readlink(descriptor); target == path {
+			if link, err := os.Lstat(descriptor); err == nil && link.Mode()&0o200 != 0 {
+				writers = append(writers, descriptor)
+			}
+		}
+	}
+	return writers
+}
+
+func (from saved) write(write vm.PageWriter) (err error) {
+	for _, capture := range from.memory {
+		for number, data := range capture.All {
+			err = cmp.Or(err, write([]uint32{number}, data))
+		}
+	}
+	return err
+}
+
+func (from saved) pages() (count int) {
+	_ = from.write(func([]uint32, []byte) error { count++; return nil })
+	return count
+}
+
+// load starts a machine on memory, which may be nil, with the captures' pages written over it.
 func (s *suite) load(from saved, memory *os.File) running {
-	spec := s.spec()
+	spec := s.spec(from.frozen...)
 	spec.Memory = memory
-	blank, err := s.driver.Spawn(s.Context(), spec)
-	require.NoError(s, err)
-	machine, err := blank.Load(s.Context(), vm.State{Frozen: from.frozen, Devices: from.devices, Pages: func(write vm.PageWriter) error { return write(from.Pages, from.Data) }})
+	machine, err := s.driver.Load(s.Context(), spec, vm.State{Devices: from.devices, Pages: from.write})
 	return s.attach(spec, machine, err)
 }
 
 // Run checks a driver. The steps build on each other, since a boot is slow.
 func Run(t *testing.T, driver vm.Driver, system Guest) {
 	s := &suite{T: t, driver: driver, guest: system, dir: t.TempDir()}
-	base, spec := s.path(".raw"), s.spec()
+	base := s.path(".raw")
+	spec := s.spec(base)
 	require.NoError(t, disk.Format(t.Context(), base))
-	machine, err := driver.Boot(t.Context(), spec, vm.Boot{Kernel: system.Kernel, Initramfs: system.Initramfs, Frozen: []string{base}})
+	machine, err := driver.Boot(t.Context(), spec, vm.Boot{Kernel: system.Kernel, Initramfs: system.Initramfs})
 	first := s.attach(spec, machine, err)
 
 	t.Log("it has the hardware that was asked for, and a console")
-	require.Equal(t, "1\n0", s.sh(first, "nproc; ip link set eth0 up; cat /sys/class/net/eth0/carrier; echo '<0>on the console' >/dev/kmsg"))
+	require.Equal(t, "1", s.sh(first, "nproc; echo '<0>on the console' >/dev/kmsg"))
 	s.sh(first, "echo 1 >/dev/shm/memory; echo 1 >/disk; sync")
 	require.Contains(t, first.Console(), "on the console")
 
 	clone := s.clonesDiverge(first)
+	s.framesReachTheCable(clone)
 	s.layersAreReplacedInPlace(clone)
 	s.machinesOutliveTheirOwner(clone)
-	s.aBadLoadLeavesNothing(s.capture(first, false))
+	s.aBadLoadLeavesNothing(s.capture(first, vm.CaptureRequest{}))
 
 	t.Log("the disk grows, and a guest that ends is noticed")
 	require.NoError(t, first.GrowDisk(t.Context(), 1<<30))
@@ -143,33 +176,58 @@ const readBoth = "echo 3 >/proc/sys/vm/drop_caches; cat /dev/shm/memory /disk | 
 
 func (s *suite) clonesDiverge(first running) running {
 	s.Log("clones share a memory file that none of them changes, and a clone's capture holds only its own pages")
-	template := s.capture(first, false)
-	memory, err := os.Create(s.path(".memory"))
+	template := s.capture(first, vm.CaptureRequest{})
+	fd, err := unix.MemfdCreate("memory", unix.MFD_CLOEXEC)
 	require.NoError(s, err)
+	memory := os.NewFile(uintptr(fd), "memory")
 	s.Cleanup(func() { _ = memory.Close() })
 	require.NoError(s, memory.Truncate(256<<20))
-	for i, page := range template.Pages {
-		_, err := memory.WriteAt(template.Data[i*vm.PageSize:][:vm.PageSize], int64(page)*vm.PageSize)
-		require.NoError(s, err)
-	}
-	shared := saved{&vm.Capture{}, template.frozen, template.devices}
+	require.NoError(s, template.write(func(pages []uint32, data []byte) error {
+		_, err := memory.WriteAt(data, int64(pages[0])*vm.PageSize)
+		return err
+	}))
+	shared := saved{nil, template.frozen, template.devices}
 	clone := s.load(shared, memory)
 	s.sh(clone, "echo 2 >/dev/shm/memory; echo 2 >/disk; sync")
-	difference := s.capture(clone, false)
-	require.LessOrEqual(s, len(difference.Pages), len(template.Pages)/2)
+	difference := s.capture(clone, vm.CaptureRequest{})
+	require.LessOrEqual(s, difference.pages(), template.pages()/2)
 	s.sh(clone, "echo 3 >/dev/shm/memory; echo 3 >/disk; sync")
 	require.Equal(s, []string{"1 1", "1 1", "2 2", "3 3"},
 		[]string{s.sh(first, readBoth), s.sh(s.load(shared, memory), readBoth), s.sh(s.load(difference, memory), readBoth), s.sh(clone, readBoth)})
+
+	s.Log("a capture since the last holds all that the last lacks, though the guest writes throughout")
+	s.sh(clone, "(while :; do head -c 300k /dev/urandom >/dev/shm/a; cp /dev/shm/a /dev/shm/b; cmp /dev/shm/a /dev/shm/b || touch /dev/shm/wrong; done) >/dev/null 2>&1 & echo $! >/dev/shm/writer")
+	latest := s.capture(clone, vm.CaptureRequest{})
+	for range 3 {
+		next := s.capture(clone, vm.CaptureRequest{SinceLast: true})
+		latest = saved{append(latest.memory, next.memory...), next.frozen, next.devices}
+	}
+	const stopWriter = "kill $(cat /dev/shm/writer); test ! -e /dev/shm/wrong; "
+	s.sh(clone, stopWriter)
+	require.Equal(s, "3 3", s.sh(s.load(latest, memory), "sleep 1; "+stopWriter+readBoth))
 	return clone
+}
+
+func (s *suite) framesReachTheCable(r running) {
+	s.Log("the card's frames reach its cable, and the cable's reach the card")
+	cable, err := r.Network(s.Context())
+	require.NoError(s, err)
+	defer cable.Close()
+	require.NoError(s, cable.Send(bytes.Repeat([]byte{0xff}, 14), make([]byte, 50_000)))
+	s.sh(r, "until [ $(cat /sys/class/net/eth0/statistics/rx_bytes) -ge 50000 ]; do sleep 0.1; done; bash -c 'echo >/dev/udp/198.18.0.1/9'")
+	frame, err := cable.Receive()
+	require.NoError(s, err)
+	require.Equal(s, guest.Gateway[:], frame[38:42], "it asks who has the gateway's address")
 }
 
 func (s *suite) layersAreReplacedInPlace(r running) {
 	s.Log("a running machine moves onto a merged layer")
-	s.capture(r, false)
-	run, merged := s.frozen(r)[1:], s.path(".qcow2")
+	s.capture(r, vm.CaptureRequest{})
+	frozen := s.frozen(r)
+	run, top, merged := frozen[1:len(frozen)-1], frozen[len(frozen)-1], s.path(".qcow2")
 	require.NoError(s, disk.Merge(s.Context(), merged, run))
 	require.NoError(s, r.Rebase(s.Context(), run, merged))
-	require.Equal(s, []string{merged}, s.frozen(r)[1:])
+	require.Equal(s, []string{merged, top}, s.frozen(r)[1:])
 	require.Equal(s, "3 3", s.sh(r, "echo more >/other; sync; "+readBoth))
 }
 
@@ -178,7 +236,7 @@ func (s *suite) machinesOutliveTheirOwner(r running) {
 	require.NoError(s, r.Stop(s.Context()))
 	require.NoError(s, r.Continue(s.Context()))
 	r.agent.Close()
-	s.capture(r, true)
+	s.capture(r, vm.CaptureRequest{Stay: true})
 	layers := slices.Clone(r.Layers())
 	r.Detach()
 	machine, err := s.driver.Adopt(s.Context(), r.spec.Dir)
@@ -194,10 +252,8 @@ func (s *suite) machinesOutliveTheirOwner(r running) {
 func (s *suite) aBadLoadLeavesNothing(from saved) {
 	s.Log("a load that fails ends its machine")
 	require.NoError(s, os.Truncate(from.devices, 1000))
-	spec := s.spec()
-	blank, err := s.driver.Spawn(s.Context(), spec)
-	require.NoError(s, err)
-	_, err = blank.Load(s.Context(), vm.State{Frozen: from.frozen, Devices: from.devices, Pages: func(vm.PageWriter) error { return nil }})
+	spec := s.spec(from.frozen...)
+	_, err := s.driver.Load(s.Context(), spec, vm.State{Devices: from.devices, Pages: func(vm.PageWriter) error { return nil }})
 	require.Error(s, err)
 	require.NoDirExists(s, spec.Dir)
 }

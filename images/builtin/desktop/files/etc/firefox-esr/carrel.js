@@ -18,5 +18,5 @@ pref("network.connectivity-service.enabled", false);
 pref("toolkit.startup.max_resumed_crashes", -1);
 pref("ui.caretBlinkTime", 0);
 pref("ui.prefersReducedMotion", 1);
-// With the card's link down Firefox would go offline, and refuse localhost too.
+// While the server is away the card's link is down. Firefox would go offline, and refuse localhost too.
 pref("network.manage-offline-status", false);

@@ -1,0 +1,64 @@
+package qemu
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"net"
+
+	"github.com/carrel-vm/carrel/desktop/vm"
+)
+
+// The card's socket carries frames, each after its length. It keeps message boundaries: on a plain stream,
+// stopping the guest makes QEMU drop the rest of a frame that is half sent, and the stream never recovers.
+const (
+	networkSocket = "network"
+	lengthSize    = 4
+	// maxMessage is what QEMU reads at once.
+	maxMessage = 4096 + 65536
+)
+
+type cable struct {
+	*net.UnixConn
+	in, out []byte
+}
+
+// Network implements vm.Machine.
+func (m *machine) Network(ctx context.Context) (vm.Cable, error) {
+	conn, err := dial(ctx, m.dir, networkSocket)
+	if err != nil {
+		return nil, err
+	}
+	return &cable{UnixConn: conn}, nil
+}
+
+func (c *cable) Receive() ([]byte, error) {
+	if c.in == nil {
+		// Most guests never send a frame, so the buffer waits for the first.
+		raw, err := c.SyscallConn()
+		if err == nil {
+			err = raw.Read(readable)
+		}
+		if err != nil {
+			return nil, err
+		}
+		c.in = make([]byte, maxMessage)
+	}
+	n, err := c.Read(c.in)
+	if err != nil {
+		return nil, err
+	} else if n < lengthSize {
+		return nil, errors.New("QEMU sent a frame with no length")
+	}
+	return c.in[lengthSize:n], nil
+}
+
+func (c *cable) Send(parts ...[]byte) error {
+	c.out = append(c.out[:0], make([]byte, lengthSize)...)
+	for _, part := range parts {
+		c.out = append(c.out, part...)
+	}
+	binary.BigEndian.PutUint32(c.out, uint32(len(c.out)-lengthSize))
+	_, err := c.Write(c.out)
+	return err
+}

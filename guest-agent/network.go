@@ -1,0 +1,62 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+
+	"github.com/carrel-vm/carrel/guest-agent/files"
+	"github.com/carrel-vm/carrel/guest-agent/trust"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+func (a *agent) trust(_ context.Context, _ *call, roots guest.Roots) (any, error) {
+	a.trusting.Lock()
+	defer a.trusting.Unlock()
+	if err := trust.Install(roots.PEM); err != nil {
+		return nil, files.Explain(err)
+	}
+	a.roots.Store(&roots.Digest)
+	return nil, nil
+}
+
+// dialLocal tries each address that a server may have been told to listen on.
+func dialLocal(port uint16) (*net.TCPConn, error) {
+	for _, address := range []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback(), netip.AddrFrom4(guest.Address)} {
+		if conn, err := net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(netip.AddrPortFrom(address, port))); err == nil {
+			return conn, nil
+		}
+	}
+	return nil, proto.Errorf(proto.NotFound, "nothing in the session listens on port %d", port)
+}
+
+func connect(ctx context.Context, c *call, port uint16) (any, error) {
+	conn, err := dialLocal(port)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if err := c.send(struct{}{}); err != nil {
+		return nil, err
+	}
+	sent := make(chan struct{})
+	go func() {
+		defer close(sent)
+		// If the program has stopped reading, what it says still goes to the host.
+		in := c.in()
+		if _, err := io.Copy(conn, in); errors.Join(err, conn.CloseWrite()) != nil {
+			_, _ = io.Copy(io.Discard, in)
+		}
+	}()
+	if _, err = io.Copy(c.out(), conn); err != nil {
+		err = guest.WriteJSON(c.stream, guest.Failure, proto.Errorf(proto.Conflict, "the connection to port %d was reset", port))
+	} else {
+		err = guest.WriteFrame(c.stream, guest.End, nil)
+	}
+	<-sent
+	return nil, err
+}
