@@ -39,6 +39,13 @@ func (h *Handle) act(ctx context.Context, hands *Hands, actions []proto.Action) 
 	if err != nil {
 		return nil, err
 	}
+	for i, a := range actions {
+		if a.Secret != "" {
+			if err := h.checkSecret(a.Secret); err != nil {
+				return nil, fmt.Errorf("action %d (%s): %w", i, a.Type, err)
+			}
+		}
+	}
 	if slices.ContainsFunc(actions, func(a proto.Action) bool { return !slices.Contains(observations, a.Type) }) {
 		if err := acquire(ctx, s.input); err != nil {
 			return nil, err
@@ -108,6 +115,9 @@ func (b *batch) perform(ctx context.Context, a step, result *proto.Result) (err 
 	}
 	switch agent := b.inst.agent; a.Type {
 	case "type":
+		if a.Secret != "" {
+			return b.session.typeSecret(ctx, b.inst, a.Secret)
+		}
 		return agent.Type(ctx, *a.Text)
 	case "clipboard_set":
 		return agent.SetClipboard(ctx, *a.Text)
@@ -116,7 +126,7 @@ func (b *batch) perform(ctx context.Context, a step, result *proto.Result) (err 
 	case "close":
 		return agent.CloseWindow(ctx, a.Window)
 	case "launch":
-		launch := guest.Launch{Argv: a.Argv, Open: a.Open, Env: b.session.record().Env, Timeout: milliseconds(cmp.Or(a.TimeoutMS, defaultLaunchMS))}
+		launch := guest.Launch{Argv: a.Argv, Open: a.Open, Env: b.session.env(), Timeout: milliseconds(cmp.Or(a.TimeoutMS, defaultLaunchMS))}
 		window, err := agent.Launch(ctx, launch)
 		result.Window = &window
 		return err

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
@@ -25,6 +26,10 @@ func (c *Caller) create(ctx context.Context, request proto.CreateSession, oneSho
 	if err != nil {
 		return nil, err
 	}
+	granted, err := c.svc.checkAccess(request.Access, request.Env)
+	if err != nil {
+		return nil, err
+	}
 	// A warm VM has its id already, and the journal entry must name it.
 	session := c.svc.pool.take(from)
 	if session == nil {
@@ -32,7 +37,7 @@ func (c *Caller) create(ctx context.Context, request proto.CreateSession, oneSho
 	}
 	op := operation{session.id, "create", args{
 		"image": from.imageName, "snapshot": from.snapshot, "name": request.Name, "cpus": from.shape.CPUs, "memory_mb": from.shape.MemoryMB,
-		"env_lengths": lengths(request.Env), "labels": request.Labels,
+		"env_lengths": lengths(request.Env), "labels": request.Labels, "allow": granted.rules.Source, "secrets": granted.grants,
 	}}
 	err = c.pass(op, func() error {
 		if session.inst == nil {
@@ -49,6 +54,9 @@ func (c *Caller) create(ctx context.Context, request proto.CreateSession, oneSho
 		session.name, session.rec.Name, session.rec.OneShot = request.Name, request.Name, oneShot
 		session.rec.Image, session.inst.stacks.Image, session.rec.Stacks.Image = from.imageName, from.imageName, from.imageName
 		session.rec.Labels, session.rec.Lifetime, session.rec.Env = request.Labels, request.Lifetime, merged(session.rec.Env, request.Env)
+		if err := session.grant(ctx, granted); err != nil {
+			return err
+		}
 		return c.svc.register(ctx, session)
 	})
 	if err != nil {
@@ -134,6 +142,7 @@ func (s *session) startOn(ctx context.Context, m *snapshot.Manifest, base *snaps
 	s.slot.Started()
 	s.rec.runOn(s.inst, screen)
 	s.rec.Env, s.rec.Snapshot, s.rec.Clock = m.Env, cmp.Or(m.ID, m.Parent), clock
+	s.inherited = egress.Ledger{egress.Addresses: m.Addresses}
 	return nil
 }
 

@@ -63,7 +63,7 @@ func (h *Handle) run(ctx context.Context, request proto.Exec, background bool, e
 		}
 		entry["argv"] = argv
 	}
-	command.Env = merged(h.session.record().Env, request.Env)
+	command.Env = merged(h.session.env(), request.Env)
 	return h.inGuest(ctx, "exec", entry, func(inst *instance) error {
 		err := inst.agent.Exec(ctx, command, emit)
 		if proto.CodeOf(err) == proto.OutcomeUnknown {
@@ -131,7 +131,7 @@ func (c *Caller) ExecOnce(ctx context.Context, request proto.OneShot) (proto.Exe
 	if _, err := c.svc.command(request.Exec, false); err != nil {
 		return proto.ExecResult{}, err
 	}
-	h, err := c.create(ctx, proto.CreateSession{Image: cmp.Or(request.Image, "headless"), WaitMS: request.WaitMS}, true)
+	h, err := c.create(ctx, proto.CreateSession{Image: cmp.Or(request.Image, "headless"), Access: request.Access, WaitMS: request.WaitMS}, true)
 	if err != nil {
 		return proto.ExecResult{}, err
 	}

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -14,14 +15,27 @@ import (
 // Fork starts copies of the session as it is now, all or none.
 func (h *Handle) Fork(ctx context.Context, request proto.Fork) ([]proto.Session, error) {
 	s := h.session
-	return h.fork(ctx, request, s.id, "", s.record().MemoryMB, func() (m *snapshot.Manifest, hold *snapshot.Hold, err error) {
+	if request.Egress != nil || request.Secrets != nil {
+		return nil, proto.Errorf(proto.Invalid, "a session's forks have its egress and secrets; fork a snapshot to give others")
+	}
+	return h.fork(ctx, request, s.id, "", s.record().MemoryMB, func() (from parentage, err error) {
 		s.httpHands.Release(ctx)
 		err = s.locked(ctx, func() error {
-			m, hold, err = s.present(ctx)
+			from.manifest, from.hold, err = s.present(ctx)
+			from.access, from.uploads = s.access(), s.gateway.Ledger()[egress.Uploads]
 			return err
 		})
-		return m, hold, err
+		return from, err
 	})
+}
+
+// parentage is what the children of a fork start with.
+type parentage struct {
+	manifest *snapshot.Manifest
+	// hold is optional, and is released by the fork.
+	hold    *snapshot.Hold
+	access  access
+	uploads map[string]int64
 }
 
 // ForkSnapshot starts copies of a snapshot, all or none.
@@ -31,12 +45,16 @@ func (c *Caller) ForkSnapshot(ctx context.Context, ref string, request proto.For
 		return nil, err
 	}
 	defer hold.Release()
-	return c.fork(ctx, request, m.Session, m.ID, m.Hardware.MemoryMB, func() (*snapshot.Manifest, *snapshot.Hold, error) { return m, nil, nil })
+	granted, err := c.svc.checkAccess(request.Access, nil)
+	if err != nil {
+		return nil, err
+	}
+	return c.fork(ctx, request, m.Session, m.ID, m.Hardware.MemoryMB, func() (parentage, error) { return parentage{manifest: m, access: granted}, nil })
 }
 
 // fork finds room first, and only then calls source, so that the children are as fresh as they can be.
 func (c *Caller) fork(ctx context.Context, request proto.Fork, parent, snapshotID string, memoryMB int,
-	source func() (*snapshot.Manifest, *snapshot.Hold, error),
+	source func() (parentage, error),
 ) ([]proto.Session, error) {
 	count, limit := *cmp.Or(request.Count, new(1)), c.svc.Config.Limits.ForkCount
 	if count > limit {
@@ -58,13 +76,13 @@ func (c *Caller) fork(ctx context.Context, request proto.Fork, parent, snapshotI
 		for i, child := range children {
 			child.slot = slots[i]
 		}
-		m, hold, err := source()
+		from, err := source()
 		if err != nil {
 			return err
 		}
-		defer hold.Release()
-		if err := c.startChildren(ctx, children, m, request); err != nil {
-			return blame(m, err)
+		defer from.hold.Release()
+		if err := c.startChildren(ctx, children, from, request); err != nil {
+			return blame(from.manifest, err)
 		}
 		return c.svc.register(ctx, children...)
 	})
@@ -80,7 +98,8 @@ func (c *Caller) fork(ctx context.Context, request proto.Fork, parent, snapshotI
 	return infos, nil
 }
 
-func (c *Caller) startChildren(ctx context.Context, children []*session, m *snapshot.Manifest, request proto.Fork) error {
+func (c *Caller) startChildren(ctx context.Context, children []*session, from parentage, request proto.Fork) error {
+	m := from.manifest
 	labels := merged(m.Labels, request.Labels)
 	if err := checkLabels(labels); err != nil {
 		return err
@@ -98,8 +117,14 @@ func (c *Caller) startChildren(ctx context.Context, children []*session, m *snap
 				return context.Cause(ctx)
 			}
 			child.rec.Labels, child.rec.Lifetime, child.rec.ForkedFrom = labels, m.Lifetime, m.Session
-			op := operation{child.id, "create", args{"forked_from": m.Session, "snapshot": m.ID}}
-			return c.pass(op, func() error { return child.startOn(ctx, m, base, m.DiskMB, request.Clock) })
+			op := operation{child.id, "create", args{"forked_from": m.Session, "snapshot": m.ID, "allow": from.access.rules.Source, "secrets": from.access.grants}}
+			return c.pass(op, func() error {
+				if err := child.startOn(ctx, m, base, m.DiskMB, request.Clock); err != nil {
+					return err
+				}
+				child.inherited[egress.Uploads] = from.uploads
+				return child.grant(ctx, from.access)
+			})
 		})
 	}
 	return group.Wait()

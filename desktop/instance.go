@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/carrel-vm/carrel/capture"
@@ -52,6 +53,10 @@ type instance struct {
 	agent   *agent.Client
 	mirror  *capture.Mirror
 	base    *snapshot.Base
+	// wasOnline means that the guest may hold connections from before it was loaded or adopted.
+	wasOnline bool
+	// roots is the digest of the certificates that the guest says it trusts.
+	roots atomic.Pointer[string]
 
 	// These belong to whoever holds the session's life lock.
 	stacks stacks
@@ -161,6 +166,7 @@ func (s *Service) load(ctx context.Context, m *snapshot.Manifest, base *snapshot
 		return nil, err
 	}
 	i.attach(machine)
+	i.wasOnline = m.Online
 	return i, nil
 }
 
@@ -173,6 +179,7 @@ func (i *instance) greet(ctx context.Context, hello guest.Hello, clock string) (
 		hello.UnixNano = asked.UnixNano()
 	}
 	welcome, err := i.agent.Hello(ctx, hello)
+	i.roots.Store(&welcome.Roots)
 	// A slow answer means that the time was stale when the guest read it. The second is quick.
 	if err == nil && clock != proto.ClockKeep && time.Since(asked) > staleClock {
 		_, err = i.agent.Hello(ctx, guest.Hello{UnixNano: time.Now().UnixNano(), Held: hello.Held})

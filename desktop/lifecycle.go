@@ -69,6 +69,7 @@ func (s *session) dropVM(reason string) {
 	if inst != nil {
 		inst.end(reason)
 	}
+	s.gateway.Unplug()
 	s.dropSpare()
 	s.retiring.Wait()
 	s.slot.Release()
@@ -117,6 +118,8 @@ type swap struct {
 	wait  time.Duration
 	// parent is the snapshot that the session will descend from.
 	parent string
+	// seamless means that the new VM takes up from the instant at which the old one stopped, and keeps its connections.
+	seamless bool
 }
 
 // swapIn loads a held manifest and makes it the session's VM. If that fails, the session is as it was.
@@ -166,6 +169,11 @@ func (s *session) replaceVM(ctx context.Context, memoryMB int, how swap, start f
 		s.slot.Release()
 		s.slot = slot
 	}
+	if !how.seamless {
+		s.gateway.Unplug()
+	}
+	s.plug(inst)
+	s.warn("preparing the guest for the network", s.equip(ctx, inst))
 	old := s.inst
 	s.set(func() { s.inst, s.lastUsed = inst, time.Now() })
 	if old != nil {
@@ -261,6 +269,7 @@ func (s *session) remove() error {
 		clear(s.subscribers)
 	})
 	s.hold.Release()
+	s.warn("removing the ledger", s.svc.db.DeleteLedger(context.Background(), s.id))
 	s.warn("removing the paused state", s.svc.catalogue.Remove(s.record().Pause))
 	if err != nil {
 		// The disk was too full to delete a row, and has just got some room.

@@ -112,6 +112,7 @@ func (s *session) shutDown() error {
 	}
 	s.dropSpare()
 	s.retiring.Wait()
+	s.gateway.Unplug()
 	if s.inst != nil {
 		s.inst.machine.Detach()
 		s.inst.agent.Close()

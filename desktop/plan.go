@@ -79,6 +79,10 @@ func (s *Service) check(a proto.Action, screen guest.Size) ([]guest.Event, error
 
 func (s *Service) checkText(a proto.Action) error {
 	switch limit := s.Config.Limits.TypeChars; {
+	case a.Secret != "" && a.Text != nil:
+		return proto.Errorf(proto.Invalid, "give text or secret, and not both")
+	case a.Secret != "":
+		return nil
 	case a.Text == nil:
 		return proto.Errorf(proto.Invalid, "text is required")
 	case a.Type == "clipboard_set" && len(*a.Text) > proto.MaxClipboardBytes:

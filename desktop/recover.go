@@ -27,6 +27,10 @@ func (s *Service) recover(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	ledgers, err := s.db.Ledgers(ctx)
+	if err != nil {
+		return err
+	}
 	// A VM may be on layers that its record has yet to list, or lists no more. Nothing is removed until all are known.
 	everything, err := s.layers.HoldAll()
 	if err != nil {
@@ -36,6 +40,7 @@ func (s *Service) recover(ctx context.Context) error {
 	for _, rec := range records {
 		session := s.newSession(rec)
 		session.holdRecord()
+		session.reopenGateway(ledgers[rec.ID])
 		s.sessions[rec.ID], named[rec.VM], named[rec.Pause] = session, true, true
 	}
 	folders, err := os.ReadDir(s.vmDir(""))
@@ -101,7 +106,7 @@ func (s *session) adopt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	inst := &instance{svc: s.svc, name: rec.VM, stacks: rec.Stacks}
+	inst := &instance{svc: s.svc, name: rec.VM, stacks: rec.Stacks, wasOnline: rec.Egress != nil}
 	inst.attach(machine)
 	inst.readLayers()
 	s.set(func() { s.inst = inst })
@@ -114,7 +119,9 @@ func (s *session) adopt(ctx context.Context) error {
 	screen, err := inst.greet(ctx, guest.Hello{}, rec.Clock)
 	if s.warn("greeting the guest", err); err == nil {
 		s.noteScreen(screen)
+		s.warn("preparing the guest for the network", s.equip(ctx, inst))
 	}
+	s.plug(inst)
 	s.svc.Log.Info("adopted a running session", "session", s.id)
 	return nil
 }

@@ -94,6 +94,7 @@ func (s *Service) register(ctx context.Context, sessions ...*session) error {
 	}
 	s.mu.Unlock()
 	for _, session := range sessions {
+		session.plug(session.inst)
 		session.mind()
 		session.unlock()
 	}

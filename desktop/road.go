@@ -35,6 +35,8 @@ func (s *Service) AuthenticateLink(credential string) (*Caller, error) {
 	who, err := s.keys.Link(credential, time.Now())
 	if err != nil {
 		return nil, err
+	} else if linkOperations[who.Role] == nil {
+		return nil, proto.Errorf(proto.Unauthorized, "the link is a preview's, and opens nothing here")
 	}
 	return &Caller{s, who}, nil
 }
@@ -100,6 +102,7 @@ func (c *Caller) authorize(op operation) error {
 		return identity.ErrExpired
 	case op.session != c.who.Session:
 		return proto.Errorf(proto.Denied, "this link is for session %s alone", c.who.Session)
+	case op.name == "connect" && c.who.Role == identity.Visitor(op.args["port"].(int)):
 	case !slices.Contains(linkOperations[c.who.Role], op.name):
 		return proto.Errorf(proto.Denied, "a link with the right to %s does not allow %s", c.who.Role, op.name)
 	}
@@ -160,8 +163,8 @@ func (h *Handle) inGuest(ctx context.Context, name string, args args, work func(
 	})
 }
 
-// Journal returns a page of a session's entries. Those of a deleted session are found by its whole id.
-func (c *Caller) Journal(ctx context.Context, ref string, page Page) (proto.Journal, error) {
+// Journal returns a page of a session's entries, or of those with one outcome. A deleted session is found by its whole id.
+func (c *Caller) Journal(ctx context.Context, ref, outcome string, page Page) (proto.Journal, error) {
 	limit, err := page.limit()
 	if err := cmp.Or(c.authorize(operation{name: "journal"}), err); err != nil {
 		return proto.Journal{}, err
@@ -173,23 +176,28 @@ func (c *Caller) Journal(ctx context.Context, ref string, page Page) (proto.Jour
 	session, findErr := c.svc.find(ref)
 	if findErr == nil {
 		ref = session.id
-	} else if first, err := c.svc.journal.Page(ctx, ref, 0, 1); err != nil || len(first.Entries) == 0 {
+	} else if first, err := c.svc.journal.Page(ctx, ref, "", 0, 1); err != nil || len(first.Entries) == 0 {
 		return proto.Journal{}, cmp.Or(err, findErr)
 	}
-	return c.svc.journal.Page(ctx, ref, after, limit)
+	return c.svc.journal.Page(ctx, ref, outcome, after, limit)
+}
+
+// expiry is when a link that is signed now ends.
+func expiry(seconds int) (time.Time, error) {
+	const usual, longest = 8 * 60 * 60, 30 * 24 * 60 * 60
+	seconds = cmp.Or(seconds, usual)
+	return time.Unix(time.Now().Unix()+1+int64(seconds), 0).UTC(), checkRange("ttl_seconds", seconds, 1, longest)
 }
 
 // Link signs a credential that opens the viewer on this session, and nothing else.
 func (h *Handle) Link(request proto.CreateLink) (credential string, expires time.Time, err error) {
-	const usual, longest = 8 * 60 * 60, 30 * 24 * 60 * 60
-	if request.TTLSeconds < 0 || request.TTLSeconds > longest {
-		return "", expires, proto.Errorf(proto.Invalid, "ttl_seconds %d is outside the limit of 1 to %d", request.TTLSeconds, longest)
+	if expires, err = expiry(request.TTLSeconds); err != nil {
+		return "", expires, err
 	}
 	role := identity.Controller
 	if request.ViewOnly {
 		role = identity.Watcher
 	}
-	expires = time.Unix(time.Now().Unix()+1+int64(cmp.Or(request.TTLSeconds, usual)), 0).UTC()
 	err = h.do("link", args{"role": role, "expires_at": expires}, func() error {
 		credential = h.svc.keys.SignLink(h.session.id, role, expires)
 		return h.session.checkDisplay()

@@ -19,8 +19,10 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop/capacity"
 	"github.com/carrel-vm/carrel/desktop/config"
+	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/identity"
 	"github.com/carrel-vm/carrel/desktop/journal"
+	"github.com/carrel-vm/carrel/desktop/secrets"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/desktop/store"
 	"github.com/carrel-vm/carrel/desktop/vm"
@@ -41,6 +43,8 @@ type Service struct {
 	keys      *identity.Keys
 	db        *store.DB
 	journal   *journal.Journal
+	vault     *secrets.Vault
+	network   *egress.Network
 	layers    *snapshot.Layers
 	catalogue *snapshot.Catalogue
 	bases     *snapshot.Bases
@@ -115,6 +119,12 @@ func (s *Service) openParts(ctx context.Context) (err error) {
 		return err
 	}
 	if s.journal, err = journal.Open(ctx, s.db); err != nil {
+		return err
+	}
+	if s.vault, err = secrets.Open(ctx, home, s.db); err != nil {
+		return err
+	}
+	if s.network, err = egress.Open(home, s.Config.Egress); err != nil {
 		return err
 	}
 	if s.layers, err = snapshot.OpenLayers(filepath.Join(home, "layers")); err != nil {

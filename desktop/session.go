@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/capacity"
+	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
@@ -39,6 +40,9 @@ type session struct {
 	// id and name do not change once the session is registered.
 	id, name    string
 	input, life chan struct{}
+	// gateway is set before the session is registered, and starts with the inherited ledger.
+	gateway   *egress.Gateway
+	inherited egress.Ledger
 
 	// These belong to the holder of life.
 	hold  *snapshot.Hold

@@ -8,6 +8,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -26,6 +27,7 @@ func (s *session) capture(ctx context.Context, options captureOptions) (*snapsho
 	}
 	rec := s.record()
 	m.Session, m.Parent, m.Env, m.Labels, m.Lifetime, m.Start.Screen = s.id, rec.Snapshot, rec.Env, rec.Labels, rec.Lifetime, s.screen()
+	m.Addresses, m.Online = s.gateway.Ledger()[egress.Addresses], rec.Egress != nil
 	return m, hold, nil
 }
 
@@ -170,6 +172,9 @@ func (h *Handle) Restore(ctx context.Context, request proto.Restore) error {
 		how := swap{clock: request.Clock, wait: milliseconds(request.WaitMS), parent: m.ID}
 		if m.Session != s.id {
 			how.hello = s.hello()
+		}
+		if err := s.gateway.Adopt(m.Addresses); err != nil {
+			return err
 		}
 		if err := s.swapIn(ctx, m, how); err != nil {
 			return blame(m, err)

@@ -106,7 +106,7 @@ func (s *session) moveToNewBase(ctx context.Context, inst *instance, content sna
 		defer hold.Release()
 		var lastUsed time.Time
 		s.set(func() { lastUsed = s.lastUsed })
-		if err := s.swapIn(ctx, m, swap{hello: guest.Hello{Held: s.presses()}, clock: s.record().Clock, parent: s.record().Snapshot}); err != nil {
+		if err := s.swapIn(ctx, m, swap{hello: guest.Hello{Held: s.presses()}, clock: s.record().Clock, parent: s.record().Snapshot, seamless: true}); err != nil {
 			return errors.Join(err, inst.machine.Continue(context.WithoutCancel(ctx)))
 		}
 		s.set(func() { s.lastUsed = lastUsed })

@@ -21,6 +21,7 @@ type Action struct {
 	DY        int      `json:"dy,omitempty"`
 	Unit      string   `json:"unit,omitempty" doc:"Of a scroll: notches (default) or pixels"`
 	Text      *string  `json:"text,omitempty"`
+	Secret    string   `json:"secret,omitempty" doc:"For type, in place of text: the name of a secret that the session was given"`
 	Key       string   `json:"key,omitempty" doc:"A chord, such as ctrl+shift+t"`
 	Repeat    *int     `json:"repeat,omitempty"`
 	HoldMS    int      `json:"hold_ms,omitempty"`
@@ -43,7 +44,7 @@ var actionFields = map[string][]string{
 	"button_up":     {"x", "y", "button"},
 	"drag":          {"path", "button", "keys"},
 	"scroll":        {"dx", "dy", "unit", "x", "y", "keys"},
-	"type":          {"text"},
+	"type":          {"text", "secret"},
 	"key":           {"key", "repeat", "hold_ms"},
 	"key_down":      {"key"},
 	"key_up":        {"key"},

@@ -20,6 +20,7 @@ type OneShot struct {
 	Exec
 	Image  string `json:"image,omitempty" doc:"Default: headless"`
 	WaitMS int    `json:"wait_ms,omitempty" doc:"How long to wait for capacity"`
+	Access
 }
 
 // TerminalSize is the size of a PTY in characters.

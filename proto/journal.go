@@ -8,6 +8,9 @@ const (
 	OutcomePending = "pending"
 )
 
+// OpEgress is the operation of the entries that record the gateway's decisions.
+const OpEgress = "egress"
+
 // Entry records one operation. It is written before the operation reaches the guest.
 type Entry struct {
 	Seq        int64          `json:"seq"`
@@ -16,7 +19,7 @@ type Entry struct {
 	Actor      string         `json:"actor"`
 	Op         string         `json:"op"`
 	Args       map[string]any `json:"args" doc:"Typed text, clipboard, stdin and environment values appear by length only"`
-	Outcome    string         `json:"outcome" doc:"ok, pending or an error code"`
+	Outcome    string         `json:"outcome" doc:"ok, pending or an error code; for egress, ok, denied or unreachable"`
 	DurationMS float64        `json:"duration_ms"`
 }
 

@@ -36,6 +36,7 @@ type CreateSession struct {
 	Env    map[string]string `json:"env,omitempty" doc:"For every command and launched program"`
 	Labels map[string]string `json:"labels,omitempty"`
 	Lifetime
+	Access
 	WaitMS int    `json:"wait_ms,omitempty" doc:"How long to wait for capacity"`
 	Clock  string `json:"clock,omitempty" doc:"From a snapshot: host (default) or keep"`
 }
@@ -66,6 +67,7 @@ type Session struct {
 	DiskMB   int               `json:"disk_mb"`
 	Labels   map[string]string `json:"labels"`
 	Lifetime
+	Access
 	Snapshot   string     `json:"snapshot,omitempty" doc:"The snapshot that its present state descends from"`
 	ForkedFrom string     `json:"forked_from,omitempty" doc:"The session that it is a fork of"`
 	CreatedAt  time.Time  `json:"created_at"`

@@ -48,6 +48,8 @@ type Fork struct {
 	Labels map[string]string `json:"labels,omitempty" doc:"Added to the parent's"`
 	Clock  string            `json:"clock,omitempty" doc:"host (default) or keep"`
 	WaitMS int               `json:"wait_ms,omitempty" doc:"How long to wait for capacity"`
+	// Access is for the forks of a snapshot. Those of a session have that session's.
+	Access
 }
 
 // Forked answers a Fork.

@@ -17,6 +17,7 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/api"
 	"github.com/carrel-vm/carrel/web/live"
+	"github.com/carrel-vm/carrel/web/preview"
 	"github.com/carrel-vm/carrel/web/reply"
 	"github.com/carrel-vm/carrel/web/ui"
 )
@@ -32,7 +33,7 @@ func Serve(ctx context.Context, listener net.Listener, svc *desktop.Service) err
 	api.Register(requests, mux, svc)
 	live.Register(mux, svc)
 	ui.Register(mux)
-	guarded := Guard(svc.Config.PublicURL, svc.Config.Listen, mux)
+	guarded := preview.Before(svc, Guard(svc.Config.PublicURL, svc.Config.Listen, mux))
 	// Handlers hold this for reading. Shutdown alone would not wait for websockets.
 	var handling sync.RWMutex
 	server := &http.Server{

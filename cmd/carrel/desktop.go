@@ -20,17 +20,27 @@ import (
 
 func desktopCommands() []*cobra.Command {
 	return []*cobra.Command{
-		shotCommand(), clickCommand(),
-		literal(sessionCommand("type ID TEXT", "Type text", 1, func(ctx context.Context, s *carrel.Session, args []string) error {
-			_, err := s.Act(ctx, carrel.Type(args[0]))
-			return err
-		})),
+		shotCommand(), clickCommand(), typeCommand(),
 		literal(sessionCommand("key ID CHORD", "Press keys, such as enter or ctrl+s", 1, func(ctx context.Context, s *carrel.Session, args []string) error {
 			_, err := s.Act(ctx, carrel.Key(args[0]))
 			return err
 		})),
 		sessionCommand("act ID < JSON", "Run actions from standard input, and print their results", 0, act),
 	}
+}
+
+func typeCommand() *cobra.Command {
+	var secret bool
+	cmd := literal(sessionCommand("type [--secret] ID TEXT", "Type text", 1, func(ctx context.Context, s *carrel.Session, args []string) error {
+		action := carrel.Type(args[0])
+		if secret {
+			action = carrel.TypeSecret(args[0])
+		}
+		_, err := s.Act(ctx, action)
+		return err
+	}))
+	cmd.Flags().BoolVar(&secret, "secret", false, "type the secret that TEXT names")
+	return cmd
 }
 
 // literal takes what follows the id as it is, though it may start with a dash.

@@ -31,6 +31,7 @@ func main() {
 		{"Sessions", sessionCommands()},
 		{"Desktop", desktopCommands()},
 		{"Commands and files", []*cobra.Command{execCommand(), runCommand(), psCommand(), attachCommand(), killCommand(), cpCommand()}},
+		{"Network", networkCommands()},
 		{"Snapshots", snapshotCommands()},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})

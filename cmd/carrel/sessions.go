@@ -35,9 +35,10 @@ func seconds(d time.Duration) int { return int((d + time.Second - 1) / time.Seco
 
 // sessionFlags describe a session to start.
 type sessionFlags struct {
-	request         proto.CreateSession
-	size            string
-	env, labels     []string
+	request     proto.CreateSession
+	size        string
+	env, labels []string
+	accessFlags
 	ttl, idle, wait time.Duration
 }
 
@@ -54,13 +55,38 @@ func (f *sessionFlags) on(cmd *cobra.Command) {
 	flags.DurationVar(&f.ttl, "ttl", 0, "delete the session after this long")
 	flags.DurationVar(&f.idle, "idle", 0, "pause the session after this long without activity")
 	flags.DurationVar(&f.wait, "wait", 0, "how long to wait for capacity")
+	f.accessFlags.on(cmd)
+}
+
+// accessFlags say what a new session may reach.
+type accessFlags struct{ allow, secrets []string }
+
+func (f *accessFlags) on(cmd *cobra.Command) {
+	cmd.Flags().StringArrayVar(&f.allow, "allow", nil, allowUsage)
+	cmd.Flags().StringArrayVar(&f.secrets, "secret", nil, "let it use the secret NAME, or put its placeholder in another variable with VARIABLE=NAME")
+}
+
+func (f *accessFlags) access() (access proto.Access, err error) {
+	for _, text := range f.secrets {
+		grant := proto.SecretGrant{Name: text}
+		if variable, name, renamed := strings.Cut(text, "="); renamed {
+			grant = proto.SecretGrant{Name: name, Env: variable}
+		}
+		access.Secrets = append(access.Secrets, grant)
+	}
+	if f.allow != nil {
+		access.Egress = &proto.Egress{}
+		access.Egress.Allow, err = parseRules(f.allow)
+	}
+	return access, err
 }
 
 // create shows the progress of whatever a first use has to build.
 func (f *sessionFlags) create(ctx context.Context, c *carrel.Client, args []string, usualImage string) (*carrel.Session, error) {
 	request := f.request
 	request.TTLSeconds, request.IdleSeconds, request.WaitMS = seconds(f.ttl), seconds(f.idle), int(f.wait.Milliseconds())
-	var errs [3]error
+	var errs [4]error
+	request.Access, errs[3] = f.access()
 	request.Env, errs[0] = pairs("env", f.env)
 	request.Labels, errs[1] = pairs("label", f.labels)
 	if f.size != "" {
@@ -153,16 +179,25 @@ func rmCommand() *cobra.Command {
 
 func logCommand() *cobra.Command {
 	var l listing
-	return l.on(sessionCommand("log ID", "Print a session's journal", 0, func(ctx context.Context, s *carrel.Session, _ []string) error {
-		entries, err := s.Journal(ctx)
+	var denied bool
+	cmd := l.on(sessionCommand("log ID", "Print a session's journal", 0, func(ctx context.Context, s *carrel.Session, _ []string) error {
+		read := s.Journal
+		if denied {
+			read = s.Denied
+		}
+		entries, err := read(ctx)
 		if err != nil {
 			return err
+		} else if denied && !l.asJSON {
+			return printDenied(s.ID, entries)
 		}
 		return list(&l, entries, "TIME ACTOR OPERATION OUTCOME MS ARGUMENTS", func(e proto.Entry) []any {
 			args, _ := json.Marshal(e.Args) // It was JSON a moment ago.
 			return []any{e.Time.Local().Format("2006-01-02 15:04:05.000"), e.Actor, e.Op, e.Outcome, fmt.Sprintf("%.1f", e.DurationMS), string(args)}
 		})
 	}))
+	cmd.Flags().BoolVar(&denied, "denied", false, "sum up what was denied, and say how to allow it")
+	return cmd
 }
 
 func viewCommand() *cobra.Command {

@@ -30,13 +30,19 @@ func snapshotCommands() []*cobra.Command {
 	})
 	var count int
 	var labels []string
+	var granted accessFlags
 	fork := clientCommand("fork ID", "Start copies of a session or a snapshot, and print their ids", 1, 1, func(ctx context.Context, c *carrel.Client, args []string) error {
 		added, err := pairs("label", labels)
 		if err != nil {
 			return err
 		}
-		return forkEither(ctx, c, args[0], proto.Fork{Count: &count, Labels: added, Clock: clock, WaitMS: waitMS()})
+		access, err := granted.access()
+		if err != nil {
+			return err
+		}
+		return forkEither(ctx, c, args[0], proto.Fork{Count: &count, Labels: added, Clock: clock, WaitMS: waitMS(), Access: access})
 	})
+	granted.on(fork)
 	fork.Flags().IntVarP(&count, "count", "n", 1, "how many")
 	fork.Flags().StringArrayVarP(&labels, "label", "l", nil, "KEY=VALUE to add to the copies")
 	for _, cmd := range []*cobra.Command{resume, reboot, restore, fork} {

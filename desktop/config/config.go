@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/carrel-vm/carrel/desktop/disk"
+	"github.com/carrel-vm/carrel/desktop/egress/rules"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/yamlfile"
 )
@@ -30,6 +31,8 @@ type Config struct {
 	DebianMirror        string         `yaml:"debian_mirror"`
 	ImageDir            string         `yaml:"image_dir"`
 	GuestAgent          string         `yaml:"guest_agent"`
+	PreviewURL          string         `yaml:"preview_url"`
+	Egress              Egress         `yaml:"egress"`
 	Snapshots           string         `yaml:"snapshots"`
 	Pool                map[string]int `yaml:"pool"`
 	Capacity            Capacity       `yaml:"capacity"`
@@ -51,7 +54,7 @@ type Capacity struct {
 func Default(home string) Config {
 	return Config{
 		Home: home, Listen: "127.0.0.1:7700", ImageDir: filepath.Join(home, "images"), Snapshots: "pages",
-		Capacity: Capacity{FreeMemoryMB: 512, FreeDiskMB: 1024}, Limits: proto.DefaultLimits(),
+		Capacity: Capacity{FreeMemoryMB: 512, FreeDiskMB: 1024}, Limits: proto.DefaultLimits(), Egress: Egress{Connections: 1024},
 	}
 }
 
@@ -78,7 +81,7 @@ func Load(home, path string) (Config, error) {
 	if err != nil {
 		return c, fmt.Errorf("%s: %w", path, err)
 	}
-	for _, setting := range []*string{&c.ImageDir, &c.GuestAgent} {
+	for _, setting := range []*string{&c.ImageDir, &c.GuestAgent, &c.Egress.CAFile} {
 		if *setting, err = resolve(*setting, filepath.Dir(path)); err != nil {
 			return c, err
 		}
@@ -106,6 +109,9 @@ func (c *Config) check(source yamlfile.Document) error {
 	if u, err := url.Parse(c.PublicURL); c.PublicURL != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
 		return source.At(fmt.Errorf("public_url %s must start with http:// or https://", proto.Quote(c.PublicURL)), "public_url")
 	}
+	if err := c.checkPreviewURL(); err != nil {
+		return source.At(err, "preview_url")
+	}
 	if c.DebianMirror != "" && !strings.Contains(c.DebianMirror, "://") {
 		return source.At(fmt.Errorf("debian_mirror %s must be a URL", proto.Quote(c.DebianMirror)), "debian_mirror")
 	}
@@ -122,11 +128,26 @@ func (c *Config) check(source yamlfile.Document) error {
 	}
 	const most = 1<<31 - 1
 	return cmp.Or(
+		c.Egress.check(source),
 		checkNumbers(source, "capacity", c.Capacity, 0, func(string) int { return most }),
 		checkNumbers(source, "limits", c.Limits, 1, func(key string) int {
 			return cmp.Or(map[string]int{"screen_width": proto.MaxScreenSide, "screen_height": proto.MaxScreenSide, "disk_mb": disk.MaxMB}[key], most)
 		}),
 	)
+}
+
+func (c *Config) checkPreviewURL() error {
+	if c.PreviewURL == "" {
+		return nil
+	}
+	u, err := url.Parse(c.PreviewURL)
+	if err == nil {
+		_, err = rules.ParseName(u.Hostname())
+	}
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || strings.Trim(u.Path, "/") != "" {
+		return fmt.Errorf("preview_url %s must be a scheme and a domain, such as https://preview.example.com", proto.Quote(c.PreviewURL))
+	}
+	return nil
 }
 
 func checkNumbers(source yamlfile.Document, section string, numbers any, least int, most func(key string) int) error {

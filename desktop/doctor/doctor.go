@@ -63,10 +63,15 @@ func Examine(ctx context.Context, settings config.Config, configErr error) []Fin
 		emulated = fmt.Errorf("no KVM, so software emulation (tcg), which is slow and is not a security boundary: %s", host.WhyEmulated)
 	}
 	add("acceleration", Warn, "KVM", emulated)
-	_, err := qemu.New(ctx, qemu.Options{Host: host})
+	driver, err := qemu.New(ctx, qemu.Options{Host: host})
 	version, _ := exec.CommandContext(ctx, qemu.Binary, "--version").Output()
 	first, _, _ := bytes.Cut(version, []byte("\n"))
 	add("qemu", Fail, string(first), err)
+	if err == nil {
+		for _, layer := range driver.Jail.Layers() {
+			findings = append(findings, Finding{map[bool]Status{true: OK, false: Warn}[layer.InForce], "jail: " + layer.Name, layer.Detail})
+		}
+	}
 	path, err := settings.FindAgent()
 	add("guest agent", Fail, path, err)
 	path, err = disk.FindMkfs()

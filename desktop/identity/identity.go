@@ -33,6 +33,9 @@ const (
 	Watcher Role = "watch"
 )
 
+// Visitor is the role that may connect to one port of one session.
+func Visitor(port int) Role { return Role("port-" + strconv.Itoa(port)) }
+
 // Identity is a caller whose credential has been checked.
 type Identity struct {
 	// Name is the actor in the journal.

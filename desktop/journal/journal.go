@@ -25,7 +25,7 @@ func Open(ctx context.Context, db *store.DB) (*Journal, error) {
 	j := &Journal{db: db}
 	var errs [3]error
 	_, errs[0] = db.ExecContext(ctx, "UPDATE journal SET outcome = ? WHERE outcome = 'pending'", proto.OutcomeUnknown)
-	j.insert, errs[1] = db.PrepareContext(ctx, "INSERT INTO journal VALUES (NULL, ?, ?, ?, ?, ?, 'pending', 0)")
+	j.insert, errs[1] = db.PrepareContext(ctx, "INSERT INTO journal VALUES (NULL, ?, ?, ?, ?, ?, ?, 0)")
 	j.close, errs[2] = db.PrepareContext(ctx, "UPDATE journal SET outcome = ?, duration_ns = ? WHERE seq = ?")
 	return j, errors.Join(errs[:]...)
 }
@@ -41,7 +41,7 @@ func (j *Journal) Begin(session, actor, op string, args map[string]any) (end fun
 	}
 	// Neither write takes a context: a caller that has gone must still leave its entry whole.
 	began := time.Now()
-	result, err := j.insert.Exec(session, began.UnixNano(), actor, op, string(data))
+	result, err := j.insert.Exec(session, began.UnixNano(), actor, op, string(data), proto.OutcomePending)
 	if err != nil {
 		return nil, fmt.Errorf("write the journal: %w", store.Explain(err))
 	}
@@ -56,11 +56,17 @@ func (j *Journal) Begin(session, actor, op string, args map[string]any) (end fun
 	}, err
 }
 
-// Page returns up to limit of a session's entries after the one with that seq.
-func (j *Journal) Page(ctx context.Context, session string, after int64, limit int) (proto.Journal, error) {
+// Note records something that is over already. args is a JSON object.
+func (j *Journal) Note(session, actor, op string, args []byte, outcome string) error {
+	_, err := j.insert.Exec(session, time.Now().UnixNano(), actor, op, string(args), outcome)
+	return store.Explain(err)
+}
+
+// Page returns up to limit of a session's entries after the one with that seq. outcome is optional.
+func (j *Journal) Page(ctx context.Context, session, outcome string, after int64, limit int) (proto.Journal, error) {
 	page := proto.Journal{Entries: []proto.Entry{}}
 	rows, err := j.db.QueryContext(ctx, `SELECT seq, time_ns, actor, op, args, outcome, duration_ns FROM journal
-		WHERE session = ? AND seq > ? ORDER BY seq LIMIT ?`, session, after, limit+1)
+		WHERE session = ? AND seq > ? AND ? IN ('', outcome) ORDER BY seq LIMIT ?`, session, after, outcome, limit+1)
 	if err != nil {
 		return page, err
 	}

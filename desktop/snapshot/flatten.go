@@ -14,7 +14,7 @@ const (
 	// The layers of a template's bundle are shared by all its sessions, and are never merged.
 	sharedDisk, sharedMemory = 2, 1
 	// Tall is the number of other layers past which a stack is worth flattening.
-	Tall = 6
+	Tall = 7
 	// TooTall is the number past which it must be flattened before it grows.
 	TooTall = 12
 )

@@ -77,6 +77,9 @@ type Manifest struct {
 	Env      map[string]string `json:"env,omitempty"`
 	Labels   map[string]string `json:"labels,omitempty"`
 	Lifetime proto.Lifetime    `json:"lifetime"`
+	// Addresses are those that the guest has been given for names. Online means that it may hold outside connections.
+	Addresses map[string]int64 `json:"addresses,omitempty"`
+	Online    bool             `json:"online,omitempty"`
 	// OwnBytes is the size of the layers that it added.
 	OwnBytes int64         `json:"own_bytes"`
 	Frozen   time.Duration `json:"frozen_ns"`

@@ -77,7 +77,11 @@ func (s *Session) Reboot(ctx context.Context, request proto.Wake) error {
 
 // Journal returns the session's whole journal.
 func (s *Session) Journal(ctx context.Context) ([]proto.Entry, error) {
-	return all(ctx, s.client, s.path("/journal"), url.Values{}, func(p proto.Journal) ([]proto.Entry, string) { return p.Entries, p.Next })
+	return s.journal(ctx, url.Values{})
+}
+
+func (s *Session) journal(ctx context.Context, query url.Values) ([]proto.Entry, error) {
+	return all(ctx, s.client, s.path("/journal"), query, func(p proto.Journal) ([]proto.Entry, string) { return p.Entries, p.Next })
 }
 
 // Link signs a link to the session's viewer.

@@ -32,23 +32,31 @@ type Socket struct {
 	waiting []chan proto.SocketReply
 }
 
-// Connect opens the action socket.
-func (s *Session) Connect(ctx context.Context) (*Socket, error) {
-	address := "ws" + strings.TrimPrefix(s.client.address(s.path("/ws"), nil), "http")
+func (c *Client) upgrade(ctx context.Context, path string) (*websocket.Conn, error) {
+	address := "ws" + strings.TrimPrefix(c.address(path, nil), "http")
 	dialer := *websocket.DefaultDialer
-	if s.client.HTTP != nil {
-		if transport, ok := s.client.HTTP.Transport.(*http.Transport); ok {
+	if c.HTTP != nil {
+		if transport, ok := c.HTTP.Transport.(*http.Transport); ok {
 			dialer.TLSClientConfig, dialer.NetDialContext, dialer.Proxy = transport.TLSClientConfig, transport.DialContext, transport.Proxy
 		}
 	}
-	conn, response, err := dialer.DialContext(ctx, address, http.Header{"Authorization": {"Bearer " + s.client.Token}})
+	conn, response, err := dialer.DialContext(ctx, address, http.Header{"Authorization": {"Bearer " + c.Token}})
 	if response != nil {
 		defer response.Body.Close()
 	}
 	if errors.Is(err, websocket.ErrBadHandshake) {
 		return nil, problem(response)
 	} else if err != nil {
-		return nil, s.client.explain(err)
+		return nil, c.explain(err)
+	}
+	return conn, nil
+}
+
+// Connect opens the action socket.
+func (s *Session) Connect(ctx context.Context) (*Socket, error) {
+	conn, err := s.client.upgrade(ctx, s.path("/ws"))
+	if err != nil {
+		return nil, err
 	}
 	events := make(chan string, 64)
 	socket := &Socket{Events: events, conn: conn, closed: make(chan struct{})}

@@ -75,3 +75,11 @@ func (a *router) document(rt route, method, path string, in, out reflect.Type) {
 	}
 	a.spec.AddOperation(op)
 }
+
+// allowShortForm documents that a string may stand for objects of these types.
+func (a *router) allowShortForm(names ...string) {
+	schemas := a.spec.Components.Schemas.Map()
+	for _, name := range names {
+		schemas[name] = &huma.Schema{OneOf: []*huma.Schema{{Type: huma.TypeString}, schemas[name]}}
+	}
+}

@@ -39,6 +39,7 @@ func Register(ctx context.Context, mux *http.ServeMux, svc *desktop.Service) {
 	a.routeCommands()
 	a.routeFiles()
 	a.routeImages()
+	a.routeNetwork()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		reply.JSON(w, http.StatusOK, map[string]bool{"ok": true})
 	})

@@ -16,6 +16,11 @@ type sessionQuery struct {
 	paging
 }
 
+type journalQuery struct {
+	Outcome string `query:"outcome" doc:"Only entries with this outcome, such as denied"`
+	paging
+}
+
 func (a *router) routeSessions() {
 	handle(a, route{pattern: "GET /server", name: "get-server", summary: "Describe the server"},
 		func(r *request, _ none) (proto.Server, error) { return r.caller.Server() })
@@ -60,8 +65,8 @@ func (a *router) routeSessions() {
 		})
 
 	handle(a, route{pattern: "GET /sessions/{id}/journal", name: "get-journal", summary: "Read a session's journal", outlives: true},
-		func(r *request, in paging) (proto.Journal, error) {
-			return r.caller.Journal(r.ctx, r.PathValue("id"), in.page())
+		func(r *request, in journalQuery) (proto.Journal, error) {
+			return r.caller.Journal(r.ctx, r.PathValue("id"), in.Outcome, in.page())
 		})
 
 	handle(a, route{pattern: "POST /sessions/{id}/links", name: "create-link", summary: "Sign a link to the viewer", status: http.StatusCreated},

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/carrel-vm/carrel/proto"
+	carrel "github.com/carrel-vm/carrel/sdk/go"
+)
+
+func secretCommand() *cobra.Command {
+	var request proto.SetSecret
+	var typed, totp bool
+	// A value given as an argument would be in the shell's history and in ps.
+	set := clientCommand("set NAME < VALUE", "Store a secret, read from the terminal or standard input", 1, 1, func(ctx context.Context, c *carrel.Client, args []string) (err error) {
+		if strings.Contains(args[0], "=") {
+			return errors.New("give the name alone; the value is read from the terminal or standard input")
+		}
+		if typed {
+			request.Kind = proto.SecretText
+		} else if totp {
+			request.Kind = proto.SecretTOTP
+		} else if request.Hosts == nil {
+			return errors.New("say what it is for: --host, --typed or --totp")
+		}
+		if request.Value, err = readSecret(); err == nil {
+			_, err = c.SetSecret(ctx, args[0], request)
+		}
+		return err
+	})
+	set.Flags().StringArrayVar(&request.Hosts, "host", nil, "a host, or *.host, that the gateway may send it to")
+	set.Flags().StringVar(&request.Header, "header", "", "the header that it goes in (default Authorization)")
+	set.Flags().BoolVar(&typed, "typed", false, "it is a password, for the type action")
+	set.Flags().BoolVar(&totp, "totp", false, "it is a TOTP key, whose current code the type action enters")
+	set.MarkFlagsMutuallyExclusive("host", "typed", "totp")
+
+	var l listing
+	ls := l.on(clientCommand("ls", "List secrets, without their values", 0, 0, func(ctx context.Context, c *carrel.Client, _ []string) error {
+		secrets, err := c.Secrets(ctx)
+		if err != nil {
+			return err
+		}
+		return list(&l, secrets, "NAME KIND HOSTS HEADER UPDATED", func(s proto.Secret) []any {
+			return []any{s.Name, s.Kind, strings.Join(s.Hosts, ","), s.Header, age(s.UpdatedAt)}
+		})
+	}))
+	rm := clientCommand("rm NAME...", "Delete secrets", 1, -1, func(ctx context.Context, c *carrel.Client, args []string) error {
+		return each(args, func(name string) error { return c.DeleteSecret(ctx, name) })
+	})
+	cmd := &cobra.Command{Use: "secret", Short: "Store secrets that sessions use without seeing", Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(set, ls, rm)
+	return cmd
+}
+
+func readSecret() (string, error) {
+	if stdin := int(os.Stdin.Fd()); term.IsTerminal(stdin) {
+		fmt.Fprint(os.Stderr, "Value: ")
+		defer fmt.Fprintln(os.Stderr)
+		value, err := term.ReadPassword(stdin)
+		return string(value), err
+	}
+	value, err := io.ReadAll(io.LimitReader(os.Stdin, 1<<20))
+	return strings.TrimSuffix(strings.TrimSuffix(strings.TrimPrefix(string(value), "\ufeff"), "\n"), "\r"), err
+}

@@ -1,0 +1,107 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/carrel-vm/carrel/desktop/egress/rules"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/yamlfile"
+)
+
+// Egress is the operator's part in what sessions can reach. It allows nothing by itself: a session needs a rule too.
+type Egress struct {
+	// Hosts gives the address to dial for a name, a wildcard or NAME:PORT.
+	Hosts map[string]Host `yaml:"hosts"`
+	// Private lists the addresses, beside public ones, that rules may lead to.
+	Private []string `yaml:"private"`
+	// Resolver is ADDRESS:PORT, or empty for the host's own.
+	Resolver string `yaml:"resolver"`
+	CAFile   string `yaml:"ca_file"`
+	// Connections is how many one session may have open.
+	Connections int `yaml:"connections"`
+}
+
+// Host is an entry of Egress.Hosts. In YAML, one that has only an address is that string.
+type Host struct {
+	// Address is a name or an address, with a port if that differs from the guest's.
+	Address string `yaml:"address"`
+	// Ports and Tenants limit the entry, unless they are left out.
+	Ports   []int    `yaml:"ports"`
+	Tenants []string `yaml:"tenants"`
+}
+
+// UnmarshalYAML implements yaml.Unmarshaler.
+func (h *Host) UnmarshalYAML(node *yaml.Node) error {
+	type plain Host
+	if node.Kind == yaml.ScalarNode {
+		return node.Decode(&h.Address)
+	}
+	return node.Decode((*plain)(h))
+}
+
+func parseRange(text string) (netip.Prefix, error) {
+	if address, err := netip.ParseAddr(text); err == nil {
+		return address.Prefix(address.BitLen())
+	}
+	return netip.ParsePrefix(text)
+}
+
+// PrivateRanges is Private, which has been checked.
+func (e Egress) PrivateRanges() []netip.Prefix {
+	ranges := make([]netip.Prefix, len(e.Private))
+	for i, text := range e.Private {
+		ranges[i], _ = parseRange(text)
+	}
+	return ranges
+}
+
+func (e *Egress) check(source yamlfile.Document) error {
+	seen := map[string]bool{}
+	for key, host := range e.Hosts {
+		pattern, err := rules.ParsePattern(key)
+		if err == nil && pattern.Name == "" {
+			err = errors.New("it must be a name; egress.private opens addresses")
+		} else if err == nil && seen[pattern.String()] {
+			err = errors.New("it is there twice, in different spellings")
+		} else if err == nil {
+			seen[pattern.String()], err = true, host.check()
+		}
+		if err != nil {
+			return source.At(fmt.Errorf("egress.hosts %s: %w", proto.Quote(key), err), "egress", "hosts", key)
+		}
+	}
+	for i, text := range e.Private {
+		if _, err := parseRange(text); err != nil {
+			return source.At(fmt.Errorf("egress.private %s must be an address or a CIDR", proto.Quote(text)), "egress", "private", i)
+		}
+	}
+	if address, err := netip.ParseAddr(e.Resolver); err == nil {
+		e.Resolver = netip.AddrPortFrom(address, 53).String()
+	} else if _, err := netip.ParseAddrPort(e.Resolver); e.Resolver != "" && err != nil {
+		return source.At(fmt.Errorf("egress.resolver %s must be ADDRESS or ADDRESS:PORT", proto.Quote(e.Resolver)), "egress", "resolver")
+	}
+	if e.Connections < 1 || e.Connections > 1<<16 {
+		return source.At(fmt.Errorf("egress.connections is %d, and must be from 1 to 65536", e.Connections), "egress", "connections")
+	}
+	return nil
+}
+
+func (h Host) check() error {
+	name, ports := h.Address, h.Ports
+	if host, text, err := net.SplitHostPort(h.Address); err == nil {
+		port, _ := strconv.Atoi(text)
+		name, ports = host, append(slices.Clone(ports), port)
+	}
+	_, notAddress := netip.ParseAddr(name)
+	if _, notName := rules.ParseName(name); notAddress != nil && notName != nil || slices.ContainsFunc(ports, func(port int) bool { return port < 1 || port > 65535 }) {
+		return fmt.Errorf("its address %s must be HOST or HOST:PORT, and its ports from 1 to 65535", proto.Quote(h.Address))
+	}
+	return nil
+}

@@ -1,0 +1,115 @@
+package egress
+
+import (
+	"context"
+	"crypto/tls"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+)
+
+const (
+	maxHeaderBytes = 64 << 10
+	idlePatience   = 2 * time.Minute
+)
+
+// quiet takes what net/http would print about guests and hosts, which is theirs to choose and may quote a secret.
+var quiet = log.New(io.Discard, "", 0)
+
+// proxy reads the requests of one flow, and sends on those that are allowed. Each is written afresh,
+// so that the host cannot find a request where the gateway saw a body.
+type proxy struct {
+	*flow
+	scheme string
+	// clear is for HTTP/2 without TLS, which a client must know beforehand that the host speaks.
+	transport, clear *http.Transport
+	// dialled holds the connection that the flow has made already, if any.
+	dialled  chan net.Conn
+	handling sync.RWMutex
+}
+
+func (f *flow) serveHTTP(conn net.Conn, scheme string) {
+	p := &proxy{flow: f, scheme: scheme, dialled: make(chan net.Conn, 1)}
+	if f.upstream != nil {
+		p.dialled <- f.upstream
+	}
+	var served, usual, clear http.Protocols
+	served.SetHTTP1(true)
+	served.SetHTTP2(true)
+	usual = served
+	served.SetUnencryptedHTTP2(true)
+	clear.SetUnencryptedHTTP2(true)
+	p.transport, p.clear = p.newTransport(usual), p.newTransport(clear)
+	server := &http.Server{
+		Handler: p, Protocols: &served, ErrorLog: quiet, MaxHeaderBytes: maxHeaderBytes, DisableGeneralOptionsHandler: true,
+		ReadHeaderTimeout: idlePatience, IdleTimeout: idlePatience, BaseContext: func(net.Listener) context.Context { return f.ctx },
+		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 100, MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerConnection: 256 << 10},
+	}
+	// It ends when the connection is closed.
+	_ = server.Serve(&oneConnection{conn, f.guest})
+	p.handling.Lock()
+	defer p.handling.Unlock()
+	p.transport.CloseIdleConnections()
+	p.clear.CloseIdleConnections()
+}
+
+func (p *proxy) newTransport(protocols http.Protocols) *http.Transport {
+	t := &http.Transport{
+		Protocols: &protocols, DialContext: p.dialFor, DisableCompression: true, MaxConnsPerHost: 16, MaxIdleConnsPerHost: 4,
+		MaxResponseHeaderBytes: 4 * maxHeaderBytes, TLSHandshakeTimeout: dialPatience, IdleConnTimeout: idlePatience, ExpectContinueTimeout: time.Second,
+		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: largeBuffer, MaxReceiveBufferPerConnection: 4 * largeBuffer},
+	}
+	if p.scheme == "https" {
+		t.TLSClientConfig = &tls.Config{RootCAs: p.network.upstreamRoots()}
+	}
+	return t
+}
+
+// dialFor ignores the address that it is given. Its connections end with the flow.
+func (p *proxy) dialFor(context.Context, string, string) (conn net.Conn, err error) {
+	select {
+	case conn = <-p.dialled:
+	default:
+		if conn, err = p.dial(p.ctx); err != nil {
+			return nil, err
+		}
+	}
+	return &flowConn{conn, context.AfterFunc(p.ctx, func() { _ = conn.Close() })}, nil
+}
+
+type flowConn struct {
+	net.Conn
+	forget func() bool
+}
+
+func (c *flowConn) Close() error {
+	c.forget()
+	return c.Conn.Close()
+}
+
+// oneConnection is a listener that gives one connection, and ends with it.
+type oneConnection struct {
+	conn  net.Conn
+	under *guestConn
+}
+
+func (l *oneConnection) Accept() (conn net.Conn, err error) {
+	if conn, l.conn = l.conn, nil; conn != nil {
+		return conn, nil
+	}
+	<-l.under.closed
+	return nil, net.ErrClosed
+}
+
+func (l *oneConnection) Close() error   { return nil }
+func (l *oneConnection) Addr() net.Addr { return &net.TCPAddr{} }
+
+type bufferPool struct{ pool sync.Pool }
+
+var buffers = &bufferPool{sync.Pool{New: func() any { return new([smallBuffer]byte) }}}
+
+func (b *bufferPool) Get() []byte    { return b.pool.Get().(*[smallBuffer]byte)[:] }
+func (b *bufferPool) Put(buf []byte) { b.pool.Put((*[smallBuffer]byte)(buf)) }

@@ -1,0 +1,102 @@
+package rules
+
+import (
+	"errors"
+	"net/url"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Path is a request's path. Servers differ in how they read one, so a rule must allow every reading.
+type Path struct {
+	// Normal is what is sent on: escaped, with dot segments and doubled slashes resolved.
+	Normal   string
+	readings [][]string
+}
+
+var escapes = regexp.MustCompile(`%[0-9A-Fa-f]{2}`)
+
+// unescape decodes the escapes whose bytes pass, and leaves the others.
+func unescape(text string, passes func(byte) bool) string {
+	return escapes.ReplaceAllStringFunc(text, func(escape string) string {
+		if value, _ := strconv.ParseUint(escape[1:], 16, 8); passes(byte(value)) {
+			return string([]byte{byte(value)})
+		}
+		return escape
+	})
+}
+
+func isUnreserved(c byte) bool {
+	return 'a' <= c|0x20 && c|0x20 <= 'z' || '0' <= c && c <= '9' || strings.IndexByte("-._~", c) >= 0
+}
+
+func anyByte(byte) bool { return true }
+
+func split(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == '/' })
+}
+
+// ParsePath normalises a path as it came on the wire.
+func ParsePath(escaped string) Path {
+	plain := unescape(escaped, isUnreserved)
+	p := Path{Normal: path.Clean("/" + plain)}
+	if last := plain[strings.LastIndexByte(plain, '/')+1:]; p.Normal != "/" && (last == "" || last == "." || last == "..") {
+		p.Normal += "/"
+	}
+	// The strict reading decodes each segment. The loose one also decodes again, splits at what was an escaped
+	// slash or a backslash, and drops what follows a semicolon or a NUL.
+	strict := split(p.Normal)
+	for i, segment := range strict {
+		strict[i] = unescape(segment, anyByte)
+	}
+	decoded := unescape(unescape(unescape(p.Normal, anyByte), anyByte), anyByte)
+	loose := split(strings.ReplaceAll(decoded, `\`, "/"))
+	for i, segment := range loose {
+		if end := strings.IndexAny(segment, ";\x00"); end >= 0 {
+			loose[i] = segment[:end]
+		}
+	}
+	// No honest client hides a dot segment, and where it would lead depends on the server.
+	if !slices.ContainsFunc(loose, func(s string) bool { return strings.HasPrefix(s, "..") && strings.Trim(s, ". \t?#") == "" }) {
+		p.readings = [][]string{strict, loose}
+	}
+	return p
+}
+
+// pathPattern has a pattern for each segment.
+type pathPattern []*regexp.Regexp
+
+func parsePathPattern(text string) (pathPattern, error) {
+	const longest = 1024
+	switch {
+	case !strings.HasPrefix(text, "/") || len(text) > longest:
+		return nil, errors.New("must start with /, and have at most 1024 bytes")
+	case strings.ContainsAny(text, "?# "):
+		return nil, errors.New("must have no query, fragment or space; rules do not look at the query")
+	}
+	pattern := pathPattern{}
+	for _, segment := range split(strings.TrimSuffix(text, "/**")) {
+		decoded, err := url.PathUnescape(segment)
+		if err != nil || decoded == "." || decoded == ".." || strings.Contains(decoded, "**") || strings.ContainsAny(decoded, `/\;`) {
+			return nil, errors.New("must be plain: no dot segments, semicolons or escaped slashes, and ** only at its end")
+		}
+		one, err := regexp.Compile(`^(?s)` + strings.ReplaceAll(regexp.QuoteMeta(decoded), `\*`, ".*") + "$")
+		if err != nil {
+			return nil, errors.New("must be UTF-8")
+		}
+		pattern = append(pattern, one)
+	}
+	return pattern, nil
+}
+
+func (p Path) isUnder(pattern pathPattern) bool {
+	for _, segments := range p.readings {
+		if len(segments) < len(pattern) || !slices.EqualFunc(pattern, segments[:len(pattern)], (*regexp.Regexp).MatchString) {
+			return false
+		}
+	}
+	return p.readings != nil
+}

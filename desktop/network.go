@@ -1,0 +1,164 @@
+package desktop
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"github.com/carrel-vm/carrel/desktop/egress"
+	"github.com/carrel-vm/carrel/desktop/egress/rules"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+// defaultTenant is the one that every session belongs to.
+const defaultTenant = "default"
+
+// access is what a session may reach, and with which secrets.
+type access struct {
+	rules  rules.Set
+	grants []proto.SecretGrant
+}
+
+func (s *Service) checkAccess(asked proto.Access, env map[string]string) (a access, err error) {
+	if asked.Egress != nil {
+		if a.rules, err = s.network.Parse(asked.Egress.Allow); err != nil {
+			return a, err
+		}
+	}
+	a.grants, err = s.checkGrants(asked.Secrets, a.rules, env)
+	return a, err
+}
+
+func (a access) describe() proto.Access {
+	described := proto.Access{Secrets: a.grants}
+	if a.rules.Source != nil {
+		described.Egress = &proto.Egress{Allow: a.rules.Source}
+	}
+	return described
+}
+
+func (s *session) access() access { return access{s.gateway.Rules(), s.record().Secrets} }
+
+// grant gives a session that has a VM, and is not yet registered, its access.
+func (s *session) grant(ctx context.Context, a access) error {
+	s.rec.Access = a.describe()
+	s.openGateway(a.rules, s.inherited)
+	if err := s.svc.db.PutLedger(ctx, s.id, s.inherited); err != nil {
+		return err
+	}
+	s.inherited = nil
+	return s.equip(ctx, s.inst)
+}
+
+// reopenGateway is grant for a session that was on record.
+func (s *session) reopenGateway(ledger egress.Ledger) {
+	var set rules.Set
+	if stored := s.rec.Egress; stored != nil {
+		var err error
+		set, err = rules.Parse(stored.Allow, nil)
+		s.warn("reading the egress rules, without which all is denied,", err)
+	}
+	s.openGateway(set, ledger)
+}
+
+func (s *session) openGateway(set rules.Set, ledger egress.Ledger) {
+	s.gateway = s.svc.network.NewGateway(egress.Options{
+		Session: s.id, Tenant: defaultTenant, Rules: set, Ledger: ledger, Secrets: s.bindings, Record: s.journalDecision,
+		Keep: func(book, key string, value int64) error {
+			return s.svc.db.PutEntry(context.Background(), s.id, book, key, value)
+		},
+	})
+}
+
+// closedGateway denies everything, and keeps no record.
+func (s *Service) closedGateway() *egress.Gateway {
+	return s.network.NewGateway(egress.Options{
+		Secrets: func() []egress.Secret { return nil }, Record: func(egress.Decision) {}, Keep: func(string, string, int64) error { return nil },
+	})
+}
+
+func (s *session) journalDecision(d egress.Decision) {
+	data, _ := json.Marshal(d) // It has only strings and numbers.
+	if err := s.svc.journal.Note(s.id, "guest", proto.OpEgress, data, d.Outcome); err != nil {
+		s.svc.Log.Debug("a network decision could not be journalled", "session", s.id, "error", err)
+	}
+}
+
+// equip has the guest trust the gateway. One that may reach nothing is spared the time.
+func (s *session) equip(ctx context.Context, inst *instance) error {
+	roots := s.svc.network.Roots
+	if held := inst.roots.Load(); len(s.gateway.Rules().All) == 0 || held != nil && *held == roots.Digest {
+		return nil
+	}
+	err := inst.agent.Trust(ctx, roots)
+	if proto.CodeOf(err) == proto.Unsupported {
+		return proto.Errorf(proto.Unsupported, "this guest was booted by a Carrel that gave it no network; reboot the session, or start a new one from its image")
+	} else if err != nil {
+		return fmt.Errorf("give the guest the gateway's certificate: %w", err)
+	}
+	inst.roots.Store(&roots.Digest)
+	return nil
+}
+
+// plug gives a VM the session's network. No VM has any before it is the session's own. The caller holds life.
+func (s *session) plug(inst *instance) {
+	cable, err := inst.machine.Network(s.svc.ctx)
+	if err != nil {
+		s.warn("connecting the network card", err)
+		return
+	}
+	s.gateway.Plug(cable)
+	if reset := s.gateway.Resetter(); inst.wasOnline {
+		s.svc.spawn(func() {
+			const mostRead = 4 << 20
+			var tables strings.Builder
+			for _, path := range egress.ConnectionTables {
+				// What is missed is reset when it is next written to.
+				_ = inst.agent.Download(s.svc.ctx, guest.OpRead, guest.FileArgs{Path: []byte(path)}, &tables, mostRead)
+			}
+			reset(tables.String())
+		})
+	}
+}
+
+// Egress is the session's rules.
+func (h *Handle) Egress() proto.Egress {
+	return proto.Egress{Allow: append([]proto.EgressRule{}, h.session.gateway.Rules().Source...)}
+}
+
+// SetEgress replaces the session's rules, and cuts the connections that they do not allow. It does not wake a paused session.
+func (h *Handle) SetEgress(ctx context.Context, request proto.Egress) error {
+	if request.Allow == nil {
+		return proto.Errorf(proto.Invalid, `the field "allow" is required: a list of rules, which may be empty`)
+	}
+	set, err := h.svc.network.Parse(request.Allow)
+	if err != nil {
+		return fmt.Errorf("%w; the rules are as they were", err)
+	}
+	s := h.session
+	return h.do("egress_set", args{"allow": set.Source}, func() error {
+		var inst *instance
+		err := s.locked(ctx, func() error {
+			err := s.save(func(rec *record) { rec.Egress = access{rules: set}.describe().Egress })
+			if inst = s.inst; err == nil {
+				s.gateway.SetRules(set)
+			}
+			return err
+		})
+		// Only now is the guest asked anything, so that it cannot hold up a withdrawal.
+		if err == nil && inst != nil {
+			if err = s.equip(ctx, inst); err != nil && s.runsOn(inst) {
+				return fmt.Errorf("the rules are in force, but: %w", err)
+			}
+			return nil
+		}
+		return err
+	})
+}
+
+func (s *session) runsOn(inst *instance) (runs bool) {
+	s.set(func() { runs = s.inst == inst && !s.swapping })
+	return runs
+}

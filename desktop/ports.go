@@ -1,0 +1,44 @@
+package desktop
+
+import (
+	"context"
+	"time"
+
+	"github.com/carrel-vm/carrel/desktop/agent"
+	"github.com/carrel-vm/carrel/desktop/identity"
+	"github.com/carrel-vm/carrel/proto"
+)
+
+func checkPort(port int) error { return checkRange("port", port, 1, 65535) }
+
+// Connect opens a TCP connection to a port of the guest, for as long as use runs. It needs no egress rule.
+func (h *Handle) Connect(ctx context.Context, port int, use func(*agent.Conn) error) error {
+	if err := checkPort(port); err != nil {
+		return err
+	}
+	return h.inGuest(ctx, "connect", args{"port": port}, func(inst *instance) error { return inst.agent.Connect(ctx, port, use) })
+}
+
+// Preview signs a credential that reaches one port of this session, and nothing else.
+func (h *Handle) Preview(request proto.CreatePreview) (credential string, expires time.Time, err error) {
+	if err := checkPort(request.Port); err != nil {
+		return "", expires, err
+	}
+	if expires, err = expiry(request.TTLSeconds); err != nil {
+		return "", expires, err
+	}
+	err = h.do("preview", args{"port": request.Port, "expires_at": expires}, func() error {
+		credential = h.svc.keys.SignLink(h.session.id, identity.Visitor(request.Port), expires)
+		return nil
+	})
+	return credential, expires, err
+}
+
+// AuthenticatePreview checks the credential of a preview.
+func (s *Service) AuthenticatePreview(credential, session string, port int) (*Caller, error) {
+	who, err := s.keys.Link(credential, time.Now())
+	if err != nil || who.Session != session || who.Role != identity.Visitor(port) {
+		return nil, proto.Errorf(proto.Unauthorized, "this preview's link is missing, has expired or is for another port; carrel preview makes one")
+	}
+	return &Caller{s, who}, nil
+}

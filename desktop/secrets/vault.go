@@ -1,0 +1,161 @@
+// Package secrets keeps secrets encrypted at rest, each with what it may be used for.
+package secrets
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"filippo.io/age"
+	"github.com/google/renameio/v2"
+
+	"github.com/carrel-vm/carrel/desktop/store"
+	"github.com/carrel-vm/carrel/proto"
+)
+
+const keyFile = "secret-key"
+
+// sealed is what is encrypted. Its JSON is a stored format.
+type sealed struct {
+	Name string `json:"name"`
+	proto.SetSecret
+	UpdatedAt time.Time `json:"updated_at"`
+}
+
+// Vault is the secrets of a state folder.
+type Vault struct {
+	db  *store.DB
+	key *age.X25519Identity
+	// changing keeps the database and secrets in step.
+	changing sync.Mutex
+
+	mu      sync.RWMutex
+	secrets map[string]*Secret
+}
+
+// Open decrypts the secrets. The key is a file in the state folder, which is made if there are none yet.
+func Open(ctx context.Context, home string, db *store.DB) (*Vault, error) {
+	stored, err := readAll(ctx, db)
+	if err != nil {
+		return nil, err
+	}
+	v, path := &Vault{db: db, secrets: map[string]*Secret{}}, filepath.Join(home, keyFile)
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) && len(stored) == 0 {
+		if v.key, err = age.GenerateX25519Identity(); err == nil {
+			err = renameio.WriteFile(path, []byte(v.key.String()+"\n"), 0o600)
+		}
+		return v, err
+	} else if err == nil {
+		v.key, err = age.ParseX25519Identity(strings.TrimSpace(string(text)))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the key to the secrets, %s: %w; put it back", path, err)
+	}
+	for name, data := range stored {
+		if v.secrets[name], err = v.unseal(name, data); err != nil {
+			return nil, fmt.Errorf("decrypt the secret %q with %s: %w", name, path, err)
+		}
+	}
+	return v, nil
+}
+
+func readAll(ctx context.Context, db *store.DB) (map[string][]byte, error) {
+	rows, err := db.QueryContext(ctx, "SELECT name, sealed FROM secrets")
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	stored := map[string][]byte{}
+	for rows.Next() {
+		var name string
+		var data []byte
+		if err := rows.Scan(&name, &data); err != nil {
+			return nil, err
+		}
+		stored[name] = data
+	}
+	return stored, rows.Err()
+}
+
+func (v *Vault) unseal(name string, data []byte) (*Secret, error) {
+	plain, err := age.Decrypt(bytes.NewReader(data), v.key)
+	if err != nil {
+		return nil, err
+	}
+	var record sealed
+	if json.NewDecoder(plain).Decode(&record) != nil || record.Name != name {
+		return nil, errors.New("it is damaged")
+	}
+	return newSecret(record)
+}
+
+// Set stores a secret, in place of any of its name. Sessions that have it use the new one at once.
+func (v *Vault) Set(ctx context.Context, name string, request proto.SetSecret) (proto.Secret, error) {
+	record := sealed{name, request, time.Now().UTC()}
+	secret, err := newSecret(record)
+	if err != nil {
+		return proto.Secret{}, proto.Errorf(proto.Invalid, "secret %s: %v", proto.Quote(name), err)
+	}
+	var data bytes.Buffer
+	encrypter, err := age.Encrypt(&data, v.key.Recipient())
+	if err != nil {
+		return proto.Secret{}, err
+	}
+	if err := errors.Join(json.NewEncoder(encrypter).Encode(record), encrypter.Close()); err != nil {
+		return proto.Secret{}, err
+	}
+	return secret.Secret, v.change(ctx, func() { v.secrets[name] = secret }, "INSERT OR REPLACE INTO secrets VALUES (?, ?)", name, data.Bytes())
+}
+
+// Delete removes a secret. Its placeholder then stands for nothing.
+func (v *Vault) Delete(ctx context.Context, name string) error {
+	if _, err := v.Get(name); err != nil {
+		return err
+	}
+	return v.change(ctx, func() { delete(v.secrets, name) }, "DELETE FROM secrets WHERE name = ?", name)
+}
+
+func (v *Vault) change(ctx context.Context, apply func(), statement string, args ...any) error {
+	ctx = context.WithoutCancel(ctx)
+	v.changing.Lock()
+	defer v.changing.Unlock()
+	if _, err := v.db.ExecContext(ctx, statement, args...); err != nil {
+		return store.Explain(err)
+	}
+	v.mu.Lock()
+	apply()
+	v.mu.Unlock()
+	return v.db.Sync(ctx)
+}
+
+// Get finds a secret.
+func (v *Vault) Get(name string) (*Secret, error) {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	if secret := v.secrets[name]; secret != nil {
+		return secret, nil
+	}
+	return nil, proto.Errorf(proto.NotFound, "secret %s not found%s; carrel secret set stores one", proto.Quote(name), proto.Suggest(name, slices.Collect(maps.Keys(v.secrets))))
+}
+
+// List describes the secrets, by name.
+func (v *Vault) List() []proto.Secret {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	list := []proto.Secret{}
+	for _, name := range slices.Sorted(maps.Keys(v.secrets)) {
+		list = append(list, v.secrets[name].Secret)
+	}
+	return list
+}

@@ -1,0 +1,131 @@
+package proto
+
+import (
+	"bytes"
+	"encoding/json"
+	"reflect"
+	"time"
+)
+
+// Access is what a session is given beyond itself. Without it, there is no network.
+type Access struct {
+	Egress  *Egress       `json:"egress,omitempty"`
+	Secrets []SecretGrant `json:"secrets,omitempty"`
+}
+
+// Egress says what a session may reach. Everything else is denied.
+type Egress struct {
+	Allow []EgressRule `json:"allow"`
+}
+
+// Allow makes rules that have only a host.
+func Allow(hosts ...string) Egress {
+	egress := Egress{Allow: []EgressRule{}}
+	for _, host := range hosts {
+		egress.Allow = append(egress.Allow, EgressRule{Host: host})
+	}
+	return egress
+}
+
+// EgressRule allows something. In JSON, a rule that has only a host is that string.
+type EgressRule struct {
+	Host           string   `json:"host" doc:"A name, *.name, an address or a CIDR, or public; each may end in :PORT, :LOW-HIGH or :*. Or preset:NAME"`
+	Ports          []int    `json:"ports,omitzero" required:"false" doc:"In place of a port after the host. Default: 80 and 443"`
+	Methods        []string `json:"methods,omitzero" required:"false" doc:"HTTP methods, and WEBSOCKET. GET includes HEAD"`
+	Paths          []string `json:"paths,omitzero" required:"false" doc:"Each allows itself and all below it; * stands for any text within a segment"`
+	MaxBodyBytes   *int64   `json:"max_body_bytes,omitempty" doc:"For each request"`
+	MaxUploadBytes *int64   `json:"max_upload_bytes,omitempty" doc:"For all that the session sends under this rule: URLs, headers and bodies"`
+	Raw            bool     `json:"raw,omitempty" doc:"On ports 80 and 443, also allow what is neither HTTP nor TLS"`
+}
+
+// MarshalJSON implements json.Marshaler.
+func (r EgressRule) MarshalJSON() ([]byte, error) {
+	type plain EgressRule
+	if reflect.DeepEqual(r, EgressRule{Host: r.Host}) {
+		return json.Marshal(r.Host)
+	}
+	return json.Marshal(plain(r))
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (r *EgressRule) UnmarshalJSON(data []byte) error {
+	type plain EgressRule
+	return decodeShortOrLong("an egress rule", data, &r.Host, (*plain)(r))
+}
+
+// decodeShortOrLong reads a string into short, or an object into long.
+func decodeShortOrLong(what string, data []byte, short *string, long any) error {
+	switch {
+	case bytes.HasPrefix(data, []byte(`"`)):
+		return json.Unmarshal(data, short)
+	case bytes.HasPrefix(data, []byte("{")):
+		return decodeStrict(data, long)
+	}
+	return Errorf(Invalid, "%s must be a string or an object, not %.40s", what, data)
+}
+
+// SecretKind says how a secret may be used.
+type SecretKind string
+
+// The kinds of secret.
+const (
+	// SecretHeader is put in requests by the gateway, and never enters the guest.
+	SecretHeader SecretKind = "header"
+	// SecretText is typed.
+	SecretText SecretKind = "text"
+	// SecretTOTP has its current code typed.
+	SecretTOTP SecretKind = "totp"
+)
+
+// SecretUse says what a secret is for.
+type SecretUse struct {
+	Kind   SecretKind `json:"kind,omitempty" doc:"header (the default), or text or totp, which are typed"`
+	Hosts  []string   `json:"hosts,omitempty" doc:"Where a header secret may go: names or *.names, on any allowed port unless they give one"`
+	Header string     `json:"header,omitempty" doc:"Default: Authorization"`
+}
+
+// SetSecret stores a secret, in place of any of that name.
+type SetSecret struct {
+	Value string `json:"value" doc:"For totp, the key in base32 or an otpauth:// URL"`
+	SecretUse
+}
+
+// Secret describes a stored secret. Its value cannot be read back.
+type Secret struct {
+	Name string `json:"name"`
+	SecretUse
+	Placeholder string    `json:"placeholder,omitempty" doc:"What a guest sends in place of a header secret"`
+	UpdatedAt   time.Time `json:"updated_at"`
+}
+
+// SecretList is all the secrets, by name.
+type SecretList struct {
+	Secrets []Secret `json:"secrets"`
+}
+
+// SecretGrant lets a session use a secret. In JSON, a grant that has only a name is that string.
+type SecretGrant struct {
+	Name string `json:"name"`
+	Env  string `json:"env,omitempty" doc:"The variable that holds the placeholder. Default: the name, with _ for . and -"`
+}
+
+// MarshalJSON implements json.Marshaler.
+func (g SecretGrant) MarshalJSON() ([]byte, error) {
+	type plain SecretGrant
+	if g.Env == "" {
+		return json.Marshal(g.Name)
+	}
+	return json.Marshal(plain(g))
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (g *SecretGrant) UnmarshalJSON(data []byte) error {
+	type plain SecretGrant
+	return decodeShortOrLong("each of secrets", data, &g.Name, (*plain)(g))
+}
+
+// CreatePreview asks for a URL that leads to a port of the guest.
+type CreatePreview struct {
+	Port       int `json:"port"`
+	TTLSeconds int `json:"ttl_seconds,omitempty" doc:"Default: 8 hours"`
+}

@@ -1,0 +1,60 @@
+package carrel
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/tunnel"
+)
+
+// Egress returns the session's egress rules.
+func (s *Session) Egress(ctx context.Context) (proto.Egress, error) {
+	return call[proto.Egress](ctx, s.client, http.MethodGet, s.path("/egress"), nil, nil)
+}
+
+// SetEgress replaces the session's egress rules, and cuts the connections that the new ones do not allow.
+func (s *Session) SetEgress(ctx context.Context, rules proto.Egress) error {
+	rules.Allow = append([]proto.EgressRule{}, rules.Allow...)
+	return s.client.do(ctx, http.MethodPut, s.path("/egress"), nil, rules)
+}
+
+// Denied returns those entries of the session's journal that were denied.
+func (s *Session) Denied(ctx context.Context) ([]proto.Entry, error) {
+	return s.journal(ctx, url.Values{"outcome": {string(proto.Denied)}})
+}
+
+// Preview signs a URL that leads to a port of the guest.
+func (s *Session) Preview(ctx context.Context, request proto.CreatePreview) (proto.Link, error) {
+	return call[proto.Link](ctx, s.client, http.MethodPost, s.path("/previews"), nil, request)
+}
+
+// Dial opens a TCP connection to a port of the guest.
+func (s *Session) Dial(ctx context.Context, port int) (*tunnel.Conn, error) {
+	socket, err := s.client.upgrade(ctx, s.path("/ports/"+strconv.Itoa(port)))
+	if err != nil {
+		return nil, err
+	}
+	return tunnel.New(socket), nil
+}
+
+// SetSecret stores a secret, in place of any of its name.
+func (c *Client) SetSecret(ctx context.Context, name string, request proto.SetSecret) (proto.Secret, error) {
+	return call[proto.Secret](ctx, c, http.MethodPut, "/secrets/"+segment(name), nil, request)
+}
+
+// Secrets lists the secrets, without their values.
+func (c *Client) Secrets(ctx context.Context) ([]proto.Secret, error) {
+	list, err := call[proto.SecretList](ctx, c, http.MethodGet, "/secrets", nil, nil)
+	return list.Secrets, err
+}
+
+// DeleteSecret deletes a secret, from the sessions that have it too.
+func (c *Client) DeleteSecret(ctx context.Context, name string) error {
+	return c.do(ctx, http.MethodDelete, "/secrets/"+segment(name), nil, nil)
+}
+
+// TypeSecret types a secret that the session was given.
+func TypeSecret(name string) proto.Action { return proto.Action{Type: "type", Secret: name} }

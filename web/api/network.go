@@ -1,0 +1,67 @@
+package api
+
+import (
+	"context"
+	"net/http"
+	"strconv"
+
+	"github.com/carrel-vm/carrel/desktop/agent"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/tunnel"
+	"github.com/carrel-vm/carrel/web/preview"
+	"github.com/carrel-vm/carrel/web/reply"
+)
+
+func (a *router) routeNetwork() {
+	handle(a, route{pattern: "GET /sessions/{id}/egress", name: "get-egress", summary: "Read a session's egress rules"},
+		func(r *request, _ none) (proto.Egress, error) { return r.session.Egress(), nil })
+
+	handle(a, route{pattern: "PUT /sessions/{id}/egress", name: "set-egress", summary: "Replace a session's egress rules"},
+		func(r *request, in body[proto.Egress]) (proto.Egress, error) {
+			err := r.session.SetEgress(r.ctx, in.Body)
+			return r.session.Egress(), err
+		})
+
+	handle(a, route{pattern: "POST /sessions/{id}/previews", name: "create-preview", summary: "Sign a URL for a port of the guest", status: http.StatusCreated},
+		func(r *request, in body[proto.CreatePreview]) (proto.Link, error) {
+			credential, expires, err := r.session.Preview(in.Body)
+			return proto.Link{URL: preview.URL(a.svc.Config.PreviewURL, r.Host, r.session.Info().ID, in.Body.Port, credential), ExpiresAt: expires}, err
+		})
+
+	stream[none, none](a, route{pattern: "GET /sessions/{id}/ports/{port}", name: "connect-port", status: http.StatusSwitchingProtocols,
+		summary: "Open a websocket to a TCP port of the guest. Binary frames are data, and a text frame ends its sender's"}, connectPort)
+
+	handle(a, route{pattern: "GET /secrets", name: "list-secrets", summary: "List secrets, without their values"},
+		func(r *request, _ none) (proto.SecretList, error) { return r.caller.Secrets() })
+
+	handle(a, route{pattern: "PUT /secrets/{name}", name: "set-secret", summary: "Store a secret"},
+		func(r *request, in body[proto.SetSecret]) (proto.Secret, error) {
+			return r.caller.SetSecret(r.ctx, r.PathValue("name"), in.Body)
+		})
+
+	handle(a, route{pattern: "DELETE /secrets/{name}", name: "delete-secret", summary: "Delete a secret", status: http.StatusNoContent},
+		func(r *request, _ none) (none, error) {
+			return none{}, r.caller.DeleteSecret(r.ctx, r.PathValue("name"))
+		})
+
+	a.allowShortForm("EgressRule", "SecretGrant")
+}
+
+func connectPort(r *request, _ none) error {
+	port, err := strconv.Atoi(r.PathValue("port"))
+	if err != nil {
+		return proto.Errorf(proto.Invalid, "the port must be a number, not %s", proto.Quote(r.PathValue("port")))
+	}
+	answered := false
+	err = r.session.Connect(r.ctx, port, func(conn *agent.Conn) (err error) {
+		answered = true
+		reply.Upgrade(r.w, r.Request, r.caller.Identity(), func(_ context.Context, socket *reply.Socket, _ func(error)) {
+			err = tunnel.Join(tunnel.New(socket.Conn), conn)
+		})
+		return err
+	})
+	if answered {
+		return nil
+	}
+	return err
+}
