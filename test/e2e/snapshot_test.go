@@ -133,7 +133,7 @@ func TestLongChainsStayExactShortAndCollected(t *testing.T) {
 
 func TestALargeDifferenceBecomesASharedBase(t *testing.T) {
 	t.Parallel()
-	server := ownServer(t, "")
+	server := ownServer(t, "snapshots: untracked")
 	b := create(t, server, proto.CreateSession{Image: "headless"})
 	sum := b.sh("head -c 1M /dev/urandom >/tmp/seed; for i in $(seq 15); do cat /tmp/seed{,,,,,,,,,}; done >/dev/shm/large; cksum </dev/shm/large")
 	privateMB := func(pid int) int { return rig.ProcFigure(pid, "smaps_rollup", "Anonymous") >> 10 }

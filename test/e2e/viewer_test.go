@@ -31,7 +31,7 @@ func openChromium(b *box) page {
 	// Chromium must reach nothing but the server.
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.WindowSize(1000, 800), chromedp.DisableGPU, chromedp.WSURLReadTimeout(patience),
 		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost"))
 	ctx, cancel := chromedp.NewExecAllocator(b.ctx, options...)
 	b.t.Cleanup(cancel)
 	ctx, cancel = chromedp.NewContext(ctx)

@@ -70,7 +70,7 @@ func (s Set) For(t Target) (matching []*Rule) {
 func (s Set) HasTLSTo(p Pattern) bool {
 	return slices.ContainsFunc(s.All, func(r *Rule) bool {
 		ports := slices.DeleteFunc(slices.Clone(r.ports), func(ports portRange) bool { return ports == webPorts[0] })
-		return p.overlaps(Pattern{r.Name, r.Prefix, ports})
+		return len(ports) > 0 && p.overlaps(Pattern{r.Name, r.Prefix, ports})
 	})
 }
 
