@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [vm, full]
+  build-tags: [vm, full, vpx]
 linters:
   enable: [bodyclose, depguard, errorlint, misspell, revive, unconvert]
   settings:
@@ -16,7 +16,7 @@ linters:
         leaves:
           files: ["${config-path}/capture/**", "${config-path}/input/**", "${config-path}/images/**", "${config-path}/sdk/**"]
           list-mode: lax
-          allow: [github.com/carrel-vm/carrel/proto]
+          allow: [github.com/carrel-vm/carrel/proto, github.com/carrel-vm/carrel/capture]
           deny:
             - {pkg: github.com/carrel-vm/carrel/, desc: see the layout in docs/architecture.md}
         guest-agent:
@@ -32,9 +32,9 @@ linters:
           deny:
             - {pkg: github.com/carrel-vm/carrel/, desc: see the layout in docs/architecture.md}
         web:
-          files: ["${config-path}/web/**"]
+          files: ["${config-path}/web/**", "!$test"]
           list-mode: lax
-          allow: [github.com/carrel-vm/carrel/proto, github.com/carrel-vm/carrel/capture, github.com/carrel-vm/carrel/desktop, github.com/carrel-vm/carrel/web]
+          allow: [github.com/carrel-vm/carrel/proto, github.com/carrel-vm/carrel/input, github.com/carrel-vm/carrel/capture, github.com/carrel-vm/carrel/desktop, github.com/carrel-vm/carrel/web]
           deny:
             - {pkg: github.com/carrel-vm/carrel/, desc: see the layout in docs/architecture.md}
     misspell:

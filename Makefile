@@ -6,8 +6,11 @@ MAKEFLAGS += --no-print-directory
 
 # The guest agent is part of every template's key, so the same source must give the same bytes.
 BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false
+# The server links libvpx, and takes nothing else from C.
+TAGS := vpx,netgo,osusergo
+APP := web/ui/static/built/main.js
 # Each VM test keeps a core busy.
-VM_TEST := go test -tags vm -count 1 -p 1 -parallel $(shell nproc)
+VM_TEST := go test -tags vm,$(TAGS) -count 1 -p 1 -parallel $(shell nproc)
 FUZZ_TIME ?= 30s
 export RAPID_SEED ?= 1
 
@@ -20,8 +23,12 @@ run:
 
 build:
 	@scripts/setup build
+	@$(MAKE) -s $(APP)
 	$(BUILD) -ldflags='-s -w -buildid=' -o bin/carrel-guest ./cmd/carrel-guest
-	$(BUILD) -o bin/carrel ./cmd/carrel
+	go build -tags $(TAGS) -buildvcs=false -o bin/carrel ./cmd/carrel
+
+$(APP): $(wildcard web/ui/src/*) web/ui/package-lock.json
+	cd web/ui && npm run --silent build
 
 test: test-programs
 	@# The images build while the checks run.
@@ -36,14 +43,14 @@ check: lint unit
 
 lint:
 	@scripts/setup check
-	go vet -tags vm,full ./...
+	go vet -tags vm,full,$(TAGS) ./...
 	golangci-lint run
 	@for system in darwin windows; do GOOS=$$system go vet ./cmd/carrel ./sdk/... || exit; done
 	cd web/ui && npm run --silent check
 
 unit:
 	@scripts/setup check
-	go test -race ./...
+	go test -race -tags $(TAGS) ./...
 
 soak: test-programs test-images fuzz
 	CARREL_SOAK=1 $(VM_TEST) -timeout 6h -v ./test/e2e
@@ -60,10 +67,10 @@ bench: build
 test-programs: build
 	@scripts/setup test
 	$(BUILD) -ldflags='-s -w' -o .cache/bin/probe ./test/probe
-	go build -race -buildvcs=false -o .cache/bin/carrel-race ./cmd/carrel
+	go build -race -tags $(TAGS) -buildvcs=false -o .cache/bin/carrel-race ./cmd/carrel
 
 test-images:
 	go run ./test/prepare
 
 clean:
-	rm -rf bin .cache test/artifacts web/ui/node_modules
+	rm -rf bin .cache test/artifacts web/ui/node_modules web/ui/static/built

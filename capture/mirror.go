@@ -3,21 +3,12 @@
 package capture
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
-	"image"
 	"io"
-	"slices"
 
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
-)
-
-// Changes are tracked in tiles. A row of tiles is a band, the unit of PNG compression.
-const (
-	tileWidth  = 64
-	bandHeight = 16
 )
 
 // Source is a screen to mirror.
@@ -41,15 +32,11 @@ type Mirror struct {
 	// turn is a lock that can be waited for with a context. It guards all below.
 	turn chan struct{}
 
-	picture picture
+	surface
 	// valid is false until a whole frame has arrived, and after one that broke off.
-	valid   bool
-	version Version
-	// tiles holds the version in which each tile last changed, row by row.
-	tiles []Version
+	valid bool
 	// changed is closed and replaced when the version moves.
 	changed chan struct{}
-	bands   []band
 	last    cachedStill
 }
 
@@ -78,18 +65,13 @@ func (m *Mirror) synced(ctx context.Context, use func() error) error {
 	return use()
 }
 
-func (m *Mirror) columns() int { return (m.picture.width + tileWidth - 1) / tileWidth }
-
 func (m *Mirror) apply(frame guest.Frame, pixels io.Reader, next Version) error {
 	if frame.Width != m.picture.width || frame.Height != m.picture.height {
 		if frame.Width > m.limits.ScreenWidth || frame.Height > m.limits.ScreenHeight {
 			return proto.Errorf(proto.TooLarge, "the guest has made its screen %dx%d, past the limit of %dx%d; resize it",
 				frame.Width, frame.Height, m.limits.ScreenWidth, m.limits.ScreenHeight)
 		}
-		m.picture = newPicture(frame.Width, frame.Height)
-		m.bands = make([]band, m.picture.bandCount())
-		m.tiles = slices.Repeat([]Version{next}, m.columns()*len(m.bands))
-		m.version = next
+		m.resize(frame.Size, next)
 	}
 	if len(frame.Rects) == 0 {
 		return nil
@@ -103,15 +85,7 @@ func (m *Mirror) apply(frame guest.Frame, pixels io.Reader, next Version) error 
 				return err
 			}
 			toRGB(out[3*left:], in[:4*r[2]])
-			row, tiles := m.picture.row(y), m.tiles[y/bandHeight*m.columns():]
-			for x := left; x < right; {
-				end := min(right, (x/tileWidth+1)*tileWidth)
-				if !bytes.Equal(row[3*x:3*end], out[3*x:3*end]) {
-					copy(row[3*x:3*end], out[3*x:])
-					tiles[x/tileWidth], m.version = next, next
-				}
-				x = end
-			}
+			m.put(y, left, out[3*left:3*right], next)
 		}
 	}
 	return nil
@@ -121,15 +95,4 @@ func toRGB(rgb, bgrx []byte) {
 	for ; len(bgrx) >= 4 && len(rgb) >= 4; rgb, bgrx = rgb[3:], bgrx[4:] {
 		binary.BigEndian.PutUint32(rgb, binary.LittleEndian.Uint32(bgrx)<<8)
 	}
-}
-
-// changedIn is the part of a band that has changed since a version.
-func (m *Mirror) changedIn(band int, since Version) image.Rectangle {
-	var box image.Rectangle
-	for column, version := range m.tiles[band*m.columns() : (band+1)*m.columns()] {
-		if version > since {
-			box = box.Union(image.Rect(column*tileWidth, band*bandHeight, (column+1)*tileWidth, (band+1)*bandHeight))
-		}
-	}
-	return box.Intersect(m.picture.bounds())
 }

@@ -81,6 +81,7 @@ func TestScreenshotsAndPatchesDecodeToTheScreen(t *testing.T) {
 		s := newScreen(rapid.IntRange(1, 150).Draw(t, "width"), rapid.IntRange(1, 140).Draw(t, "height"))
 		mirror, viewer, coordinate := NewMirror(s, proto.DefaultLimits()), image.NewRGBA(s.Rect), rapid.IntRange(0, 150)
 		var seen Version
+		feed, copied := NewFeed(), Version(0)
 		for seed := range uint64(3) {
 			s.scribble(image.Rect(coordinate.Draw(t, "x"), coordinate.Draw(t, "y"), coordinate.Draw(t, "x"), coordinate.Draw(t, "y")), seed+1)
 			if s.breaks = rapid.Bool().Draw(t, "breaks"); s.breaks {
@@ -90,9 +91,14 @@ func TestScreenshotsAndPatchesDecodeToTheScreen(t *testing.T) {
 			still, err := mirror.Screenshot(ctx, proto.Shot{})
 			require.NoError(t, err)
 			require.True(t, bytes.Equal(s.Pix, paste(t, image.NewRGBA(s.Rect), image.Point{}, still.Data).Pix))
-			update := mirror.diff(seen)
+			feed.copy(mirror.picture, mirror.changes(copied))
+			if copied = mirror.version; feed.version == seen {
+				continue
+			}
+			update, err := feed.Next(ctx, seen)
+			require.NoError(t, err)
 			for _, patch := range update.Patches {
-				paste(t, viewer, patch.Point, patch.PNG)
+				paste(t, viewer, patch.Point, patch.Image)
 			}
 			seen = update.Version
 			require.True(t, bytes.Equal(s.Pix, viewer.Pix))

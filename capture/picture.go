@@ -1,6 +1,11 @@
 package capture
 
-import "image"
+import (
+	"bytes"
+	"errors"
+	"image"
+	"image/png"
+)
 
 // picture is rows of red, green and blue, as PNG stores them.
 type picture struct {
@@ -31,6 +36,18 @@ func (p picture) toImage() *image.RGBA {
 		}
 	}
 	return img
+}
+
+func fromPNG(data []byte) (picture, error) {
+	decoded, err := png.Decode(bytes.NewReader(data))
+	if err != nil {
+		return picture{}, err
+	}
+	img, ok := decoded.(*image.RGBA)
+	if !ok {
+		return picture{}, errors.New("the PNG is not one of a screen")
+	}
+	return fromImage(img), nil
 }
 
 func fromImage(img *image.RGBA) picture {

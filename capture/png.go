@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"hash/adler32"
 	"hash/crc32"
+	"image"
 	"runtime"
 	"slices"
 	"sync"
@@ -96,6 +97,9 @@ func compressBands(p picture, bands []band, indexes []int) {
 	work()
 	helpers.Wait()
 }
+
+// EncodePNG encodes an opaque picture.
+func EncodePNG(img *image.RGBA) []byte { return encodePNG(fromImage(img)) }
 
 func encodePNG(p picture) []byte {
 	bands, all := make([]band, p.bandCount()), make([]int, p.bandCount())

@@ -91,25 +91,3 @@ func (m *Mirror) render(shot proto.Shot, cursor guest.Cursor) (Still, error) {
 	still.Data = out.Bytes()
 	return still, err
 }
-
-func (m *Mirror) size() guest.Size {
-	return guest.Size{Width: m.picture.width, Height: m.picture.height}
-}
-
-// png encodes a part of the screen. For the whole of it, only the bands that have changed are compressed.
-func (m *Mirror) png(box image.Rectangle) []byte {
-	if box != m.picture.bounds() {
-		return encodePNG(m.picture.crop(box))
-	}
-	var stale []int
-	for i, b := range m.bands {
-		if !m.changedIn(i, b.version).Empty() {
-			stale = append(stale, i)
-		}
-	}
-	compressBands(m.picture, m.bands, stale)
-	for _, i := range stale {
-		m.bands[i].version = m.version
-	}
-	return assemblePNG(m.picture, m.bands)
-}

@@ -3,27 +3,11 @@ package capture
 import (
 	"context"
 	"errors"
-	"image"
 	"time"
-
-	"github.com/carrel-vm/carrel/proto/guest"
 )
 
 // minLook spaces out looks at a screen that is being redrawn all the time.
 const minLook = 15 * time.Millisecond
-
-// Patch is a changed part of the screen, as a PNG.
-type Patch struct {
-	image.Point
-	PNG []byte
-}
-
-// Update takes a viewer from one version of the screen to a later one.
-type Update struct {
-	Version Version
-	Screen  guest.Size
-	Patches []Patch
-}
 
 // look syncs, and returns the version and a channel that is closed when it has been passed.
 func (m *Mirror) look(ctx context.Context, use func()) (version Version, changed <-chan struct{}, err error) {
@@ -84,36 +68,4 @@ func (m *Mirror) Settle(ctx context.Context, quiet, timeout time.Duration) (bool
 			return false, err
 		}
 	}
-}
-
-// Next waits until the screen differs from the version that a viewer has, and returns the difference.
-// Version 0 has nothing. A slow viewer simply gets the changes of many versions at once.
-func (m *Mirror) Next(ctx context.Context, since Version) (Update, error) {
-	for {
-		var update Update
-		version, changed, err := m.look(ctx, func() { update = m.diff(since) })
-		if err != nil || version != since {
-			return update, err
-		}
-		if err := m.awaitDamage(ctx, changed, nil); err != nil {
-			return update, err
-		}
-	}
-}
-
-// diff makes one patch of each run of changed bands.
-func (m *Mirror) diff(since Version) Update {
-	update := Update{Version: m.version, Screen: m.size()}
-	var run image.Rectangle
-	for band := range len(m.bands) + 1 {
-		var box image.Rectangle
-		if band < len(m.bands) {
-			box = m.changedIn(band, since)
-		}
-		if run = run.Union(box); box.Empty() && !run.Empty() {
-			update.Patches = append(update.Patches, Patch{run.Min, m.png(run)})
-			run = image.Rectangle{}
-		}
-	}
-	return update
 }

@@ -10,7 +10,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/carrel-vm/carrel/capture"
-	"github.com/carrel-vm/carrel/desktop/identity"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
@@ -46,7 +45,12 @@ func (h *Handle) act(ctx context.Context, hands *Hands, actions []proto.Action) 
 			}
 		}
 	}
-	if slices.ContainsFunc(actions, func(a proto.Action) bool { return !slices.Contains(observations, a.Type) }) {
+	ctx, done := h.untilTakeover(ctx)
+	defer done()
+	// One who will be refused does not queue for the keyboard.
+	hasInput := slices.ContainsFunc(actions, func(a proto.Action) bool { return !slices.Contains(observations, a.Type) }) &&
+		h.checkControl(operation{session: s.id}) == nil
+	if hasInput {
 		if err := acquire(ctx, s.input); err != nil {
 			return nil, err
 		}
@@ -56,7 +60,12 @@ func (h *Handle) act(ctx context.Context, hands *Hands, actions []proto.Action) 
 	run := batch{Handle: h, hands: hands, results: make([]proto.Result, len(steps))}
 	defer run.finish()
 	for i, step := range steps {
-		err := h.do(step.Type, h.journalled(step.Action), func() error { return run.perform(ctx, step, &run.results[i]) })
+		err := h.pass(h.operationOf(step.Action, hands), func() error {
+			if !hasInput && !slices.Contains(observations, step.Type) {
+				return proto.Errorf(proto.HumanInControl, "a person had control of this session when the batch came")
+			}
+			return run.perform(ctx, step, &run.results[i])
+		})
 		if run.results[i].OK = err == nil; err == nil {
 			continue
 		}
@@ -72,21 +81,30 @@ func (h *Handle) act(ctx context.Context, hands *Hands, actions []proto.Action) 
 	return run.results, nil
 }
 
-// journalled is an action as the journal may have it.
-func (h *Handle) journalled(a proto.Action) args {
-	text := a.Text
-	a.Text = nil
-	// A person at the viewer types key by key.
-	if h.who.Role != identity.Admin {
-		a.Key = ""
+// operationOf is an action as the road has it. Of what a person types, it has neither the keys nor how many characters.
+func (h *Handle) operationOf(a proto.Action, hands *Hands) operation {
+	op, text := operation{session: h.session.id, name: a.Type}, a.Text
+	byPerson := h.who.IsPerson() || hands.by != ""
+	if a.Text = nil; byPerson {
+		a.Key, text = "", nil
 	}
-	var out args
-	data, _ := json.Marshal(a) // An action always encodes, and as an object.
-	_ = json.Unmarshal(data, &out)
-	if delete(out, "type"); text != nil {
-		out["text_length"] = utf8.RuneCountInString(*text)
+	op.args = fieldsOf(a)
+	if delete(op.args, "type"); text != nil {
+		if op.args["text_length"] = utf8.RuneCountInString(*text); a.Type == "type" {
+			op.typed = *text
+		}
 	}
-	return out
+	if hands.by != "" {
+		op.args["by"] = hands.by
+	}
+	return op
+}
+
+// fieldsOf is a struct as its JSON has it.
+func fieldsOf(value any) (fields args) {
+	data, _ := json.Marshal(value) // Its fields are plain.
+	_ = json.Unmarshal(data, &fields)
+	return fields
 }
 
 // batch is a list of actions being run. They all go to one VM: after a restore the rest fail.

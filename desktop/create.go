@@ -35,9 +35,9 @@ func (c *Caller) create(ctx context.Context, request proto.CreateSession, oneSho
 	if session == nil {
 		session = c.svc.unstarted()
 	}
-	op := operation{session.id, "create", args{
+	op := operation{session: session.id, name: "create", args: args{
 		"image": from.imageName, "snapshot": from.snapshot, "name": request.Name, "cpus": from.shape.CPUs, "memory_mb": from.shape.MemoryMB,
-		"env_lengths": lengths(request.Env), "labels": request.Labels, "allow": granted.rules.Source, "secrets": granted.grants,
+		"env_lengths": lengths(request.Env), "labels": request.Labels, "allow": granted.rules.Source, "secrets": granted.grants, "record": request.Record,
 	}}
 	err = c.pass(op, func() error {
 		if session.inst == nil {
@@ -54,6 +54,7 @@ func (c *Caller) create(ctx context.Context, request proto.CreateSession, oneSho
 		session.name, session.rec.Name, session.rec.OneShot = request.Name, request.Name, oneShot
 		session.rec.Image, session.inst.stacks.Image, session.rec.Stacks.Image = from.imageName, from.imageName, from.imageName
 		session.rec.Labels, session.rec.Lifetime, session.rec.Env = request.Labels, request.Lifetime, merged(session.rec.Env, request.Env)
+		session.rec.Record = request.Record
 		if err := session.grant(ctx, granted); err != nil {
 			return err
 		}
@@ -66,7 +67,7 @@ func (c *Caller) create(ctx context.Context, request proto.CreateSession, oneSho
 	return &Handle{c, session}, nil
 }
 
-func merged(base, over map[string]string) map[string]string {
+func merged[V any](base, over map[string]V) map[string]V {
 	out := maps.Collect(maps.All(base))
 	maps.Copy(out, over)
 	return out

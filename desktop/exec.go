@@ -48,7 +48,7 @@ func (s *Service) command(r proto.Exec, background bool) (guest.Exec, error) {
 	return command, err
 }
 
-func (h *Handle) run(ctx context.Context, request proto.Exec, background bool, emit agent.Emit) error {
+func (h *Handle) run(ctx context.Context, name string, request proto.Exec, background bool, emit agent.Emit) error {
 	command, err := h.svc.command(request, background)
 	if err != nil {
 		return err
@@ -64,7 +64,7 @@ func (h *Handle) run(ctx context.Context, request proto.Exec, background bool, e
 		entry["argv"] = argv
 	}
 	command.Env = merged(h.session.env(), request.Env)
-	return h.inGuest(ctx, "exec", entry, func(inst *instance) error {
+	return h.inGuest(ctx, name, entry, func(inst *instance) error {
 		err := inst.agent.Exec(ctx, command, emit)
 		if proto.CodeOf(err) == proto.OutcomeUnknown {
 			return fmt.Errorf("%w; if the command lives on, it is process %s", err, command.ID)
@@ -82,7 +82,12 @@ func clip(text string) string {
 
 // Stream runs a command and emits all its events. The command waits for a slow reader, and is killed if ctx ends.
 func (h *Handle) Stream(ctx context.Context, request proto.Exec, emit agent.Emit) error {
-	return h.run(ctx, request, false, emit)
+	return h.run(ctx, "exec", request, false, emit)
+}
+
+// Terminal is Stream for a person's login shell.
+func (h *Handle) Terminal(ctx context.Context, size proto.TerminalSize, emit agent.Emit) error {
+	return h.run(ctx, "terminal", proto.Exec{Argv: []string{"bash", "-l"}, Env: map[string]string{"TERM": "xterm-256color"}, PTY: &size, OpenStdin: true, TimeoutMS: new(0)}, false, emit)
 }
 
 // Exec runs a command and returns its output, up to the limit.
@@ -141,7 +146,7 @@ func (c *Caller) ExecOnce(ctx context.Context, request proto.OneShot) (proto.Exe
 
 // Start runs a command in the background, and returns its handle.
 func (h *Handle) Start(ctx context.Context, request proto.Exec) (process proto.Process, err error) {
-	err = h.run(ctx, request, true, func(event proto.ProcessEvent) error {
+	err = h.run(ctx, "exec", request, true, func(event proto.ProcessEvent) error {
 		process = *event.Process
 		return nil
 	})
@@ -176,7 +181,11 @@ func (h *Handle) Signal(ctx context.Context, process, signal string) error {
 
 // Stdin writes to a command's standard input. length is -1 if it is not known.
 func (h *Handle) Stdin(ctx context.Context, process string, data io.Reader, length int64, thenClose bool) error {
-	return h.inGuest(ctx, "process_stdin", args{"process": process, "stdin_length": length, "close": thenClose}, func(inst *instance) error {
+	entry := args{"process": process, "close": thenClose}
+	if !h.who.IsPerson() {
+		entry["stdin_length"] = length
+	}
+	return h.inGuest(ctx, "process_stdin", entry, func(inst *instance) error {
 		return inst.agent.Stdin(ctx, process, data, thenClose)
 	})
 }

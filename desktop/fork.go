@@ -68,7 +68,7 @@ func (c *Caller) fork(ctx context.Context, request proto.Fork, parent, snapshotI
 		children[i] = c.svc.unstarted()
 		ids[i] = children[i].id
 	}
-	err := c.pass(operation{parent, "fork", args{"children": ids, "snapshot": snapshotID, "clock": request.Clock}}, func() error {
+	err := c.pass(operation{session: parent, name: "fork", args: args{"children": ids, "snapshot": snapshotID, "clock": request.Clock}}, func() error {
 		slots, err := c.svc.gate.Admit(ctx, count, memoryMB, milliseconds(request.WaitMS))
 		if err != nil {
 			return err
@@ -101,7 +101,7 @@ func (c *Caller) fork(ctx context.Context, request proto.Fork, parent, snapshotI
 func (c *Caller) startChildren(ctx context.Context, children []*session, from parentage, request proto.Fork) error {
 	m := from.manifest
 	labels := merged(m.Labels, request.Labels)
-	if err := checkLabels(labels); err != nil {
+	if err := cmp.Or(checkLabels(labels), checkRecord(request.Record, m.Start.Screen.Width > 0)); err != nil {
 		return err
 	}
 	base, err := c.svc.prepareLoad(ctx, m, len(children))
@@ -116,8 +116,8 @@ func (c *Caller) startChildren(ctx context.Context, children []*session, from pa
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			child.rec.Labels, child.rec.Lifetime, child.rec.ForkedFrom = labels, m.Lifetime, m.Session
-			op := operation{child.id, "create", args{"forked_from": m.Session, "snapshot": m.ID, "allow": from.access.rules.Source, "secrets": from.access.grants}}
+			child.rec.Labels, child.rec.Lifetime, child.rec.ForkedFrom, child.rec.Record = labels, m.Lifetime, m.Session, request.Record
+			op := operation{session: child.id, name: "create", args: args{"forked_from": m.Session, "snapshot": m.ID, "allow": from.access.rules.Source, "secrets": from.access.grants}, partOfAllowed: true}
 			return c.pass(op, func() error {
 				if err := child.startOn(ctx, m, base, m.DiskMB, request.Clock); err != nil {
 					return err

@@ -39,7 +39,7 @@ func TestAStateFolderOfFormat1OpensWhole(t *testing.T) {
 		Labels: map[string]string{"a": "b"}, Lifetime: proto.Lifetime{IdleSeconds: 30}, Snapshot: "sn01", CreatedAt: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC),
 	}, session.Info())
 	require.Equal(t, map[string]string{"KEY": "value"}, session.session.record().Env)
-	journal, err := admin.Journal(t.Context(), "kept", "", Page{})
+	journal, err := admin.Journal(t.Context(), "kept", JournalQuery{})
 	require.NoError(t, err)
 	require.Equal(t, []any{"type", "ok", 5.0}, []any{journal.Entries[0].Op, journal.Entries[0].Outcome, journal.Entries[0].Args["text_length"]})
 	image, err := svc.library.Get("mine")

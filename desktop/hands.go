@@ -11,10 +11,17 @@ import (
 )
 
 // Hands own the keys and buttons that one client has left down.
-type Hands struct{ handle *Handle }
+type Hands struct {
+	handle *Handle
+	// by is set for hands that are a person's whatever their credential, and names the front door.
+	by string
+}
 
 // Hands makes an owner for a client with a connection. Call Release when the connection closes.
-func (h *Handle) Hands() *Hands { return &Hands{h} }
+func (h *Handle) Hands() *Hands { return &Hands{handle: h} }
+
+// PersonsHands is Hands for a front door that only people use.
+func (h *Handle) PersonsHands(door string) *Hands { return &Hands{h, door} }
 
 // Act runs a batch.
 func (hands *Hands) Act(ctx context.Context, actions []proto.Action) ([]proto.Result, error) {
@@ -86,6 +93,19 @@ func (hands *Hands) Release(ctx context.Context) {
 	defer done()
 	// The server is the actor: the client has gone, and its link may have expired.
 	s.warn("releasing keys", s.handle().do("release", args{"count": len(events), "for": hands.handle.who.Name}, func() error { return inst.agent.Input(ctx, events) }))
+}
+
+// releaseAll lets go of whatever anyone holds.
+func (s *session) releaseAll(ctx context.Context) {
+	all := map[*Hands]struct{}{}
+	s.set(func() {
+		for _, owners := range s.held {
+			maps.Copy(all, owners)
+		}
+	})
+	for hands := range all {
+		hands.Release(ctx)
+	}
 }
 
 // timeHTTPHolds restarts the time after which what was pressed over HTTP is released.

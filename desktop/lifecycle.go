@@ -37,6 +37,7 @@ func (s *session) pause(ctx context.Context, wakeOnUse bool) error {
 		return s.notRunning()
 	}
 	ctx = context.WithoutCancel(ctx)
+	s.keepLastFrame(ctx)
 	s.set(func() { s.swapping = true })
 	m, hold, err := s.capture(ctx, captureOptions{stay: true, compress: true})
 	if err != nil {
@@ -64,6 +65,7 @@ func (s *session) pause(ctx context.Context, wakeOnUse bool) error {
 
 // dropVM ends the session's processes, and gives back its room.
 func (s *session) dropVM(reason string) {
+	s.stopRecording()
 	inst := s.inst
 	s.set(func() { s.inst = nil })
 	if inst != nil {
@@ -89,7 +91,7 @@ func (s *session) wake(ctx context.Context) error {
 	if rec := s.record(); rec.State != proto.Paused || !rec.WakeOnUse && rec.IdleSeconds == 0 {
 		return s.notRunning()
 	}
-	return s.svc.itself().pass(operation{s.id, "resume", args{"reason": "used"}}, func() error { return s.resume(ctx, wakeWait) })
+	return s.svc.itself().pass(operation{session: s.id, name: "resume", args: args{"reason": "used"}}, func() error { return s.resume(ctx, wakeWait) })
 }
 
 func (s *session) resume(ctx context.Context, wait time.Duration) error {
@@ -248,7 +250,7 @@ func (h *Handle) Delete(ctx context.Context) error { return h.delete(ctx, nil) }
 
 func (h *Handle) delete(ctx context.Context, args args) error {
 	s := h.session
-	return h.passAnyway(operation{s.id, "delete", args}, func() error { return s.locked(ctx, s.remove) })
+	return h.passAnyway(operation{session: s.id, name: "delete", args: args}, func() error { return s.locked(ctx, s.remove) })
 }
 
 func (s *session) remove() error {
@@ -258,6 +260,7 @@ func (s *session) remove() error {
 	}
 	s.svc.forget(s.id)
 	s.set(func() { s.gone = true })
+	s.end()
 	s.dropVM("the session was deleted")
 	s.set(func() {
 		for _, timer := range s.timers {
@@ -269,7 +272,7 @@ func (s *session) remove() error {
 		clear(s.subscribers)
 	})
 	s.hold.Release()
-	s.warn("removing the ledger", s.svc.db.DeleteLedger(context.Background(), s.id))
+	s.warn("removing the ledger and the last frame", s.svc.db.DeleteLeftovers(context.Background(), s.id))
 	s.warn("removing the paused state", s.svc.catalogue.Remove(s.record().Pause))
 	if err != nil {
 		// The disk was too full to delete a row, and has just got some room.

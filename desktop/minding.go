@@ -20,7 +20,9 @@ func (s *session) mind() {
 	if rec.ExpiresAt != nil {
 		s.after("ttl", time.Until(*rec.ExpiresAt), s.expire)
 	}
+	s.mindPerson()
 	if inst := s.inst; inst != nil {
+		s.startRecording()
 		s.svc.spawn(func() { s.awaitDeath(inst) })
 		if rec.IdleSeconds > 0 {
 			s.after("idle", time.Duration(rec.IdleSeconds)*time.Second, func() { s.pauseIfIdle(false) })
@@ -69,7 +71,7 @@ func (s *session) pauseIfIdle(wasBusy bool) {
 	var lastUsed time.Time
 	var idle time.Duration
 	s.set(func() {
-		if inst, lastUsed, idle = s.inst, s.lastUsed, time.Duration(s.rec.IdleSeconds)*time.Second; s.active > 0 {
+		if inst, lastUsed, idle = s.inst, s.lastUsed, time.Duration(s.rec.IdleSeconds)*time.Second; s.active > 0 || s.rec.Control != nil && s.rec.Control.Person != "" {
 			lastUsed = time.Now()
 		}
 	})
@@ -112,6 +114,7 @@ func (s *session) shutDown() error {
 	}
 	s.dropSpare()
 	s.retiring.Wait()
+	s.stopRecording()
 	s.gateway.Unplug()
 	if s.inst != nil {
 		s.inst.machine.Detach()

@@ -2,7 +2,6 @@ package desktop
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -80,8 +79,7 @@ func (s *Service) closedGateway() *egress.Gateway {
 }
 
 func (s *session) journalDecision(d egress.Decision) {
-	data, _ := json.Marshal(d) // It has only strings and numbers.
-	if err := s.svc.journal.Note(s.id, "guest", proto.OpEgress, data, d.Outcome); err != nil {
+	if err := s.svc.journal.Note(proto.Entry{Session: s.id, Actor: "guest", Op: proto.OpEgress, Args: fieldsOf(d), Outcome: d.Outcome}); err != nil {
 		s.svc.Log.Debug("a network decision could not be journalled", "session", s.id, "error", err)
 	}
 }

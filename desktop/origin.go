@@ -107,6 +107,9 @@ func (s *Service) originOf(r proto.CreateSession) (from origin, err error) {
 		}
 		from.imageName, from.screen, from.diskMB = from.image.Name, screenOf(from.image), s.defaultDiskMB()
 	}
+	if err := checkRecord(r.Record, from.screen != guest.Size{}); err != nil {
+		return from, err
+	}
 	if r.DiskMB != 0 {
 		if from.diskMB = r.DiskMB; r.DiskMB < smallestDisk || r.DiskMB > s.Config.Limits.DiskMB {
 			return from, checkRange("disk_mb", r.DiskMB, smallestDisk, s.Config.Limits.DiskMB)

@@ -2,7 +2,6 @@ package desktop
 
 import (
 	"context"
-	"time"
 
 	"github.com/carrel-vm/carrel/desktop/agent"
 	"github.com/carrel-vm/carrel/desktop/identity"
@@ -20,25 +19,18 @@ func (h *Handle) Connect(ctx context.Context, port int, use func(*agent.Conn) er
 }
 
 // Preview signs a credential that reaches one port of this session, and nothing else.
-func (h *Handle) Preview(request proto.CreatePreview) (credential string, expires time.Time, err error) {
+func (h *Handle) Preview(request proto.CreatePreview) (Credential, error) {
 	if err := checkPort(request.Port); err != nil {
-		return "", expires, err
+		return Credential{}, err
 	}
-	if expires, err = expiry(request.TTLSeconds); err != nil {
-		return "", expires, err
-	}
-	err = h.do("preview", args{"port": request.Port, "expires_at": expires}, func() error {
-		credential = h.svc.keys.SignLink(h.session.id, identity.Visitor(request.Port), expires)
-		return nil
-	})
-	return credential, expires, err
+	return h.issue(operation{session: h.session.id, name: "preview", args: args{"port": request.Port}}, identity.Visitor(request.Port), request.TTLSeconds, noCheck)
 }
 
 // AuthenticatePreview checks the credential of a preview.
 func (s *Service) AuthenticatePreview(credential, session string, port int) (*Caller, error) {
-	who, err := s.keys.Link(credential, time.Now())
+	who, err := s.keys.Check(credential)
 	if err != nil || who.Session != session || who.Role != identity.Visitor(port) {
-		return nil, proto.Errorf(proto.Unauthorized, "this preview's link is missing, has expired or is for another port; carrel preview makes one")
+		return nil, proto.Errorf(proto.Unauthorized, "this preview's link is missing, has ended or is for another port; carrel preview makes one")
 	}
 	return &Caller{s, who}, nil
 }

@@ -27,6 +27,7 @@ func (s *Service) recover(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	_ = s.db.Sweep(ctx) // On a full disk, they stay until the next start.
 	ledgers, err := s.db.Ledgers(ctx)
 	if err != nil {
 		return err

@@ -18,6 +18,13 @@ func (s *Service) all() []*session {
 	return slices.Collect(maps.Values(s.sessions))
 }
 
+// byID is nil if there is no such session.
+func (s *Service) byID(id string) *session {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.sessions[id]
+}
+
 // find looks a session up by its id, its name, or the start of its id.
 func (s *Service) find(ref string) (*session, error) {
 	s.mu.Lock()

@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
+	"fmt"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/identity"
+	"github.com/carrel-vm/carrel/desktop/journal"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -30,20 +31,11 @@ func (s *Service) Authenticate(token string) (*Caller, error) {
 	return &Caller{s, who}, nil
 }
 
-// AuthenticateLink checks the credential of a viewer's link.
-func (s *Service) AuthenticateLink(credential string) (*Caller, error) {
-	who, err := s.keys.Link(credential, time.Now())
-	if err != nil {
-		return nil, err
-	} else if linkOperations[who.Role] == nil {
-		return nil, proto.Errorf(proto.Unauthorized, "the link is a preview's, and opens nothing here")
-	}
-	return &Caller{s, who}, nil
-}
+const serverName = "carrel"
 
 // itself is the server as the actor of what it does unasked.
 func (s *Service) itself() *Caller {
-	return &Caller{s, identity.Identity{Name: "carrel", Role: identity.Admin}}
+	return &Caller{s, identity.Identity{Name: serverName, Role: identity.Admin}}
 }
 
 // Identity is who the caller is.
@@ -56,16 +48,24 @@ type args = map[string]any
 type operation struct {
 	session, name string
 	args          args
+	// typed is text that viewers and a recording may have, and the journal may not.
+	typed string
+	// partOfAllowed marks one that another, which has been authorized, entails.
+	partOfAllowed bool
 }
 
 // pass is the one road: identity, policy, journal, and only then the work.
 func (c *Caller) pass(op operation, work func() error) error {
 	verdict := c.authorize(op)
-	end, err := c.svc.journal.Begin(op.session, c.who.Name, op.name, op.args)
+	entry := proto.Entry{Session: op.session, Actor: c.who.Name, Op: op.name, Args: op.args}
+	seq, end, err := c.svc.journal.Begin(journal.Live{Entry: entry, Text: fmt.Sprintf("%.200s", op.typed)})
 	if err != nil {
 		return explainHost(err)
 	}
 	if err = verdict; err == nil {
+		if op.typed != "" {
+			c.svc.recordText(op, seq)
+		}
 		err = explainHost(work())
 	}
 	if endErr := end(err); endErr != nil {
@@ -83,30 +83,6 @@ func (c *Caller) passAnyway(op operation, work func() error) error {
 		return work()
 	}
 	return err
-}
-
-// linkOperations are what each kind of link may do.
-var linkOperations = map[identity.Role][]string{
-	identity.Watcher: {"watch"},
-	identity.Controller: {
-		"watch", "move", "click", "button_down", "button_up", "drag", "scroll", "type", "key", "key_down", "key_up",
-	},
-}
-
-// authorize is the road's policy step. It sees every operation with its arguments, before anything is done.
-func (c *Caller) authorize(op operation) error {
-	switch {
-	case c.who.Role == identity.Admin:
-		return nil
-	case !time.Now().Before(c.who.Expires):
-		return identity.ErrExpired
-	case op.session != c.who.Session:
-		return proto.Errorf(proto.Denied, "this link is for session %s alone", c.who.Session)
-	case op.name == "connect" && c.who.Role == identity.Visitor(op.args["port"].(int)):
-	case !slices.Contains(linkOperations[c.who.Role], op.name):
-		return proto.Errorf(proto.Denied, "a link with the right to %s does not allow %s", c.who.Role, op.name)
-	}
-	return nil
 }
 
 // explainHost gives a full disk on the host its code. QEMU reports one only in words.
@@ -148,7 +124,7 @@ func (c *Caller) Session(ref string) (*Handle, error) {
 func (h *Handle) Info() proto.Session { return h.session.info() }
 
 func (h *Handle) do(name string, args args, work func() error) error {
-	return h.pass(operation{h.session.id, name, args}, work)
+	return h.pass(operation{session: h.session.id, name: name, args: args}, work)
 }
 
 // inGuest is do for work that needs the VM. It wakes a session that sleeps.
@@ -163,46 +139,36 @@ func (h *Handle) inGuest(ctx context.Context, name string, args args, work func(
 	})
 }
 
-// Journal returns a page of a session's entries, or of those with one outcome. A deleted session is found by its whole id.
-func (c *Caller) Journal(ctx context.Context, ref, outcome string, page Page) (proto.Journal, error) {
-	limit, err := page.limit()
-	if err := cmp.Or(c.authorize(operation{name: "journal"}), err); err != nil {
+// JournalQuery selects entries. All is optional.
+type JournalQuery struct {
+	Page
+	Outcome string
+	// Last starts so many entries from the end, in place of After.
+	Last int
+}
+
+// Journal returns a page of a session's entries. A deleted session is found by its whole id.
+func (c *Caller) Journal(ctx context.Context, ref string, query JournalQuery) (proto.Journal, error) {
+	id := c.svc.idOf(ref)
+	limit, err := query.limit()
+	if err := cmp.Or(c.authorize(operation{session: id, name: "journal"}), err, checkRange("last", query.Last, 0, 1000)); err != nil {
 		return proto.Journal{}, err
 	}
-	after, err := strconv.ParseInt(cmp.Or(page.After, "0"), 10, 64)
+	after, err := strconv.ParseInt(cmp.Or(query.After, "0"), 10, 64)
 	if err != nil {
-		return proto.Journal{}, proto.Errorf(proto.Invalid, "after must be an entry's seq, not %s", proto.Quote(page.After))
+		return proto.Journal{}, proto.Errorf(proto.Invalid, "after must be an entry's seq, not %s", proto.Quote(query.After))
 	}
-	session, findErr := c.svc.find(ref)
-	if findErr == nil {
-		ref = session.id
-	} else if first, err := c.svc.journal.Page(ctx, ref, "", 0, 1); err != nil || len(first.Entries) == 0 {
-		return proto.Journal{}, cmp.Or(err, findErr)
+	if _, findErr := c.svc.find(id); findErr != nil {
+		if first, err := c.svc.journal.Page(ctx, id, "", 0, 1); err != nil || len(first.Entries) == 0 {
+			return proto.Journal{}, cmp.Or(err, findErr)
+		}
 	}
-	return c.svc.journal.Page(ctx, ref, outcome, after, limit)
-}
-
-// expiry is when a link that is signed now ends.
-func expiry(seconds int) (time.Time, error) {
-	const usual, longest = 8 * 60 * 60, 30 * 24 * 60 * 60
-	seconds = cmp.Or(seconds, usual)
-	return time.Unix(time.Now().Unix()+1+int64(seconds), 0).UTC(), checkRange("ttl_seconds", seconds, 1, longest)
-}
-
-// Link signs a credential that opens the viewer on this session, and nothing else.
-func (h *Handle) Link(request proto.CreateLink) (credential string, expires time.Time, err error) {
-	if expires, err = expiry(request.TTLSeconds); err != nil {
-		return "", expires, err
+	if query.Last > 0 {
+		if after, err = c.svc.journal.Before(ctx, id, query.Last); err != nil {
+			return proto.Journal{}, err
+		}
 	}
-	role := identity.Controller
-	if request.ViewOnly {
-		role = identity.Watcher
-	}
-	err = h.do("link", args{"role": role, "expires_at": expires}, func() error {
-		credential = h.svc.keys.SignLink(h.session.id, role, expires)
-		return h.session.checkDisplay()
-	})
-	return credential, expires, err
+	return c.svc.journal.Page(ctx, id, query.Outcome, after, limit)
 }
 
 // Sessions returns a page of the sessions that have all the labels.

@@ -88,7 +88,7 @@ func (s *session) bindings() (bound []egress.Secret) {
 // checkSecret refuses a secret that the caller cannot have typed.
 func (h *Handle) checkSecret(name string) error {
 	// The holder of a viewer's link may type, and could read what appears.
-	if err := h.authorize(operation{h.session.id, "secret_use", args{"secret": name}}); err != nil {
+	if err := h.authorize(operation{session: h.session.id, name: "secret_use", args: args{"secret": name}}); err != nil {
 		return err
 	}
 	_, err := h.session.secretText(name)

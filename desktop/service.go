@@ -22,6 +22,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/identity"
 	"github.com/carrel-vm/carrel/desktop/journal"
+	"github.com/carrel-vm/carrel/desktop/recording"
 	"github.com/carrel-vm/carrel/desktop/secrets"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/desktop/store"
@@ -40,18 +41,19 @@ type Options struct {
 // Service is the sessions of one state folder. Callers reach them through a Caller.
 type Service struct {
 	Options
-	keys      *identity.Keys
-	db        *store.DB
-	journal   *journal.Journal
-	vault     *secrets.Vault
-	network   *egress.Network
-	layers    *snapshot.Layers
-	catalogue *snapshot.Catalogue
-	bases     *snapshot.Bases
-	gate      *capacity.Gate
-	library   *images.Library
-	templates *templates
-	pool      *pool
+	keys       *identity.Keys
+	db         *store.DB
+	journal    *journal.Journal
+	vault      *secrets.Vault
+	network    *egress.Network
+	layers     *snapshot.Layers
+	catalogue  *snapshot.Catalogue
+	bases      *snapshot.Bases
+	gate       *capacity.Gate
+	library    *images.Library
+	templates  *templates
+	pool       *pool
+	recordings recording.Shelf
 	// spares holds a token for each spare VM.
 	spares chan struct{}
 	// hostMemoryMB bounds the memory of one session.
@@ -112,12 +114,13 @@ func (s *Service) openParts(ctx context.Context) (err error) {
 		return err
 	}
 	s.hostMemoryMB = usage.TotalMemory
-	if s.keys, err = identity.Load(home); err != nil {
-		return err
-	}
 	if s.db, err = store.Open(ctx, filepath.Join(home, "carrel.db")); err != nil {
 		return err
 	}
+	if s.keys, err = identity.Load(ctx, home, s.db); err != nil {
+		return err
+	}
+	s.recordings = recording.Shelf{Dir: filepath.Join(home, "recordings"), MaxBytes: int64(s.Config.Limits.RecordingMB) << 20}
 	if s.journal, err = journal.Open(ctx, s.db); err != nil {
 		return err
 	}

@@ -43,11 +43,16 @@ type session struct {
 	// gateway is set before the session is registered, and starts with the inherited ledger.
 	gateway   *egress.Gateway
 	inherited egress.Ledger
+	shared    sharedScreen
+	// alive ends when the session is deleted.
+	alive context.Context
+	end   context.CancelFunc
 
 	// These belong to the holder of life.
-	hold  *snapshot.Hold
-	slot  *capacity.Slot
-	spare *spare
+	hold         *snapshot.Hold
+	slot         *capacity.Slot
+	spare        *spare
+	stopRecorder func()
 	// retiring counts the replaced and the spare VMs that have not yet ended.
 	retiring sync.WaitGroup
 
@@ -65,13 +70,19 @@ type session struct {
 	timers      map[string]*time.Timer
 	held        map[guest.Event]map[*Hands]struct{}
 	httpHands   *Hands
+	underWay    map[*interruptible]struct{}
+	// watchers counts the open views, by actor. personSeen is when whoever has control last had one.
+	watchers   map[string]int
+	personSeen time.Time
 }
 
 func (s *Service) newSession(rec record) *session {
 	session := &session{
 		svc: s, id: rec.ID, name: rec.Name, rec: rec, input: make(chan struct{}, 1), life: make(chan struct{}, 1), lastUsed: time.Now(),
 		subscribers: map[chan string]struct{}{}, timers: map[string]*time.Timer{}, held: map[guest.Event]map[*Hands]struct{}{},
+		underWay: map[*interruptible]struct{}{}, watchers: map[string]int{},
 	}
+	session.alive, session.end = context.WithCancel(context.Background())
 	session.httpHands = &Hands{handle: &Handle{s.itself(), session}}
 	return session
 }
@@ -92,9 +103,13 @@ func (s *session) lock(ctx context.Context) error {
 	}
 	if s.gone {
 		s.unlock()
-		return proto.Errorf(proto.NotFound, "session %s has been deleted", s.id)
+		return s.errDeleted()
 	}
 	return nil
+}
+
+func (s *session) errDeleted() error {
+	return proto.Errorf(proto.NotFound, "session %s has been deleted", s.id)
 }
 
 func (s *session) unlock() {

@@ -131,11 +131,9 @@ func (c *Caller) GetSnapshot(ref string) (proto.Snapshot, error) {
 
 // Snapshots returns a page of the snapshots, or of those taken of one session, which may be gone.
 func (c *Caller) Snapshots(session string, page Page) (list proto.SnapshotList, err error) {
-	if err := c.authorize(operation{name: "snapshots"}); err != nil {
+	session = c.svc.idOf(session)
+	if err := c.authorize(operation{session: session, name: "snapshots"}); err != nil {
 		return list, err
-	}
-	if found, err := c.svc.find(session); err == nil {
-		session = found.id
 	}
 	for _, entry := range c.svc.catalogue.List(func(e *snapshot.Entry) bool { return !e.Pause && (session == "" || e.Session == session) }) {
 		list.Snapshots = append(list.Snapshots, describe(entry))
@@ -150,7 +148,7 @@ func (c *Caller) DeleteSnapshot(ref string) error {
 	if err != nil {
 		return err
 	}
-	return c.passAnyway(operation{entry.Session, "snapshot_delete", args{"snapshot": entry.ID}}, func() error { return c.svc.catalogue.Remove(entry.ID) })
+	return c.passAnyway(operation{session: entry.Session, name: "snapshot_delete", args: args{"snapshot": entry.ID}}, func() error { return c.svc.catalogue.Remove(entry.ID) })
 }
 
 // Restore takes the session back to a snapshot, whether it runs, is paused or has failed. Its id,
@@ -168,6 +166,9 @@ func (h *Handle) Restore(ctx context.Context, request proto.Restore) error {
 		return err
 	}
 	defer hold.Release()
+	if h.who.Session != "" && m.Session != s.id {
+		return proto.Errorf(proto.Denied, "this link is for session %s alone, and that snapshot is another's", s.id)
+	}
 	return h.change(ctx, "restore", args{"snapshot": m.ID, "clock": request.Clock}, func() error {
 		how := swap{clock: request.Clock, wait: milliseconds(request.WaitMS), parent: m.ID}
 		if m.Session != s.id {

@@ -161,6 +161,11 @@ const (
 	SocketResumed = "resumed"
 	// SocketFailed says that the VM has died.
 	SocketFailed = "failed"
+	// SocketTakenOver and SocketHandedBack say that a person has control, and no longer has.
+	SocketTakenOver  = "taken_over"
+	SocketHandedBack = "handed_back"
+	// SocketHelp says that a request for a person has been made or withdrawn.
+	SocketHelp = "help"
 	// SocketEnded says that the session is over; the socket then closes.
 	SocketEnded = "ended"
 )

@@ -28,6 +28,7 @@ const (
 	Unsupported    Code = "unsupported"
 	Timeout        Code = "timeout"
 	OutcomeUnknown Code = "outcome_unknown"
+	HumanInControl Code = "human_in_control"
 	Skipped        Code = "skipped"
 	Cancelled      Code = "cancelled"
 	GuestFailed    Code = "guest_failed"
@@ -43,6 +44,7 @@ var statuses = map[Code]int{
 	Conflict:       http.StatusConflict,
 	TooLarge:       http.StatusRequestEntityTooLarge,
 	NoCapacity:     http.StatusServiceUnavailable,
+	HumanInControl: http.StatusConflict,
 	NoDisplay:      http.StatusConflict,
 	Unsupported:    http.StatusNotImplemented,
 	Timeout:        http.StatusGatewayTimeout,

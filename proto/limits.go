@@ -29,6 +29,7 @@ type Limits struct {
 	MemoryMB        int `json:"memory_mb" yaml:"memory_mb"`
 	DiskMB          int `json:"disk_mb" yaml:"disk_mb"`
 	ForkCount       int `json:"fork_count" yaml:"fork_count"`
+	RecordingMB     int `json:"recording_mb" yaml:"recording_mb"`
 }
 
 // DefaultLimits are the limits of a server with no configuration.
@@ -49,6 +50,7 @@ func DefaultLimits() Limits {
 		MemoryMB:        64 << 10,
 		DiskMB:          1 << 20,
 		ForkCount:       256,
+		RecordingMB:     4096,
 	}
 }
 

@@ -37,6 +37,7 @@ type CreateSession struct {
 	Labels map[string]string `json:"labels,omitempty"`
 	Lifetime
 	Access
+	Record bool   `json:"record,omitempty" doc:"Keep a video of the screen, and what the agent types"`
 	WaitMS int    `json:"wait_ms,omitempty" doc:"How long to wait for capacity"`
 	Clock  string `json:"clock,omitempty" doc:"From a snapshot: host (default) or keep"`
 }
@@ -68,6 +69,8 @@ type Session struct {
 	Labels   map[string]string `json:"labels"`
 	Lifetime
 	Access
+	Record     bool       `json:"record,omitempty"`
+	Control    *Control   `json:"control,omitempty" doc:"Present while a person has control, or is wanted"`
 	Snapshot   string     `json:"snapshot,omitempty" doc:"The snapshot that its present state descends from"`
 	ForkedFrom string     `json:"forked_from,omitempty" doc:"The session that it is a fork of"`
 	CreatedAt  time.Time  `json:"created_at"`
@@ -87,14 +90,16 @@ type Deleted struct {
 
 // CreateLink asks for a link to a session's viewer.
 type CreateLink struct {
-	TTLSeconds int  `json:"ttl_seconds,omitempty" doc:"Default: 8 hours"`
-	ViewOnly   bool `json:"view_only,omitempty"`
+	TTLSeconds int        `json:"ttl_seconds,omitempty" doc:"Default: 8 hours"`
+	ViewOnly   bool       `json:"view_only,omitempty" doc:"The same as access view"`
+	Access     LinkAccess `json:"access,omitempty" doc:"view, control (the default) or manage"`
 }
 
 // Link opens the viewer for one session, until it expires.
 type Link struct {
 	URL       string    `json:"url"`
 	ExpiresAt time.Time `json:"expires_at"`
+	ID        string    `json:"id" doc:"To revoke it by"`
 }
 
 // Server describes the server.

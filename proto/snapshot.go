@@ -48,6 +48,7 @@ type Fork struct {
 	Labels map[string]string `json:"labels,omitempty" doc:"Added to the parent's"`
 	Clock  string            `json:"clock,omitempty" doc:"host (default) or keep"`
 	WaitMS int               `json:"wait_ms,omitempty" doc:"How long to wait for capacity"`
+	Record bool              `json:"record,omitempty" doc:"Record the children"`
 	// Access is for the forks of a snapshot. Those of a session have that session's.
 	Access
 }

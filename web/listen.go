@@ -1,14 +1,18 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"syscall"
 
+	"github.com/carrel-vm/carrel/capture/vp8"
+	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/desktop/config"
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/web/rtc"
 )
 
 // Listen opens the server's port. Without KVM it refuses any address but loopback, unless the settings allow it.
@@ -26,6 +30,23 @@ func Listen(ctx context.Context, settings config.Config, accel string) (net.List
 		return nil, fmt.Errorf("%w; --listen picks another address", err)
 	}
 	return listener, err
+}
+
+// openVideo returns nil if there is to be no WebRTC, or cannot be. Viewers then get pictures.
+func openVideo(ctx context.Context, listener net.Listener, svc *desktop.Service) *rtc.Server {
+	settings := svc.Config.WebRTC
+	if settings.Off || !vp8.Available {
+		return nil
+	}
+	socket, err := new(net.ListenConfig).ListenPacket(ctx, "udp", cmp.Or(settings.Listen, listener.Addr().String()))
+	var video *rtc.Server
+	if err == nil {
+		video, err = rtc.New(socket, settings.PublicAddress)
+	}
+	if err != nil {
+		svc.Log.Warn("there is no WebRTC, and viewers will use the HTTP port", "error", err)
+	}
+	return video
 }
 
 // LocalURL is an address at which this machine reaches a listener.

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/config"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/api"
 	"github.com/carrel-vm/carrel/web/live"
@@ -31,9 +32,13 @@ func Serve(ctx context.Context, listener net.Listener, svc *desktop.Service) err
 	defer endRequests(nil)
 	mux := http.NewServeMux()
 	api.Register(requests, mux, svc)
-	live.Register(mux, svc)
+	video := openVideo(ctx, listener, svc)
+	if video != nil {
+		defer video.Close()
+	}
+	live.Register(requests, mux, svc, video)
 	ui.Register(mux)
-	guarded := preview.Before(svc, Guard(svc.Config.PublicURL, svc.Config.Listen, mux))
+	guarded := preview.Before(svc, Guard(svc.Config, mux))
 	// Handlers hold this for reading. Shutdown alone would not wait for websockets.
 	var handling sync.RWMutex
 	server := &http.Server{
@@ -69,10 +74,10 @@ func Serve(ctx context.Context, listener net.Listener, svc *desktop.Service) err
 }
 
 // Guard keeps other sites' pages out. Host must be a name that is known to mean this server, which
-// defeats DNS rebinding; and Origin, if a browser sent one, must be this server too.
-func Guard(publicURL, listen string, next http.Handler) http.Handler {
-	public, _ := url.Parse(publicURL) // The configuration has been checked.
-	names := []string{"localhost", strings.ToLower(public.Hostname()), hostname(listen)}
+// defeats DNS rebinding; and Origin, if a browser sent one, must be this server too, or one that the settings allow.
+func Guard(settings config.Config, next http.Handler) http.Handler {
+	public, _ := url.Parse(settings.PublicURL) // The configuration has been checked.
+	names := []string{"localhost", strings.ToLower(public.Hostname()), hostname(settings.Listen)}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// The port is free to differ, as it does through ssh -L.
 		host := hostname(r.Host)
@@ -80,7 +85,7 @@ func Guard(publicURL, listen string, next http.Handler) http.Handler {
 			reply.Error(w, proto.Errorf(proto.Denied, "the Host %s is not this server's; set public_url to the address that clients use", proto.Quote(r.Host)))
 			return
 		}
-		if origin := r.Header.Get("Origin"); origin != "" {
+		if origin := r.Header.Get("Origin"); origin != "" && !slices.Contains(settings.AllowedOrigins, origin) {
 			from, err := url.Parse(origin)
 			if err != nil || from.Host == "" || !strings.EqualFold(from.Host, r.Host) && !strings.EqualFold(from.Host, public.Host) {
 				reply.Error(w, proto.Errorf(proto.Denied, "the Origin %s is not this server's; set public_url to the address that browsers use", proto.Quote(origin)))

@@ -31,6 +31,7 @@ func main() {
 		{"Sessions", sessionCommands()},
 		{"Desktop", desktopCommands()},
 		{"Commands and files", []*cobra.Command{execCommand(), runCommand(), psCommand(), attachCommand(), killCommand(), cpCommand()}},
+		{"Watching", peopleCommands()},
 		{"Network", networkCommands()},
 		{"Snapshots", snapshotCommands()},
 	} {
@@ -75,6 +76,13 @@ func sessionCommand(use, short string, more int, run func(ctx context.Context, s
 	return clientCommand(use, short, 1+more, 1+more, func(ctx context.Context, c *carrel.Client, args []string) error {
 		return run(ctx, c.Session(args[0]), args[1:])
 	})
+}
+
+// parentCommand only holds others.
+func parentCommand(use, short string, children ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(children...)
+	return cmd
 }
 
 // each does something to every argument, going on past failures.

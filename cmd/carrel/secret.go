@@ -54,9 +54,7 @@ func secretCommand() *cobra.Command {
 	rm := clientCommand("rm NAME...", "Delete secrets", 1, -1, func(ctx context.Context, c *carrel.Client, args []string) error {
 		return each(args, func(name string) error { return c.DeleteSecret(ctx, name) })
 	})
-	cmd := &cobra.Command{Use: "secret", Short: "Store secrets that sessions use without seeing", Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
-	cmd.AddCommand(set, ls, rm)
-	return cmd
+	return parentCommand("secret", "Store secrets that sessions use without seeing", set, ls, rm)
 }
 
 func readSecret() (string, error) {

@@ -136,9 +136,9 @@ func openDesktop(ctx context.Context, c *carrel.Client, image string) error {
 	if err != nil {
 		return err
 	}
-	link, err := session.Link(ctx, proto.CreateLink{})
+	link, err := session.Link(ctx, proto.CreateLink{Access: proto.AccessManage})
 	if err == nil {
-		fmt.Printf("\nYour desktop is ready. Open it in a browser:\n\n  %s\n\nOr drive it from another terminal:\n\n  %s shot %s -o screen.png\n\nCtrl-C pauses it and stops the server.\n\n",
+		fmt.Printf("\nYour desktop is ready. Open it in a browser:\n\n  %s\n\nOr drive it from another terminal:\n\n  %s shot %s -o screen.png\n  %[2]s view   # a link to the wall of all sessions\n\nCtrl-C pauses it and stops the server.\n\n",
 			link.URL, os.Args[0], session.ID)
 	}
 	return err

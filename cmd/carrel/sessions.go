@@ -16,7 +16,7 @@ import (
 )
 
 func sessionCommands() []*cobra.Command {
-	return []*cobra.Command{newCommand(), lsCommand(), infoCommand(), rmCommand(), logCommand(), viewCommand()}
+	return []*cobra.Command{newCommand(), lsCommand(), infoCommand(), rmCommand(), logCommand()}
 }
 
 func pairs(flag string, list []string) (map[string]string, error) {
@@ -55,6 +55,7 @@ func (f *sessionFlags) on(cmd *cobra.Command) {
 	flags.DurationVar(&f.ttl, "ttl", 0, "delete the session after this long")
 	flags.DurationVar(&f.idle, "idle", 0, "pause the session after this long without activity")
 	flags.DurationVar(&f.wait, "wait", 0, "how long to wait for capacity")
+	flags.BoolVar(&f.request.Record, "record", false, "keep a video of the screen, and what the agent types")
 	f.accessFlags.on(cmd)
 }
 
@@ -197,20 +198,5 @@ func logCommand() *cobra.Command {
 		})
 	}))
 	cmd.Flags().BoolVar(&denied, "denied", false, "sum up what was denied, and say how to allow it")
-	return cmd
-}
-
-func viewCommand() *cobra.Command {
-	var ttl time.Duration
-	var viewOnly bool
-	cmd := sessionCommand("view ID", "Print a link that opens the session in a browser", 0, func(ctx context.Context, s *carrel.Session, _ []string) error {
-		link, err := s.Link(ctx, proto.CreateLink{TTLSeconds: seconds(ttl), ViewOnly: viewOnly})
-		if err == nil {
-			fmt.Println(link.URL)
-		}
-		return err
-	})
-	cmd.Flags().DurationVar(&ttl, "ttl", 8*time.Hour, "how long the link works")
-	cmd.Flags().BoolVar(&viewOnly, "view-only", false, "allow no mouse or keyboard")
 	return cmd
 }

@@ -32,6 +32,8 @@ type Config struct {
 	ImageDir            string         `yaml:"image_dir"`
 	GuestAgent          string         `yaml:"guest_agent"`
 	PreviewURL          string         `yaml:"preview_url"`
+	WebRTC              WebRTC         `yaml:"webrtc"`
+	AllowedOrigins      []string       `yaml:"allowed_origins"`
 	Egress              Egress         `yaml:"egress"`
 	Snapshots           string         `yaml:"snapshots"`
 	Pool                map[string]int `yaml:"pool"`
@@ -109,6 +111,11 @@ func (c *Config) check(source yamlfile.Document) error {
 	if u, err := url.Parse(c.PublicURL); c.PublicURL != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
 		return source.At(fmt.Errorf("public_url %s must start with http:// or https://", proto.Quote(c.PublicURL)), "public_url")
 	}
+	for i, origin := range c.AllowedOrigins {
+		if u, err := url.Parse(origin); err != nil || u.Host == "" || origin != u.Scheme+"://"+u.Host {
+			return source.At(fmt.Errorf("the origin %s must be a scheme and a host, such as https://app.example.com", proto.Quote(origin)), "allowed_origins", i)
+		}
+	}
 	if err := c.checkPreviewURL(); err != nil {
 		return source.At(err, "preview_url")
 	}
@@ -128,7 +135,7 @@ func (c *Config) check(source yamlfile.Document) error {
 	}
 	const most = 1<<31 - 1
 	return cmp.Or(
-		c.Egress.check(source),
+		c.Egress.check(source), c.WebRTC.check(source),
 		checkNumbers(source, "capacity", c.Capacity, 0, func(string) int { return most }),
 		checkNumbers(source, "limits", c.Limits, 1, func(key string) int {
 			return cmp.Or(map[string]int{"screen_width": proto.MaxScreenSide, "screen_height": proto.MaxScreenSide, "disk_mb": disk.MaxMB}[key], most)

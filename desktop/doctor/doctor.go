@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/carrel-vm/carrel/capture/vp8"
 	"github.com/carrel-vm/carrel/desktop/capacity"
 	"github.com/carrel-vm/carrel/desktop/config"
 	"github.com/carrel-vm/carrel/desktop/disk"
@@ -87,6 +88,7 @@ func Examine(ctx context.Context, settings config.Config, configErr error) []Fin
 	}
 	add("Debian's keys", Fail, debianKeyring, err)
 	add("user namespaces", Fail, "images can be built without root", checkNamespaces(ctx))
+	add("video", Warn, "libvpx is built in", map[bool]error{false: vp8.ErrMissing}[vp8.Available])
 	add("snapshots", Warn, "a VM's changed pages can be read directly", checkTracing())
 
 	dir := existingPart(settings.Home)

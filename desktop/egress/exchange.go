@@ -161,7 +161,7 @@ func (e *exchange) forward(w http.ResponseWriter) {
 	w.Header()["Content-Type"] = nil
 	transport := e.transport
 	if e.scheme == "http" && e.request.ProtoMajor == 2 {
-		transport = e.clear
+		transport = e.h2c
 	}
 	e.broker = newBroker(e.options.Secrets(), e.to, e.scheme == "https")
 	if e.broker.masks != nil {

@@ -142,10 +142,10 @@ func TestADenialIsReadable(t *testing.T) {
 
 func TestWithdrawnConnectionsAreCutAndOthersAreNot(t *testing.T) {
 	w := newWorld(t, `"echo.test:7", "a.test", "b.test", {"host": "c.test", "paths": ["/stream"]}, {"host": "d.test", "paths": ["/stream"]}`)
-	gone, kept := w.dial("echo.test:7"), w.open("POST", "https://b.test/stream", nil).Body
+	gone, kept := w.dial("echo.test:7"), w.stream("POST", "https://b.test/stream", nil)
 	streams := []io.Reader{gone}
 	for _, url := range []string{"https://a.test", "http://a.test", "https://c.test", "https://d.test"} {
-		streams = append(streams, w.open("GET", url+"/stream", nil).Body)
+		streams = append(streams, w.stream("GET", url+"/stream", nil))
 	}
 	w.allow(`{"host": "a.test", "paths": ["/other"]}, "b.test", {"host": "c.test", "paths": ["/other"]}`)
 	for i, stream := range streams {

@@ -213,6 +213,10 @@ func (w *world) open(method, url string, body io.Reader, headers ...string) *htt
 	return response
 }
 
+func (w *world) stream(method, url string, body io.Reader) io.Reader {
+	return w.open(method, url, body).Body //nolint:bodyclose // It is closed with the test.
+}
+
 // fetch returns the status and the body.
 func (w *world) fetch(method, url string, body io.Reader, headers ...string) string {
 	w.Helper()

@@ -24,8 +24,8 @@ var quiet = log.New(io.Discard, "", 0)
 type proxy struct {
 	*flow
 	scheme string
-	// clear is for HTTP/2 without TLS, which a client must know beforehand that the host speaks.
-	transport, clear *http.Transport
+	// h2c is for HTTP/2 without TLS, which a client must know beforehand that the host speaks.
+	transport, h2c *http.Transport
 	// dialled holds the connection that the flow has made already, if any.
 	dialled  chan net.Conn
 	handling sync.RWMutex
@@ -36,13 +36,13 @@ func (f *flow) serveHTTP(conn net.Conn, scheme string) {
 	if f.upstream != nil {
 		p.dialled <- f.upstream
 	}
-	var served, usual, clear http.Protocols
+	var served, usual, h2c http.Protocols
 	served.SetHTTP1(true)
 	served.SetHTTP2(true)
 	usual = served
 	served.SetUnencryptedHTTP2(true)
-	clear.SetUnencryptedHTTP2(true)
-	p.transport, p.clear = p.newTransport(usual), p.newTransport(clear)
+	h2c.SetUnencryptedHTTP2(true)
+	p.transport, p.h2c = p.newTransport(usual), p.newTransport(h2c)
 	server := &http.Server{
 		Handler: p, Protocols: &served, ErrorLog: quiet, MaxHeaderBytes: maxHeaderBytes, DisableGeneralOptionsHandler: true,
 		ReadHeaderTimeout: idlePatience, IdleTimeout: idlePatience, BaseContext: func(net.Listener) context.Context { return f.ctx },
@@ -53,7 +53,7 @@ func (f *flow) serveHTTP(conn net.Conn, scheme string) {
 	p.handling.Lock()
 	defer p.handling.Unlock()
 	p.transport.CloseIdleConnections()
-	p.clear.CloseIdleConnections()
+	p.h2c.CloseIdleConnections()
 }
 
 func (p *proxy) newTransport(protocols http.Protocols) *http.Transport {

@@ -59,7 +59,7 @@ func TestStreamsAndWebsocketsPassAsTheyCome(t *testing.T) {
 	for _, scheme := range []string{"https", "http"} {
 		body, feed := io.Pipe()
 		go func() { _, _ = io.WriteString(feed, "one\n") }()
-		answers := bufio.NewScanner(w.open("POST", scheme+"://a.test/duplex", body).Body)
+		answers := bufio.NewScanner(w.stream("POST", scheme+"://a.test/duplex", body))
 		for _, want := range []string{"one", "two"} {
 			require.True(t, answers.Scan())
 			require.Equal(t, want, answers.Text())

@@ -2,11 +2,10 @@
 package identity
 
 import (
-	"crypto/hmac"
+	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/carrel-vm/carrel/desktop/store"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -27,11 +27,22 @@ type Role string
 // The roles.
 const (
 	Admin Role = "admin"
-	// Controller may see one session's screen and use its keyboard and pointer.
+	// Watcher, Controller and Manager are the links to one session, of proto's three kinds of access.
+	Watcher    Role = "watch"
 	Controller Role = "control"
-	// Watcher may see one session's screen.
-	Watcher Role = "watch"
+	Manager    Role = "manage"
+	// Operator is signed in to the app, for every session. Invited may become one.
+	Operator Role = "operate"
+	Invited  Role = "invited"
 )
+
+// Access is the role as the API names it.
+func (r Role) Access() string {
+	if r == Watcher {
+		return string(proto.AccessView)
+	}
+	return string(r)
+}
 
 // Visitor is the role that may connect to one port of one session.
 func Visitor(port int) Role { return Role("port-" + strconv.Itoa(port)) }
@@ -44,22 +55,58 @@ type Identity struct {
 	// Session and Expires bound a link. They are zero for the administrator.
 	Session string
 	Expires time.Time
+	// life ends when a link is revoked.
+	life context.Context
+}
+
+// IsPerson is true of links. The token is taken to be the agent's.
+func (who Identity) IsPerson() bool { return who.Role != Admin }
+
+// IsPersonsName is IsPerson for an actor in the journal.
+func IsPersonsName(name string) bool { return strings.HasPrefix(name, linkPrefix) }
+
+// Lapsed says why a link is no longer good, or is nil.
+func (who Identity) Lapsed() error {
+	if who.life != nil && !time.Now().Before(who.Expires) {
+		return ErrExpired
+	} else if who.life != nil && who.life.Err() != nil {
+		return ErrRevoked
+	}
+	return nil
+}
+
+// While returns a context that also ends when the identity lapses.
+func (who Identity) While(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	if who.life == nil {
+		return ctx, cancel
+	}
+	timer, forget := time.AfterFunc(time.Until(who.Expires), func() { cancel(ErrExpired) }), context.AfterFunc(who.life, func() { cancel(ErrRevoked) })
+	return ctx, func(cause error) {
+		timer.Stop()
+		forget()
+		cancel(cause)
+	}
 }
 
 // Keys check credentials.
 type Keys struct {
-	token   [sha256.Size]byte
-	linkKey []byte
+	Links
+	token [sha256.Size]byte
 }
 
 // Load reads the secrets in a state folder, making them on the first start.
-func Load(home string) (*Keys, error) {
+func Load(ctx context.Context, home string, db *store.DB) (*Keys, error) {
 	token, err := secret(filepath.Join(home, "token"), "carrel_")
 	if err != nil {
 		return nil, err
 	}
 	linkKey, err := secret(filepath.Join(home, "link-key"), "")
-	return &Keys{sha256.Sum256([]byte(token)), []byte(linkKey)}, err
+	if err != nil {
+		return nil, err
+	}
+	keys := &Keys{Links{key: []byte(linkKey), db: db, known: map[string]*link{}}, sha256.Sum256([]byte(token))}
+	return keys, keys.load(ctx)
 }
 
 func secret(path, prefix string) (string, error) {
@@ -85,32 +132,3 @@ func (k *Keys) Token(token string) (Identity, error) {
 	}
 	return Identity{Name: "admin", Role: Admin}, nil
 }
-
-func (k *Keys) sign(claim string) string {
-	mac := hmac.New(sha256.New, k.linkKey)
-	mac.Write([]byte(claim))
-	return base64.RawURLEncoding.EncodeToString(mac.Sum(nil))
-}
-
-// SignLink makes the credential of a link.
-func (k *Keys) SignLink(session string, role Role, expires time.Time) string {
-	claim := fmt.Sprintf("%s.%s.%d.%s", session, role, expires.Unix(), strings.ToLower(rand.Text()[:8]))
-	return claim + "." + k.sign(claim)
-}
-
-// Link checks the credential of a link.
-func (k *Keys) Link(credential string, now time.Time) (Identity, error) {
-	parts := strings.Split(credential, ".")
-	if len(parts) != 5 || !hmac.Equal([]byte(parts[4]), []byte(k.sign(strings.Join(parts[:4], ".")))) {
-		return Identity{}, proto.Errorf(proto.Unauthorized, "the link is not one that this server signed; carrel view makes one")
-	}
-	seconds, _ := strconv.ParseInt(parts[2], 10, 64) // We wrote it.
-	who := Identity{Name: "link:" + parts[3], Role: Role(parts[1]), Session: parts[0], Expires: time.Unix(seconds, 0)}
-	if !now.Before(who.Expires) {
-		return Identity{}, ErrExpired
-	}
-	return who, nil
-}
-
-// ErrExpired is the error for a link whose time has passed.
-var ErrExpired = proto.Errorf(proto.Unauthorized, "the link has expired; carrel view makes a new one")

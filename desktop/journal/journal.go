@@ -2,6 +2,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
@@ -16,13 +17,14 @@ import (
 
 // Journal is the entries in a database.
 type Journal struct {
+	followers
 	db            *store.DB
 	insert, close *sql.Stmt
 }
 
 // Open prepares the journal. What was pending when the last server died has no known outcome.
 func Open(ctx context.Context, db *store.DB) (*Journal, error) {
-	j := &Journal{db: db}
+	j := &Journal{db: db, followers: followers{bySession: map[string]map[*follower]struct{}{}}}
 	var errs [3]error
 	_, errs[0] = db.ExecContext(ctx, "UPDATE journal SET outcome = ? WHERE outcome = 'pending'", proto.OutcomeUnknown)
 	j.insert, errs[1] = db.PrepareContext(ctx, "INSERT INTO journal VALUES (NULL, ?, ?, ?, ?, ?, ?, 0)")
@@ -30,36 +32,47 @@ func Open(ctx context.Context, db *store.DB) (*Journal, error) {
 	return j, errors.Join(errs[:]...)
 }
 
-// Begin records an operation as pending. end records its outcome: only the code, since a detail may quote what was typed.
-func (j *Journal) Begin(session, actor, op string, args map[string]any) (end func(error) error, err error) {
-	if args == nil {
-		args = map[string]any{}
-	}
-	data, err := json.Marshal(args)
-	if err != nil {
-		return nil, err
-	}
-	// Neither write takes a context: a caller that has gone must still leave its entry whole.
+// Begin records an entry, which has its session, actor, op and args, as pending. end records its outcome: only
+// the code, since a detail may quote what was typed.
+func (j *Journal) Begin(entry Live) (seq int64, end func(error) error, err error) {
+	entry.Outcome = proto.OutcomePending
 	began := time.Now()
-	result, err := j.insert.Exec(session, began.UnixNano(), actor, op, string(data), proto.OutcomePending)
-	if err != nil {
-		return nil, fmt.Errorf("write the journal: %w", store.Explain(err))
-	}
-	seq, err := result.LastInsertId()
-	return func(failure error) error {
-		outcome := proto.OutcomeOK
-		if failure != nil {
-			outcome = string(proto.CodeOf(failure))
-		}
-		_, err := j.close.Exec(outcome, int64(time.Since(began)), seq)
+	err = j.add(&entry)
+	return entry.Seq, func(failure error) error {
+		took := time.Since(began)
+		entry.Outcome, entry.DurationMS = cmp.Or(string(proto.CodeOf(failure)), proto.OutcomeOK), float64(took/1000)/1000
+		j.publish(entry)
+		_, err := j.close.Exec(entry.Outcome, int64(took), entry.Seq)
 		return err
 	}, err
 }
 
-// Note records something that is over already. args is a JSON object.
-func (j *Journal) Note(session, actor, op string, args []byte, outcome string) error {
-	_, err := j.insert.Exec(session, time.Now().UnixNano(), actor, op, string(args), outcome)
-	return store.Explain(err)
+// Note records an entry that has its outcome already.
+func (j *Journal) Note(entry proto.Entry) error { return j.add(&Live{Entry: entry}) }
+
+// No write takes a context: a caller that has gone must still leave its entry whole.
+func (j *Journal) add(entry *Live) error {
+	if entry.Time = time.Now().UTC(); entry.Args == nil {
+		entry.Args = map[string]any{}
+	}
+	data, err := json.Marshal(entry.Args)
+	if err != nil {
+		return err
+	}
+	result, err := j.insert.Exec(entry.Session, entry.Time.UnixNano(), entry.Actor, entry.Op, string(data), entry.Outcome)
+	if err != nil {
+		return fmt.Errorf("write the journal: %w", store.Explain(err))
+	}
+	if entry.Seq, err = result.LastInsertId(); err == nil {
+		j.publish(*entry)
+	}
+	return err
+}
+
+// Before is the seq after which a session has at most count entries.
+func (j *Journal) Before(ctx context.Context, session string, count int) (seq int64, err error) {
+	err = j.db.QueryRowContext(ctx, "SELECT coalesce((SELECT seq FROM journal WHERE session = ? ORDER BY seq DESC LIMIT 1 OFFSET ?), 0)", session, count).Scan(&seq)
+	return seq, err
 }
 
 // Page returns up to limit of a session's entries after the one with that seq. outcome is optional.

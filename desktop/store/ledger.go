@@ -35,10 +35,8 @@ func (db *DB) PutLedger(ctx context.Context, session string, ledger Ledger) erro
 	return nil
 }
 
-// Ledgers reads every session's ledger, and removes the orphans.
+// Ledgers reads every session's ledger.
 func (db *DB) Ledgers(ctx context.Context) (map[string]Ledger, error) {
-	// On a full disk they stay until the next start.
-	_, _ = db.ExecContext(ctx, "DELETE FROM ledger WHERE session NOT IN (SELECT id FROM sessions)")
 	rows, err := db.QueryContext(ctx, "SELECT session, book, key, value FROM ledger")
 	if err != nil {
 		return nil, err
@@ -60,10 +58,4 @@ func (db *DB) Ledgers(ctx context.Context) (map[string]Ledger, error) {
 		ledgers[session][book][key] = value
 	}
 	return ledgers, rows.Err()
-}
-
-// DeleteLedger removes a session's ledger.
-func (db *DB) DeleteLedger(ctx context.Context, session string) error {
-	_, err := db.ExecContext(ctx, "DELETE FROM ledger WHERE session = ?", session)
-	return Explain(err)
 }

@@ -126,6 +126,19 @@ func (db *DB) DeleteSession(ctx context.Context, id string) error {
 	return Explain(err)
 }
 
+// DeleteLeftovers removes what was kept for a session that has ended.
+func (db *DB) DeleteLeftovers(ctx context.Context, id string) error {
+	_, err := db.ExecContext(ctx, "DELETE FROM ledger WHERE session = ?1; DELETE FROM frames WHERE session = ?1", id)
+	return Explain(err)
+}
+
+// Sweep removes what was kept for sessions that have no record.
+func (db *DB) Sweep(ctx context.Context) error {
+	const orphaned = " WHERE session NOT IN (SELECT id FROM sessions);"
+	_, err := db.ExecContext(ctx, "DELETE FROM ledger"+orphaned+"DELETE FROM frames"+orphaned)
+	return Explain(err)
+}
+
 // Sessions reads every record.
 func Sessions[Record any](ctx context.Context, db *DB) ([]Record, error) {
 	rows, err := db.QueryContext(ctx, "SELECT id, record FROM sessions")

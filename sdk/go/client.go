@@ -16,12 +16,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -37,6 +40,17 @@ type Client struct {
 	URL, Token string
 	// HTTP is optional.
 	HTTP *http.Client
+
+	// link, if set, is sent in place of Token.
+	link      string
+	humanWait time.Duration
+}
+
+func (c *Client) authorization() string {
+	if c.link != "" {
+		return "Link " + c.link
+	}
+	return "Bearer " + c.Token
 }
 
 // Home is the state folder: $CARREL_HOME, or ~/.local/share/carrel.
@@ -78,6 +92,10 @@ func FromEnv() (*Client, error) {
 
 func (c *Client) address(path string, query url.Values) string {
 	address := strings.TrimSuffix(c.URL, "/") + "/v1" + path
+	if c.humanWait > 0 {
+		query = maps.Collect(maps.All(query))
+		query.Set("human_wait_ms", strconv.FormatInt(c.humanWait.Milliseconds(), 10))
+	}
 	if len(query) > 0 {
 		address += "?" + query.Encode()
 	}
@@ -98,7 +116,7 @@ func (c *Client) send(ctx context.Context, method, path string, query url.Values
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set("Authorization", "Bearer "+c.Token)
+	request.Header.Set("Authorization", c.authorization())
 	if sized, ok := in.(sizedReader); ok && sized.size > 0 {
 		request.ContentLength = sized.size
 	} else if in != nil && !isRaw {

@@ -33,7 +33,11 @@ func (s *Session) Preview(ctx context.Context, request proto.CreatePreview) (pro
 
 // Dial opens a TCP connection to a port of the guest.
 func (s *Session) Dial(ctx context.Context, port int) (*tunnel.Conn, error) {
-	socket, err := s.client.upgrade(ctx, s.path("/ports/"+strconv.Itoa(port)))
+	return s.tunnel(ctx, "/ports/"+strconv.Itoa(port))
+}
+
+func (s *Session) tunnel(ctx context.Context, path string) (*tunnel.Conn, error) {
+	socket, err := s.client.upgrade(ctx, s.path(path))
 	if err != nil {
 		return nil, err
 	}

@@ -40,7 +40,7 @@ func (c *Client) upgrade(ctx context.Context, path string) (*websocket.Conn, err
 			dialer.TLSClientConfig, dialer.NetDialContext, dialer.Proxy = transport.TLSClientConfig, transport.DialContext, transport.Proxy
 		}
 	}
-	conn, response, err := dialer.DialContext(ctx, address, http.Header{"Authorization": {"Bearer " + c.Token}})
+	conn, response, err := dialer.DialContext(ctx, address, http.Header{"Authorization": {c.authorization()}})
 	if response != nil {
 		defer response.Body.Close()
 	}

@@ -37,7 +37,7 @@ func main() {
 		run  func()
 	}{
 		{"create", benchCreate}, {"screenshot", benchScreenshot}, {"input", benchInput}, {"idle", benchIdle},
-		{"snapshot", benchSnapshot}, {"chain", benchChain}, {"fork", benchFork}, {"network", benchNetwork},
+		{"snapshot", benchSnapshot}, {"chain", benchChain}, {"fork", benchFork}, {"network", benchNetwork}, {"viewer", benchViewer},
 	} {
 		if len(os.Args) == 1 || slices.Contains(os.Args[1:], section.name) {
 			section.run()

@@ -3,11 +3,9 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
 	"image"
 	"net/http"
-	"os"
 	"strings"
 	"testing"
 
@@ -20,56 +18,15 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 	carrel "github.com/carrel-vm/carrel/sdk/go"
 	"github.com/carrel-vm/carrel/test/rig/probed"
+	"github.com/carrel-vm/carrel/test/rig/viewers"
 )
-
-type page struct {
-	t   *testing.T
-	ctx context.Context
-}
-
-func openChromium(b *box) page {
-	// Chromium must reach nothing but the server.
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.WindowSize(1000, 800), chromedp.DisableGPU, chromedp.WSURLReadTimeout(patience),
-		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost"))
-	ctx, cancel := chromedp.NewExecAllocator(b.ctx, options...)
-	b.t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewContext(ctx)
-	b.t.Cleanup(cancel)
-	return page{b.t, ctx}
-}
-
-func (p page) do(actions ...chromedp.Action[chromedp.Void]) {
-	p.t.Helper()
-	require.NoError(p.t, chromedp.Do(p.ctx, actions...))
-}
-
-func (p page) shows(expression, want string) {
-	p.t.Helper()
-	eventually(p.t, want, func() (got string) {
-		got, _ = chromedp.Run(p.ctx, chromedp.Evaluate[string]("String("+expression+")")) // The page may be loading.
-		return got
-	})
-}
-
-const (
-	canvas = `document.querySelector("canvas")`
-	corner = canvas + `.getContext("2d").getImageData(` + canvas + `.width - 1, ` + canvas + `.height - 1, 1, 1).data`
-	notice = `document.querySelector("#notice").textContent`
-)
-
-// onCanvas is where on the page a pixel of the guest's screen is.
-func (p page) onCanvas(x, y int) (float64, float64) {
-	at := must(chromedp.Run(p.ctx, chromedp.Evaluate[[2]float64](fmt.Sprintf(`((c, r) => [r.x + %d.5 * r.width / c.width, r.y + %d.5 * r.height / c.height])(%s, %[3]s.getBoundingClientRect())`, x, y, canvas))))(p.t)
-	return at[0], at[1]
-}
 
 func TestTheViewerShowsTheScreenAndTakesInput(t *testing.T) {
 	t.Parallel()
 	b := desktop(t)
 	probe := b.probe()
 	p := openChromium(b)
-	p.do(chromedp.Navigate(must(b.Link(b.ctx, proto.CreateLink{}))(t).URL))
+	p.open(viewers.OverHTTP(b.link(proto.CreateLink{}).URL))
 	must(probe.Do(b.ctx, "fill 102030"))(t)
 	p.shows(corner, "16,32,48,255")
 	p.shows(`document.querySelector("#emulated").hidden`, fmt.Sprint(b.info().Accel == proto.AccelKVM))
@@ -115,7 +72,7 @@ func TestTheViewerShowsTheScreenAndTakesInput(t *testing.T) {
 	})
 	p.shows(corner, "64,80,96,255")
 
-	p.do(chromedp.Navigate("about:blank"), chromedp.Navigate(must(b.Link(b.ctx, proto.CreateLink{TTLSeconds: 2}))(t).URL))
+	p.open(b.link(proto.CreateLink{TTLSeconds: 2}).URL)
 	p.shows(notice+`.includes("expired")`, "true")
 }
 

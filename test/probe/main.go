@@ -6,6 +6,7 @@
 //	dot N         a small rectangle whose colour and place depend on N
 //	load FILE     keep a PNG, as the next picture
 //	show N        draw picture N
+//	echo          from now on, turn a square black or white at each key press
 //	mark          nothing
 //
 // Each command is answered with a "done" event, after all the input that came before it.
@@ -19,6 +20,7 @@ import (
 	"log"
 	"os"
 	"strings"
+	"sync/atomic"
 	"unicode"
 
 	"github.com/jezek/xgb"
@@ -28,6 +30,7 @@ import (
 )
 
 type probe struct {
+	echoes atomic.Uint32
 	x      *xgb.Conn
 	screen *xproto.ScreenInfo
 	window xproto.Window
@@ -107,6 +110,9 @@ func (p *probe) report() {
 func (p *probe) describe(event xgb.Event) probed.Event {
 	switch e := event.(type) {
 	case xproto.KeyPressEvent:
+		if p.echoes.Load() > 0 {
+			p.draw("echo", "")
+		}
 		return probed.Event{Type: "key", Keysym: p.keysym(e.Detail, e.State), State: e.State}
 	case xproto.KeyReleaseEvent:
 		return probed.Event{Type: "key_up", Keysym: p.keysym(e.Detail, e.State), State: e.State}

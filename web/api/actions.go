@@ -16,13 +16,13 @@ type shotQuery struct {
 }
 
 func (a *router) routeActions() {
-	handle(a, route{pattern: "POST /sessions/{id}/actions", name: "act", summary: "Run a batch of actions"},
+	handle(a, route{pattern: "POST /sessions/{id}/actions", name: "act", summary: "Run a batch of actions", right: "type"},
 		func(r *request, in body[proto.Batch]) (proto.Results, error) {
 			results, err := r.session.Act(r.ctx, in.Body.Actions)
 			return proto.Results{Results: results}, err
 		})
 
-	stream[none, none](a, route{pattern: "GET /sessions/{id}/ws", name: "open-socket", summary: "Open the action socket", status: http.StatusSwitchingProtocols, links: true},
+	stream[none, none](a, route{pattern: "GET /sessions/{id}/ws", name: "open-socket", summary: "Open the action socket", status: http.StatusSwitchingProtocols, right: "watch"},
 		a.serveSocket)
 
 	stream[shotQuery, none](a, route{pattern: "GET /sessions/{id}/screenshot", name: "screenshot", summary: "Take a screenshot", gives: "image/*"}, screenshot)

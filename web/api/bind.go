@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"maps"
-	"net/http"
 	"net/url"
 	"reflect"
 	"slices"
@@ -13,6 +12,9 @@ import (
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/proto"
 )
+
+// humanWait is a parameter of every route.
+const humanWait = "human_wait_ms"
 
 type paging struct {
 	After string `query:"after" doc:"The next of the page before"`
@@ -33,13 +35,19 @@ func queryFields(in reflect.Type) map[string]reflect.StructField {
 }
 
 // bind fills a route's input. The body is JSON whatever its Content-Type says, as curl -d needs.
-func (a *router) bind(r *http.Request, rt route, in reflect.Value) error {
+func (a *router) bind(r *request, rt route, in reflect.Value) error {
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
 		return proto.Errorf(proto.Invalid, "the query is not properly escaped: %.200s", err)
 	}
-	if rt.links {
+	if rt.right == "watch" {
 		query.Del("link")
+	}
+	if values := query[humanWait]; values != nil {
+		if err := setParameter(reflect.ValueOf(&r.humanWaitMS).Elem(), humanWait, values); err != nil {
+			return err
+		}
+		query.Del(humanWait)
 	}
 	fields := queryFields(in.Type())
 	for name, values := range query {
@@ -55,7 +63,7 @@ func (a *router) bind(r *http.Request, rt route, in reflect.Value) error {
 	if !target.IsValid() {
 		return nil
 	}
-	data, err := a.readBody(r)
+	data, err := a.readBody(r.Request)
 	if err != nil || len(bytes.TrimSpace(data)) == 0 {
 		return err
 	}

@@ -32,19 +32,19 @@ func (r *request) upload() desktop.Upload {
 }
 
 func (a *router) routeFiles() {
-	stream[pathQuery, none](a, route{pattern: "GET /sessions/{id}/files", name: "read-file", summary: "Download a file", gives: mediaBytes},
+	stream[pathQuery, none](a, route{pattern: "GET /sessions/{id}/files", name: "read-file", summary: "Download a file", gives: mediaBytes, right: "file_read"},
 		func(r *request, in pathQuery) error {
 			return download(r, mediaBytes, func(out *lazyBody) error { return r.session.ReadFile(r.ctx, in.Path, out) })
 		})
 
-	handle(a, route{pattern: "PUT /sessions/{id}/files", name: "write-file", summary: "Upload a file, making its parent folders", takes: mediaBytes}, writeFile)
+	handle(a, route{pattern: "PUT /sessions/{id}/files", name: "write-file", summary: "Upload a file, making its parent folders", takes: mediaBytes, right: "file_write"}, writeFile)
 
 	handle(a, route{pattern: "DELETE /sessions/{id}/files", name: "delete-file", summary: "Delete a file or folder", status: http.StatusNoContent},
 		func(r *request, in treeQuery) (none, error) {
 			return none{}, r.session.Remove(r.ctx, in.Path, in.Recursive)
 		})
 
-	stream[pathQuery, none](a, route{pattern: "GET /sessions/{id}/files/archive", name: "read-folder", summary: "Download a folder's contents", gives: mediaTar},
+	stream[pathQuery, none](a, route{pattern: "GET /sessions/{id}/files/archive", name: "read-folder", summary: "Download a folder's contents", gives: mediaTar, right: "file_pack"},
 		func(r *request, in pathQuery) error {
 			return download(r, mediaTar, func(out *lazyBody) error { return r.session.ReadFolder(r.ctx, in.Path, out) })
 		})
@@ -57,7 +57,7 @@ func (a *router) routeFiles() {
 	handle(a, route{pattern: "GET /sessions/{id}/files/stat", name: "stat-file", summary: "Describe a file or folder"},
 		func(r *request, in pathQuery) (proto.File, error) { return r.session.Stat(r.ctx, in.Path) })
 
-	handle(a, route{pattern: "GET /sessions/{id}/files/list", name: "list-folder", summary: "List a folder"},
+	handle(a, route{pattern: "GET /sessions/{id}/files/list", name: "list-folder", summary: "List a folder", right: "file_list"},
 		func(r *request, in listQuery) (proto.FileList, error) {
 			return r.session.List(r.ctx, in.Path, in.page())
 		})

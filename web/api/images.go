@@ -7,7 +7,7 @@ import (
 )
 
 func (a *router) routeImages() {
-	handle(a, route{pattern: "GET /images", name: "list-images", summary: "List images"},
+	handle(a, route{pattern: "GET /images", name: "list-images", summary: "List images", right: "images"},
 		func(r *request, _ none) (proto.ImageList, error) { return r.caller.Images() })
 
 	handle(a, route{pattern: "DELETE /images/{name}", name: "delete-image", summary: "Delete an image", status: http.StatusNoContent},

@@ -13,10 +13,10 @@ import (
 )
 
 func (a *router) routeNetwork() {
-	handle(a, route{pattern: "GET /sessions/{id}/egress", name: "get-egress", summary: "Read a session's egress rules"},
+	handle(a, route{pattern: "GET /sessions/{id}/egress", name: "get-egress", summary: "Read a session's egress rules", right: "journal"},
 		func(r *request, _ none) (proto.Egress, error) { return r.session.Egress(), nil })
 
-	handle(a, route{pattern: "PUT /sessions/{id}/egress", name: "set-egress", summary: "Replace a session's egress rules"},
+	handle(a, route{pattern: "PUT /sessions/{id}/egress", name: "set-egress", summary: "Replace a session's egress rules", right: "egress_set"},
 		func(r *request, in body[proto.Egress]) (proto.Egress, error) {
 			err := r.session.SetEgress(r.ctx, in.Body)
 			return r.session.Egress(), err
@@ -24,8 +24,8 @@ func (a *router) routeNetwork() {
 
 	handle(a, route{pattern: "POST /sessions/{id}/previews", name: "create-preview", summary: "Sign a URL for a port of the guest", status: http.StatusCreated},
 		func(r *request, in body[proto.CreatePreview]) (proto.Link, error) {
-			credential, expires, err := r.session.Preview(in.Body)
-			return proto.Link{URL: preview.URL(a.svc.Config.PreviewURL, r.Host, r.session.Info().ID, in.Body.Port, credential), ExpiresAt: expires}, err
+			credential, err := r.session.Preview(in.Body)
+			return proto.Link{URL: preview.URL(a.svc.Config.PreviewURL, r.Host, r.session.Info().ID, in.Body.Port, credential.Text), ExpiresAt: credential.Expires, ID: credential.ID}, err
 		})
 
 	stream[none, none](a, route{pattern: "GET /sessions/{id}/ports/{port}", name: "connect-port", status: http.StatusSwitchingProtocols,
@@ -51,6 +51,9 @@ func connectPort(r *request, _ none) error {
 	port, err := strconv.Atoi(r.PathValue("port"))
 	if err != nil {
 		return proto.Errorf(proto.Invalid, "the port must be a number, not %s", proto.Quote(r.PathValue("port")))
+	}
+	if err := r.session.AwaitHandBack(r.ctx, r.humanWaitMS); err != nil {
+		return err
 	}
 	answered := false
 	err = r.session.Connect(r.ctx, port, func(conn *agent.Conn) (err error) {

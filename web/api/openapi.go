@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -18,6 +19,7 @@ const (
 	mediaJSON  = "application/json"
 	mediaLines = "application/x-ndjson"
 	mediaBytes = "application/octet-stream"
+	mediaWebM  = "video/webm"
 	mediaTar   = "application/x-tar"
 )
 
@@ -63,6 +65,11 @@ func (a *router) document(rt route, method, path string, in, out reflect.Type) {
 		field := fields[name]
 		op.Parameters = append(op.Parameters, &huma.Param{
 			Name: name, In: "query", Description: field.Tag.Get("doc"), Required: name == "path", Schema: registry.Schema(field.Type, true, ""),
+		})
+	}
+	if strings.Contains(path, "{id}") && !rt.outlives {
+		op.Parameters = append(op.Parameters, &huma.Param{
+			Name: humanWait, In: "query", Description: "If a person has control, wait this long for them to hand it back", Schema: &huma.Schema{Type: huma.TypeInteger},
 		})
 	}
 	if method == http.MethodPost {

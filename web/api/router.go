@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
+	"github.com/gorilla/websocket"
 
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/proto"
@@ -40,6 +41,9 @@ func Register(ctx context.Context, mux *http.ServeMux, svc *desktop.Service) {
 	a.routeFiles()
 	a.routeImages()
 	a.routeNetwork()
+	a.routeLinks()
+	a.routeControl()
+	a.routeRecordings()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		reply.JSON(w, http.StatusOK, map[string]bool{"ok": true})
 	})
@@ -63,8 +67,8 @@ type route struct {
 	status int
 	// takes and gives are the media types of bodies that are not JSON.
 	takes, gives string
-	// links lets a viewer's link stand in for the token.
-	links bool
+	// right lets a link that allows this operation stand in for the token.
+	right string
 	// outlives marks a route that works after its session has been deleted.
 	outlives bool
 }
@@ -77,6 +81,8 @@ type request struct {
 	caller *desktop.Caller
 	// session is set on routes that have {id}.
 	session *desktop.Handle
+	// humanWaitMS is how long the caller will wait for a person to hand the session back.
+	humanWaitMS int
 }
 
 // none is the input of a route that takes nothing, and the output of one that gives nothing.
@@ -107,17 +113,22 @@ func stream[In, Out any](a *router, rt route, run func(*request, In) error) {
 	a.methods[path] = append(a.methods[path], method)
 	a.document(rt, method, path, reflect.TypeFor[In](), reflect.TypeFor[Out]())
 	a.mux.HandleFunc(method+" "+path, func(w http.ResponseWriter, r *http.Request) {
-		caller, err := Authenticate(a.svc, r, rt.links)
+		caller, err := Authenticate(a.svc, r, rt.right)
 		if err != nil {
 			reply.Error(w, err)
 			return
 		}
 		serve := func(w http.ResponseWriter, r *http.Request) {
 			var in In
-			req := &request{Request: r, w: w, ctx: r.Context(), caller: caller}
-			err := a.bind(r, rt, reflect.ValueOf(&in).Elem())
+			ctx, cancel := caller.Identity().While(r.Context())
+			defer cancel(nil)
+			req := &request{Request: r, w: w, ctx: ctx, caller: caller}
+			err := a.bind(req, rt, reflect.ValueOf(&in).Elem())
 			if id := r.PathValue("id"); err == nil && id != "" && !rt.outlives {
 				req.session, err = caller.Session(id)
+			}
+			if err == nil && req.session != nil && rt.status != http.StatusSwitchingProtocols {
+				err = req.session.AwaitHandBack(req.ctx, req.humanWaitMS)
 			}
 			if err == nil {
 				err = run(req, in)
@@ -137,16 +148,32 @@ func stream[In, Out any](a *router, rt route, run func(*request, In) error) {
 	})
 }
 
-// Authenticate checks a request's bearer token or, where links are allowed, its link parameter.
-func Authenticate(svc *desktop.Service, r *http.Request, links bool) (*desktop.Caller, error) {
-	if links && r.URL.Query().Has("link") {
-		return svc.AuthenticateLink(r.URL.Query().Get("link"))
+// linkProtocol starts the websocket subprotocol that carries a link, since a browser can set no header on a socket.
+const linkProtocol = "carrel.link."
+
+// Authenticate checks a request's bearer token or, if it has a right that allows one, its link.
+func Authenticate(svc *desktop.Service, r *http.Request, right string) (*desktop.Caller, error) {
+	scheme, credential, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	credential, isLink := strings.TrimSpace(credential), strings.EqualFold(scheme, "Link")
+	if r.URL.Query().Has("link") && right == "watch" {
+		credential, isLink = r.URL.Query().Get("link"), true
 	}
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if !strings.EqualFold(scheme, "Bearer") {
-		token = ""
+	for _, protocol := range websocket.Subprotocols(r) {
+		if link, found := strings.CutPrefix(protocol, linkProtocol); found {
+			credential, isLink = link, true
+		}
 	}
-	return svc.Authenticate(strings.TrimSpace(token))
+	if !isLink {
+		if !strings.EqualFold(scheme, "Bearer") {
+			credential = ""
+		}
+		return svc.Authenticate(credential)
+	}
+	caller, err := svc.AuthenticateLink(credential)
+	if err == nil && !caller.May(right) {
+		return nil, proto.Errorf(proto.Denied, "a link with the right to %s does not allow this route", caller.Identity().Role.Access())
+	}
+	return caller, err
 }
 
 func tooLarge(what string, limit int) error {

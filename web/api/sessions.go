@@ -1,9 +1,9 @@
 package api
 
 import (
-	"cmp"
 	"net/http"
 
+	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -18,14 +18,15 @@ type sessionQuery struct {
 
 type journalQuery struct {
 	Outcome string `query:"outcome" doc:"Only entries with this outcome, such as denied"`
+	Last    int    `query:"last" doc:"Start this many entries from the end, up to 1000"`
 	paging
 }
 
 func (a *router) routeSessions() {
-	handle(a, route{pattern: "GET /server", name: "get-server", summary: "Describe the server"},
+	handle(a, route{pattern: "GET /server", name: "get-server", summary: "Describe the server", right: "server"},
 		func(r *request, _ none) (proto.Server, error) { return r.caller.Server() })
 
-	handle(a, route{pattern: "POST /sessions", name: "create-session", summary: "Start a session, ready for use", status: http.StatusCreated},
+	handle(a, route{pattern: "POST /sessions", name: "create-session", summary: "Start a session, ready for use", status: http.StatusCreated, right: "create"},
 		func(r *request, in body[proto.CreateSession]) (proto.Session, error) {
 			session, err := r.caller.Create(r.ctx, in.Body)
 			if err != nil {
@@ -34,7 +35,7 @@ func (a *router) routeSessions() {
 			return session.Info(), nil
 		})
 
-	handle(a, route{pattern: "GET /sessions", name: "list-sessions", summary: "List sessions"},
+	handle(a, route{pattern: "GET /sessions", name: "list-sessions", summary: "List sessions", right: "list"},
 		func(r *request, in sessionQuery) (proto.SessionList, error) {
 			return r.caller.Sessions(in.Label, in.page())
 		})
@@ -48,33 +49,25 @@ func (a *router) routeSessions() {
 	handle(a, route{pattern: "GET /sessions/{id}", name: "get-session", summary: "Describe a session"},
 		func(r *request, _ none) (proto.Session, error) { return r.info(nil) })
 
-	handle(a, route{pattern: "DELETE /sessions/{id}", name: "delete-session", summary: "Delete a session", status: http.StatusNoContent},
+	handle(a, route{pattern: "DELETE /sessions/{id}", name: "delete-session", summary: "Delete a session", status: http.StatusNoContent, right: "delete"},
 		func(r *request, _ none) (none, error) { return none{}, r.session.Delete(r.ctx) })
 
-	handle(a, route{pattern: "POST /sessions/{id}/pause", name: "pause-session", summary: "Save a session to disk and end its VM"},
+	handle(a, route{pattern: "POST /sessions/{id}/pause", name: "pause-session", summary: "Save a session to disk and end its VM", right: "pause"},
 		func(r *request, _ body[none]) (proto.Session, error) { return r.info(r.session.Pause(r.ctx)) })
 
-	handle(a, route{pattern: "POST /sessions/{id}/resume", name: "resume-session", summary: "Start a paused session where it left off"},
+	handle(a, route{pattern: "POST /sessions/{id}/resume", name: "resume-session", summary: "Start a paused session where it left off", right: "resume"},
 		func(r *request, in body[proto.Wake]) (proto.Session, error) {
 			return r.info(r.session.Resume(r.ctx, in.Body))
 		})
 
-	handle(a, route{pattern: "POST /sessions/{id}/reboot", name: "reboot-session", summary: "Boot a session from its disk; memory is lost"},
+	handle(a, route{pattern: "POST /sessions/{id}/reboot", name: "reboot-session", summary: "Boot a session from its disk; memory is lost", right: "reboot"},
 		func(r *request, in body[proto.Wake]) (proto.Session, error) {
 			return r.info(r.session.Reboot(r.ctx, in.Body))
 		})
 
-	handle(a, route{pattern: "GET /sessions/{id}/journal", name: "get-journal", summary: "Read a session's journal", outlives: true},
+	handle(a, route{pattern: "GET /sessions/{id}/journal", name: "get-journal", summary: "Read a session's journal", outlives: true, right: "journal"},
 		func(r *request, in journalQuery) (proto.Journal, error) {
-			return r.caller.Journal(r.ctx, r.PathValue("id"), in.Outcome, in.page())
-		})
-
-	handle(a, route{pattern: "POST /sessions/{id}/links", name: "create-link", summary: "Sign a link to the viewer", status: http.StatusCreated},
-		func(r *request, in body[proto.CreateLink]) (proto.Link, error) {
-			credential, expires, err := r.session.Link(in.Body)
-			// The credential is in the fragment, which browsers send to no server and no log.
-			address := cmp.Or(a.svc.Config.PublicURL, "http://"+r.Host) + "/view/" + r.session.Info().ID + "#" + credential
-			return proto.Link{URL: address, ExpiresAt: expires}, err
+			return r.caller.Journal(r.ctx, r.PathValue("id"), desktop.JournalQuery{Page: in.page(), Outcome: in.Outcome, Last: in.Last})
 		})
 }
 

@@ -30,6 +30,8 @@ type actionSocket struct {
 	queue  chan []byte
 	// room bounds the bytes in the queue.
 	room *semaphore.Weighted
+	// opened is the request that opened it.
+	opened *request
 }
 
 func (a *router) serveSocket(r *request, _ none) error {
@@ -37,7 +39,7 @@ func (a *router) serveSocket(r *request, _ none) error {
 	defer unsubscribe()
 	limits := a.svc.Config.Limits
 	reply.Upgrade(r.w, r.Request, r.caller.Identity(), func(ctx context.Context, socket *reply.Socket, stop func(error)) {
-		s := &actionSocket{socket, limits, r.session.Hands(), make(chan []byte, maxQueued), semaphore.NewWeighted(2 * int64(limits.BodyBytes+1))}
+		s := &actionSocket{socket, limits, r.session.Hands(), make(chan []byte, maxQueued), semaphore.NewWeighted(2 * int64(limits.BodyBytes+1)), r}
 		defer s.hands.Release(a.ctx)
 		var helpers sync.WaitGroup
 		defer helpers.Wait()
@@ -103,6 +105,9 @@ func (s *actionSocket) answer(ctx context.Context, frame []byte) proto.SocketRep
 		return proto.SocketReply{Event: proto.SocketError, Error: proto.AsError(err)}
 	}
 	answer := proto.SocketReply{ID: request.ID}
+	if err == nil {
+		err = s.opened.session.AwaitHandBack(ctx, s.opened.humanWaitMS)
+	}
 	if err == nil {
 		answer.Results, err = s.hands.Act(ctx, request.Actions)
 	}

@@ -1,123 +1,101 @@
-// Package live sends a session's screen to a viewer, over a websocket.
-//
-// Text frames describe the session, first and whenever its state changes. A binary frame is a change
-// of the picture: the screen's width and height, then for each patch its x, y, length and PNG. Lengths
-// take four bytes and the rest two, big-endian. The viewer sends any frame to say that it has drawn one.
+// Package live is the sockets through which people watch a session: its screen as pictures, as WebRTC video
+// and by VNC, what is happening in it, and a terminal. docs/viewer.md has their messages.
 package live
 
 import (
 	"context"
-	"encoding/binary"
 	"net/http"
 	"sync"
-	"time"
 
-	"github.com/carrel-vm/carrel/capture"
 	"github.com/carrel-vm/carrel/desktop"
-	"github.com/carrel-vm/carrel/desktop/identity"
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/tunnel"
 	"github.com/carrel-vm/carrel/web/api"
 	"github.com/carrel-vm/carrel/web/reply"
+	"github.com/carrel-vm/carrel/web/rtc"
+	"github.com/carrel-vm/carrel/web/vnc"
 )
 
-const (
-	// window is how many frames may be on their way. A slow viewer gets fewer frames, not older ones.
-	window        = 2
-	frameInterval = time.Second / 30
-)
-
-// status is what a link may know of its session.
-type status struct {
-	ID         string      `json:"id"`
-	Name       string      `json:"name,omitempty"`
-	Image      string      `json:"image"`
-	State      proto.State `json:"state"`
-	Accel      string      `json:"accel"`
-	CanControl bool        `json:"can_control"`
-}
-
-// Register adds the screen socket to a mux.
-func Register(mux *http.ServeMux, svc *desktop.Service) {
-	mux.HandleFunc("GET /v1/sessions/{id}/screen", func(w http.ResponseWriter, r *http.Request) {
-		caller, err := api.Authenticate(svc, r, true)
-		var session *desktop.Handle
-		if err == nil {
-			session, err = caller.Session(r.PathValue("id"))
-		}
-		if err != nil {
-			reply.Error(w, err)
-			return
-		}
-		reply.Upgrade(w, r, caller.Identity(), func(ctx context.Context, socket *reply.Socket, stop func(error)) {
-			v := viewer{socket, session, make(chan struct{}, window)}
-			for range window - 1 {
-				v.drawn <- struct{}{}
-			}
-			var helpers sync.WaitGroup
-			defer helpers.Wait()
-			helpers.Go(func() { stop(v.receive()) })
-			helpers.Go(func() { stop(v.describe(ctx)) })
-			stop(session.Watch(ctx, func(update capture.Update) error { return v.show(ctx, update) }))
-		})
-	})
-}
-
+// viewer is one open socket.
 type viewer struct {
 	*reply.Socket
+	svc     *desktop.Service
 	session *desktop.Handle
-	// drawn holds a token for each further frame that may be sent.
-	drawn chan struct{}
+	request *http.Request
+	stop    func(error)
+	helpers sync.WaitGroup
 }
 
-func (v viewer) receive() error {
+// also runs work beside the handler. The socket ends when it does.
+func (v *viewer) also(work func() error) { v.helpers.Go(func() { v.stop(work()) }) }
+
+// Register adds the sockets to a mux. video is nil if there is no WebRTC. Work that must outlive its socket ends with ctx.
+func Register(ctx context.Context, mux *http.ServeMux, svc *desktop.Service, video *rtc.Server) {
+	route := func(name, right string, serve func(*viewer, context.Context) error) {
+		mux.HandleFunc("GET /v1/sessions/{id}/"+name, func(w http.ResponseWriter, r *http.Request) {
+			caller, err := api.Authenticate(svc, r, right)
+			var session *desktop.Handle
+			if err == nil {
+				session, err = caller.Session(r.PathValue("id"))
+			}
+			if err != nil {
+				reply.Error(w, err)
+				return
+			}
+			reply.Upgrade(w, r, caller.Identity(), func(ctx context.Context, socket *reply.Socket, stop func(error)) {
+				v := &viewer{Socket: socket, svc: svc, session: session, request: r, stop: stop}
+				defer v.helpers.Wait()
+				stop(serve(v, ctx))
+			})
+		})
+	}
+	route("screen", "watch", (*viewer).servePictures)
+	route("activity", "watch", (*viewer).serveActivity)
+	route("terminal", "terminal", (*viewer).serveTerminal)
+	route("video", "watch", func(v *viewer, ctx context.Context) error { return v.serveVideo(ctx, video) })
+	route("vnc", "watch", func(v *viewer, socketCtx context.Context) error { return v.serveVNC(socketCtx, ctx) })
+}
+
+// discard reads until the socket ends, which is how its end is noticed.
+func (v *viewer) discard() error {
 	for v.SetReadLimit(1024); ; {
 		if _, _, err := v.ReadMessage(); err != nil {
 			return err
 		}
-		select {
-		case v.drawn <- struct{}{}:
-		default:
-		}
 	}
 }
 
-func (v viewer) describe(ctx context.Context) error {
-	events, unsubscribe := v.session.Events()
-	defer unsubscribe()
-	for {
-		info := v.session.Info()
-		if err := v.Send(status{info.ID, info.Name, info.Image, info.State, info.Accel, v.session.Identity().Role != identity.Watcher}); err != nil {
-			return err
-		}
-		select {
-		case _, open := <-events:
-			if !open {
-				return proto.Errorf(proto.NotFound, "the session has been deleted")
-			}
-		case <-ctx.Done():
-			return nil
-		}
-	}
+type description struct {
+	SDP string `json:"sdp"`
 }
 
-// show returns when the viewer has room for another frame, so that the next is taken as late as can be.
-func (v viewer) show(ctx context.Context, update capture.Update) error {
-	pace := time.After(frameInterval)
-	pair := func(out []byte, a, b int) []byte {
-		return binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(out, uint16(a)), uint16(b))
+func (v *viewer) serveVideo(ctx context.Context, video *rtc.Server) error {
+	if video == nil {
+		return proto.Errorf(proto.Unsupported, "this server has no WebRTC")
 	}
-	frame := pair(nil, update.Screen.Width, update.Screen.Height)
-	for _, patch := range update.Patches {
-		frame = append(binary.BigEndian.AppendUint32(pair(frame, patch.X, patch.Y), uint32(len(patch.PNG))), patch.PNG...)
-	}
-	if err := v.SendBinary(frame); err != nil {
+	if err := v.Send(map[string]any{"ice_servers": v.svc.Config.WebRTC.ICEServers}); err != nil {
 		return err
 	}
-	select {
-	case <-v.drawn:
-		<-pace
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	var offer description
+	v.SetReadLimit(64 << 10)
+	if err := v.ReadJSON(&offer); err != nil {
+		return proto.Errorf(proto.Invalid, "read the offer: %v", err)
 	}
+	v.also(v.discard)
+	return v.session.Watch(ctx, "video", func(ctx context.Context, screen desktop.Screen) error {
+		return video.Serve(ctx, offer.SDP, func(answer string) error { return v.Send(description{answer}) }, screen.Video)
+	})
+}
+
+func (v *viewer) serveVNC(ctx, server context.Context) error {
+	hands := v.session.PersonsHands("vnc")
+	defer hands.Release(server)
+	return v.session.Watch(ctx, "vnc", func(ctx context.Context, screen desktop.Screen) error {
+		options := vnc.Options{Name: "Carrel " + v.session.Info().ID + ", operated by an AI agent", Screen: screen.Feed}
+		if v.session.May("type") {
+			// RFB has no way to say that input was refused.
+			options.Act = func(action proto.Action) { _, _ = hands.Act(ctx, []proto.Action{action}) }
+		}
+		return vnc.Serve(ctx, tunnel.New(v.Conn), options)
+	})
 }

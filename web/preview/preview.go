@@ -134,8 +134,8 @@ func (d door) serve(w http.ResponseWriter, r *http.Request, s site) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithDeadline(r.Context(), expires)
-	defer cancel()
+	ctx, cancel := caller.Identity().While(r.Context())
+	defer cancel(nil)
 	var aborted any
 	err = session.Connect(ctx, s.port, func(conn *agent.Conn) error {
 		// This is how the proxy ends an answer that broke off. The journal's entry is closed first.

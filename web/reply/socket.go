@@ -14,6 +14,8 @@ import (
 
 var upgrader = websocket.Upgrader{
 	WriteBufferSize: 64 << 10,
+	// Old versions of noVNC ask for the second.
+	Subprotocols:    []string{"carrel", "binary"},
 	WriteBufferPool: &sync.Pool{},
 	// The server checks Origin and Host on every request, before any handler.
 	CheckOrigin: func(*http.Request) bool { return true },
@@ -29,16 +31,13 @@ type Socket struct {
 }
 
 // Upgrade runs serve on a websocket. Its context ends with the request's, when stop is called, and when the
-// caller's credential expires. The client is then told the cause, and the socket closed.
+// caller's credential lapses. The client is then told the cause, and the socket closed.
 func Upgrade(w http.ResponseWriter, r *http.Request, who identity.Identity, serve func(ctx context.Context, socket *Socket, stop func(error))) {
 	conn, err := upgrader.Upgrade(w, r, nil)
 	if err != nil {
 		return // The upgrader has answered.
 	}
-	ctx, stop := context.WithCancelCause(r.Context())
-	if !who.Expires.IsZero() {
-		defer time.AfterFunc(time.Until(who.Expires), func() { stop(identity.ErrExpired) }).Stop()
-	}
+	ctx, stop := who.While(r.Context())
 	closed := make(chan struct{})
 	context.AfterFunc(ctx, func() {
 		defer close(closed)

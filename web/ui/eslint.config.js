@@ -1,4 +1,9 @@
 import js from "@eslint/js";
-import globals from "globals";
+import ts from "typescript-eslint";
 
-export default [js.configs.recommended, { languageOptions: { globals: globals.browser } }];
+export default [
+  { ignores: ["static", "eslint.config.js"] },
+  js.configs.recommended,
+  ...ts.configs.recommendedTypeChecked,
+  { languageOptions: { parserOptions: { projectService: true } } },
+];

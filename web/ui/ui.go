@@ -1,24 +1,49 @@
 // Package ui serves the browser app, which is built into the binary. Its files hold no secret: a
-// link's credential stays in the browser until the app opens a socket with it.
+// link's credential stays in the browser until the app calls the API with it.
 package ui
 
 import (
+	"bytes"
+	"crypto/rand"
 	"embed"
 	"net/http"
+	"strings"
+
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/web/reply"
 )
 
+// make build writes static/built from src.
+//
 //go:embed static
 var static embed.FS
 
-const policy = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+// The terminal makes style elements of its own, which carry the nonce. Trusted Types, with no policy, forbid
+// every way of turning text into markup.
+const policy = "default-src 'none'; script-src 'self'; style-src 'self' 'nonce-NONCE'; img-src 'self'; media-src blob:; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
 // Register adds the app to a mux.
 func Register(mux *http.ServeMux) {
-	serve := func(w http.ResponseWriter, r *http.Request, name string) {
-		w.Header().Set("Content-Security-Policy", policy)
-		w.Header().Set("Referrer-Policy", "no-referrer")
-		http.ServeFileFS(w, r, static, "static/"+name)
+	for _, pattern := range []string{"/{$}", "/view/{id}", "/replay/{id}"} {
+		mux.HandleFunc("GET "+pattern, servePage)
 	}
-	mux.HandleFunc("GET /view/{id}", func(w http.ResponseWriter, r *http.Request) { serve(w, r, "view.html") })
-	mux.HandleFunc("GET /ui/{file}", func(w http.ResponseWriter, r *http.Request) { serve(w, r, r.PathValue("file")) })
+	mux.HandleFunc("GET /ui/{file...}", func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Security-Policy", "default-src 'none'")
+		http.ServeFileFS(w, r, static, "static/"+r.PathValue("file"))
+	})
+}
+
+func servePage(w http.ResponseWriter, r *http.Request) {
+	if _, err := static.Open("static/built/main.js"); err != nil {
+		reply.Error(w, proto.Errorf(proto.Unsupported, "this Carrel was built without its app; make build adds it"))
+		return
+	}
+	page, _ := static.ReadFile("static/page.html") // It is embedded.
+	// Its links are relative, so that it works under a proxy's path.
+	nonce, root := rand.Text(), map[bool]string{true: "./", false: "../"}[r.URL.Path == "/"]
+	w.Header().Set("Content-Security-Policy", strings.Replace(policy, "NONCE", nonce, 1))
+	w.Header().Set("Referrer-Policy", "no-referrer")
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	_, _ = w.Write(bytes.ReplaceAll(bytes.Replace(page, []byte("NONCE"), []byte(nonce), 1), []byte("ROOT/"), []byte(root))) // It fails only if the client has gone.
 }

@@ -6,7 +6,6 @@ package jail
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -15,10 +14,14 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/carrel-vm/carrel/desktop/vm/jail/launcher"
 )
 
 // PIDFile is written in the process's folder before the hypervisor runs.
-const PIDFile = "pid"
+const PIDFile = launcher.PIDFile
+
+const self = "/proc/self/exe"
 
 // Layer is one of the jail's defences.
 type Layer struct {
@@ -44,7 +47,7 @@ type Jail struct {
 	// Each of the errors is why a layer is missing.
 	ruleset     *os.File
 	noLandlock  error
-	groups      []int
+	group       int
 	noUser      error
 	noNamespace error
 	cgroups     cgroups
@@ -55,7 +58,7 @@ type Jail struct {
 func New(ctx context.Context, options Options) (*Jail, string, error) {
 	j := &Jail{program: options.Program}
 	j.ruleset, j.noLandlock = newRuleset(options)
-	j.groups, j.noUser = userGroups(options.KVM)
+	j.group, j.noUser = userGroup(options.KVM)
 	j.cgroups, j.noCgroups = findCgroups()
 	if !capable(unix.CAP_SYS_ADMIN) {
 		j.noNamespace = errors.New("the server is not root")
@@ -137,7 +140,7 @@ func (j *Jail) Start(cmd *exec.Cmd, args []string, limits Limits) error {
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
-	p := plan{OwnUser: j.noUser == nil, Groups: j.groups}
+	p := launcher.Plan{OwnUser: j.noUser == nil, Group: j.group}
 	if j.noLandlock == nil {
 		p.Ruleset, cmd.ExtraFiles = 3+len(cmd.ExtraFiles), append(cmd.ExtraFiles, j.ruleset)
 	}
@@ -158,11 +161,7 @@ func (j *Jail) Start(cmd *exec.Cmd, args []string, limits Limits) error {
 			p.Cgroups, cmd.SysProcAttr.UseCgroupFD, cmd.SysProcAttr.CgroupFD = nil, true, int(group.Fd())
 		}
 	}
-	encoded, err := json.Marshal(p)
-	if err != nil {
-		return err
-	}
-	cmd.Path, cmd.Args, cmd.Env = self, append([]string{launcherName, string(encoded), j.program}, args...), []string{}
+	cmd.Path, cmd.Args, cmd.Env = self, append([]string{j.program}, args...), p.Env()
 	return cmd.Start()
 }
 
@@ -179,23 +178,23 @@ func capable(capabilities ...int) bool {
 	return true
 }
 
-// userGroups says whether processes can have users of their own, and which groups those need.
-func userGroups(kvm bool) ([]int, error) {
+// userGroup says whether processes can have users of their own, and which group those need, or 0.
+func userGroup(kvm bool) (int, error) {
 	if os.Geteuid() != 0 {
-		return nil, errors.New("the server is not root, so VMs run as its user")
+		return 0, errors.New("the server is not root, so VMs run as its user")
 	}
 	if !capable(unix.CAP_SETUID, unix.CAP_SETGID, unix.CAP_KILL, unix.CAP_SYS_PTRACE, unix.CAP_DAC_OVERRIDE) {
-		return nil, errors.New("the server needs CAP_SETUID, CAP_SETGID, CAP_KILL, CAP_SYS_PTRACE and CAP_DAC_OVERRIDE to run VMs as other users")
+		return 0, errors.New("the server needs CAP_SETUID, CAP_SETGID, CAP_KILL, CAP_SYS_PTRACE and CAP_DAC_OVERRIDE to run VMs as other users")
 	}
 	if !kvm {
-		return nil, nil
+		return 0, nil
 	}
 	var device unix.Stat_t
 	switch err := unix.Stat(kvmDevice, &device); {
 	case err != nil || device.Mode&0o006 == 0o006:
-		return nil, err
+		return 0, err
 	case device.Mode&0o060 == 0o060 && device.Gid != 0:
-		return []int{int(device.Gid)}, nil
+		return int(device.Gid), nil
 	}
-	return nil, errors.New("only root may open " + kvmDevice + "; give it to the group kvm, with mode 660")
+	return 0, errors.New("only root may open " + kvmDevice + "; give it to the group kvm, with mode 660")
 }

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/carrel-vm/carrel/desktop/vm"
-	"github.com/carrel-vm/carrel/desktop/vm/jail"
+	"github.com/carrel-vm/carrel/desktop/vm/jail/launcher"
 )
 
 // track has the kernel note which pages are written, so that a capture need read only those written
@@ -92,7 +92,7 @@ func (t tracee) replacePoll() (int, error) {
 		return 0, err
 	}
 	changed := entry
-	changed.Orig_rax, changed.Rdi = unix.SYS_USERFAULTFD, jail.TrackerFlags
+	changed.Orig_rax, changed.Rdi = unix.SYS_USERFAULTFD, launcher.TrackerFlags
 	if err := unix.PtraceSetRegs(t.pid, &changed); err != nil {
 		return 0, err
 	}

@@ -1,7 +1,6 @@
-package jail
+package launcher
 
 import (
-	"fmt"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -65,7 +64,7 @@ func loadFilter(pid int) error {
 	program = append(program, refuse)
 	filter := unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}
 	if _, _, errno := unix.RawSyscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&filter))); errno != 0 {
-		return fmt.Errorf("load the seccomp filter: %w", errno)
+		return errno
 	}
 	return nil
 }

@@ -1,0 +1,50 @@
+package config
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"regexp"
+
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/yamlfile"
+)
+
+// WebRTC says how browsers reach the server's video.
+type WebRTC struct {
+	Off bool `yaml:"off"`
+	// Listen is a UDP address. By default it is the HTTP listener's.
+	Listen string `yaml:"listen"`
+	// PublicAddress is what browsers are told, if the server is behind NAT.
+	PublicAddress string `yaml:"public_address"`
+	// ICEServers are for browsers. The server itself uses none.
+	ICEServers []ICEServer `yaml:"ice_servers"`
+}
+
+// ICEServer is a STUN or TURN server, as browsers take one.
+type ICEServer struct {
+	URLs       []string `yaml:"urls" json:"urls"`
+	Username   string   `yaml:"username" json:"username,omitempty"`
+	Credential string   `yaml:"credential" json:"credential,omitempty"`
+}
+
+var iceURL = regexp.MustCompile(`^(stun|turn)s?:[^/\s]+$`)
+
+func (w WebRTC) check(source yamlfile.Document) error {
+	if _, _, err := net.SplitHostPort(w.Listen); w.Listen != "" && err != nil {
+		return source.At(fmt.Errorf("webrtc.listen %s must be HOST:PORT", proto.Quote(w.Listen)), "webrtc", "listen")
+	}
+	if _, err := netip.ParseAddr(w.PublicAddress); w.PublicAddress != "" && err != nil {
+		return source.At(fmt.Errorf("webrtc.public_address %s must be an IP address", proto.Quote(w.PublicAddress)), "webrtc", "public_address")
+	}
+	for i, server := range w.ICEServers {
+		valid := len(server.URLs) > 0
+		for _, url := range server.URLs {
+			valid = valid && iceURL.MatchString(url) && (url[0] == 's' || server.Username != "" && server.Credential != "")
+		}
+		if !valid {
+			return source.At(fmt.Errorf("an ICE server needs urls such as stun:HOST:PORT or turn:HOST:PORT, and for turn a username and a credential"), "webrtc", "ice_servers", i)
+		}
+	}
+	return nil
+}

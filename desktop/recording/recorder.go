@@ -1,0 +1,100 @@
+package recording
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"github.com/carrel-vm/carrel/capture"
+	"github.com/carrel-vm/carrel/capture/video"
+	"github.com/carrel-vm/carrel/capture/webm"
+)
+
+const (
+	frameInterval = time.Second / 10
+	// A player that seeks decodes from the key frame before.
+	framesPerKey = 100
+	syncInterval = 5 * time.Second
+)
+
+// ErrFull means that a recording has reached its limit.
+var ErrFull = errors.New("the recording has reached the limit of recording_mb, and has stopped")
+
+// Record adds a feed's changes to a session's recording until ctx ends. start is the time that a new one begins at.
+func (s Shelf) Record(ctx context.Context, session string, start time.Time, feed *capture.Feed) error {
+	file, err := s.append(session, videoSuffix)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	defer func() { _ = file.Sync() }() // It is only for a power cut.
+	r := &recorder{file: file, Head: webm.Head{Start: start}}
+	if err := r.pickUp(); err != nil {
+		return err
+	}
+	coder := video.NewCoder(feed)
+	defer coder.Close()
+	if feed.Await(ctx, 0) != nil {
+		return nil
+	}
+	for frames, ending := 0, false; r.size < s.MaxBytes; frames++ {
+		frame, err := coder.Encode(frames%framesPerKey == 0)
+		if err == nil {
+			err = r.write(frame)
+		}
+		if err != nil || ending {
+			return err
+		}
+		select {
+		case <-time.After(time.Until(frame.Time.Add(frameInterval))):
+		case <-ctx.Done():
+		}
+		select {
+		case <-coder.Changed():
+		case <-coder.Rested():
+		case <-ctx.Done():
+		}
+		// One more frame has the last changes, and marks the time.
+		ending = ctx.Err() != nil
+	}
+	return ErrFull
+}
+
+type recorder struct {
+	webm.Head
+	file   *os.File
+	size   int64
+	last   time.Duration
+	synced time.Time
+}
+
+// pickUp cuts off whatever an earlier recorder left half written.
+func (r *recorder) pickUp() error {
+	index, err := webm.Scan(r.file)
+	if errors.Is(err, io.EOF) || err == nil && len(index.Frames) == 0 {
+		return r.file.Truncate(0)
+	} else if err != nil {
+		return err
+	}
+	r.Head, r.size, r.last = index.Head, index.End, index.Frames[len(index.Frames)-1].At
+	return r.file.Truncate(r.size)
+}
+
+func (r *recorder) write(frame video.Frame) error {
+	var data []byte
+	if r.size == 0 {
+		// The first frame stands for the beginning.
+		r.Size = frame.Size
+		data = r.Bytes()
+	} else {
+		// Times must rise, even if the host's clock is set back.
+		r.last = max(frame.Time.Sub(r.Start), r.last+time.Millisecond)
+	}
+	n, err := r.file.Write(append(data, webm.Cluster(r.last, frame.Key, frame.Data)...))
+	if r.size += int64(n); err == nil && time.Since(r.synced) > syncInterval {
+		r.synced, err = time.Now(), r.file.Sync()
+	}
+	return err
+}

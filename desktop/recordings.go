@@ -1,0 +1,172 @@
+package desktop
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/carrel-vm/carrel/capture/vp8"
+	"github.com/carrel-vm/carrel/desktop/identity"
+	"github.com/carrel-vm/carrel/desktop/recording"
+	"github.com/carrel-vm/carrel/proto"
+)
+
+func checkRecord(record, hasDisplay bool) error {
+	if record && !hasDisplay {
+		return proto.Errorf(proto.NoDisplay, "a headless session has no screen to record")
+	} else if record && !vp8.Available {
+		return vp8.ErrMissing
+	}
+	return nil
+}
+
+// startRecording does nothing for a session that is not to be recorded, or is being. The caller holds life.
+func (s *session) startRecording() {
+	rec := s.record()
+	if !rec.Record || s.stopRecorder != nil {
+		return
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	screen, done := s.useScreen()
+	var recorder sync.WaitGroup
+	recorder.Go(func() {
+		defer done()
+		for ctx.Err() == nil {
+			err := s.svc.recordings.Record(ctx, s.id, rec.CreatedAt, screen.Feed)
+			if s.warn("recording", err); errors.Is(err, recording.ErrFull) {
+				return
+			}
+			select {
+			case <-time.After(retryDelay):
+			case <-ctx.Done():
+			}
+		}
+	})
+	s.stopRecorder = func() { cancel(); recorder.Wait() }
+	// The first frame comes before the first action.
+	first, giveUp := context.WithTimeout(ctx, lastFramePatience)
+	defer giveUp()
+	_ = screen.Await(first, 0)
+}
+
+// stopRecording waits for the last frame. The caller holds life.
+func (s *session) stopRecording() {
+	if s.stopRecorder != nil {
+		s.stopRecorder()
+		s.stopRecorder = nil
+	}
+}
+
+func (s *Service) recordText(op operation, seq int64) {
+	if session := s.byID(op.session); session != nil && session.record().Record {
+		session.warn("recording typed text", s.recordings.AddText(op.session, seq, op.typed))
+	}
+}
+
+// idOf is the id of a session that may have been deleted, and is then known only by the whole of it.
+func (s *Service) idOf(ref string) string {
+	if session, err := s.find(ref); err == nil {
+		return session.id
+	}
+	return ref
+}
+
+// Recordings returns a page of the recordings.
+func (c *Caller) Recordings(page Page) (list proto.RecordingList, err error) {
+	if err := c.authorize(operation{name: "recordings"}); err != nil {
+		return list, err
+	}
+	list.Recordings, list.Next, err = paginate(c.svc.recordings.List(), page, func(r proto.Recording) (time.Time, string) { return r.StartedAt, r.Session })
+	return list, err
+}
+
+// Recording gives use a session's video as it is now.
+func (c *Caller) Recording(ref string, use func(recording.Recording) error) error {
+	id := c.svc.idOf(ref)
+	if err := c.authorize(operation{session: id, name: "recording"}); err != nil {
+		return err
+	}
+	video, err := c.svc.recordings.Open(id)
+	if err != nil {
+		return err
+	}
+	defer video.Close()
+	return c.pass(operation{session: id, name: "recording"}, func() error { return use(video) })
+}
+
+// DeleteRecording deletes a session's video. If the session lives, it is no longer recorded.
+func (c *Caller) DeleteRecording(ctx context.Context, ref string) error {
+	id := c.svc.idOf(ref)
+	if _, err := c.svc.recordings.Describe(id); proto.CodeOf(err) == proto.NotFound {
+		return err
+	}
+	return c.passAnyway(operation{session: id, name: "recording_delete"}, func() error {
+		s := c.svc.byID(id)
+		if s == nil {
+			return c.svc.recordings.Remove(id)
+		}
+		return s.locked(ctx, func() error {
+			s.stopRecording()
+			return cmp.Or(c.svc.recordings.Remove(id), s.save(func(rec *record) { rec.Record = false }))
+		})
+	})
+}
+
+// IsAgentsInput reports whether an entry is of the agent's keyboard or pointer.
+func IsAgentsInput(entry proto.Entry) bool {
+	return slices.Contains(inputOperations, entry.Op) && !identity.IsPersonsName(entry.Actor) && entry.Args["by"] == nil
+}
+
+// stepOperations are, beside the agent's input, what a trajectory lists. A person's own input is left out.
+var stepOperations = []string{
+	"wait", "settle", "screenshot", "clipboard_set", "focus", "close", "launch", "resize", "exec", "file_write", "file_unpack",
+	"pause", "resume", "restore", "reboot", "snapshot", "fork", "ask_for_help", "take_over", "hand_back", "take_back",
+}
+
+// Trajectory emits what was done to a recorded session, step by step, and then its end.
+func (c *Caller) Trajectory(ctx context.Context, ref string, images bool, emit func(proto.Step) error) error {
+	id := c.svc.idOf(ref)
+	return c.Recording(id, func(video recording.Recording) error {
+		texts, err := c.svc.recordings.Texts(id)
+		if err != nil {
+			return err
+		}
+		still := func(time.Duration) ([]byte, error) { return nil, nil }
+		if images {
+			stills, err := video.Stills()
+			if err != nil {
+				return err
+			}
+			defer stills.Close()
+			still = stills.At
+		}
+		count := 0
+		add := func(step proto.Step) (err error) {
+			at := max(0, step.Time.Sub(video.Start))
+			count++
+			if step.Image, err = still(at); err != nil {
+				return err
+			}
+			step.Step, step.VideoMS = count, at.Milliseconds()
+			return emit(step)
+		}
+		for after, more := int64(0), true; more; {
+			page, err := c.svc.journal.Page(ctx, id, "", after, 1000)
+			for _, e := range page.Entries {
+				if after = e.Seq; err == nil && (IsAgentsInput(e) || slices.Contains(stepOperations, e.Op)) {
+					if text, typed := texts[e.Seq]; typed {
+						e.Args["text"] = text
+					}
+					err = add(proto.Step{Seq: e.Seq, Time: e.Time, Actor: e.Actor, Op: e.Op, Args: e.Args, Outcome: e.Outcome})
+				}
+			}
+			if more = page.Next != ""; err != nil {
+				return err
+			}
+		}
+		return add(proto.Step{Time: video.Start.Add(video.Duration()), Op: proto.StepEnd})
+	})
+}

@@ -1,0 +1,165 @@
+package desktop
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/carrel-vm/carrel/capture"
+	"github.com/carrel-vm/carrel/capture/video"
+	"github.com/carrel-vm/carrel/desktop/journal"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+const (
+	// watchRetry is how soon the screen is followed again after the display has failed.
+	watchRetry = 250 * time.Millisecond
+	// lastFramePatience keeps a guest from holding up its own pause.
+	lastFramePatience = 3 * time.Second
+)
+
+// Screen is a session's screen for those who watch it, through pauses and restores.
+type Screen struct {
+	*capture.Feed
+	Video *video.Broadcast
+}
+
+// sharedScreen exists for as long as anyone is using it.
+type sharedScreen struct {
+	mu     sync.Mutex
+	users  int
+	screen Screen
+	stop   func()
+}
+
+func (s *session) useScreen() (_ Screen, done func()) {
+	shared := &s.shared
+	shared.mu.Lock()
+	defer shared.mu.Unlock()
+	if shared.users++; shared.users == 1 {
+		feed := capture.NewFeed()
+		ctx, cancel := context.WithCancel(context.Background())
+		var follower sync.WaitGroup
+		follower.Go(func() { s.follow(ctx, feed) })
+		shared.screen, shared.stop = Screen{feed, video.NewBroadcast(feed)}, func() { cancel(); follower.Wait() }
+	}
+	return shared.screen, func() {
+		shared.mu.Lock()
+		defer shared.mu.Unlock()
+		if shared.users--; shared.users == 0 {
+			shared.stop()
+			shared.screen, shared.stop = Screen{}, nil
+		}
+	}
+}
+
+// follow keeps a feed up with whichever VM the session has. It is not activity, and wakes nothing.
+func (s *session) follow(ctx context.Context, feed *capture.Feed) {
+	events, stop := s.subscribe()
+	defer stop()
+	for {
+		var inst *instance
+		var retry <-chan time.Time
+		if s.set(func() { inst = s.inst }); inst != nil {
+			s.followVM(ctx, feed, inst)
+			retry = time.After(watchRetry)
+		} else if s.record().State == proto.Paused {
+			// A guest that did not answer as it was paused has none.
+			if frame, err := s.svc.db.Frame(ctx, s.id); err == nil && len(frame) > 0 {
+				s.warn("showing the last frame", feed.Show(frame))
+			}
+		}
+		select {
+		case _, open := <-events:
+			if !open {
+				return
+			}
+		case <-retry:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// followVM returns when the VM has gone, or its display has failed.
+func (s *session) followVM(ctx context.Context, feed *capture.Feed, inst *instance) {
+	ctx, cancel := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	defer cancel()
+	watcher.Go(func() {
+		select {
+		case <-inst.machine.Done():
+			cancel()
+		case <-ctx.Done():
+		}
+	})
+	_ = feed.Follow(ctx, inst.mirror, func(size guest.Size) {
+		if s.runsOn(inst) {
+			s.noteScreen(size)
+		}
+	})
+}
+
+// keepLastFrame stores what a session that is about to be paused shows.
+func (s *session) keepLastFrame(ctx context.Context) {
+	if s.checkDisplay() != nil {
+		return
+	}
+	patience, cancel := context.WithTimeout(ctx, lastFramePatience)
+	defer cancel()
+	still, _ := s.screenshot(patience, s.inst, proto.Shot{})
+	s.warn("storing the last frame", s.svc.db.PutFrame(ctx, s.id, append([]byte{}, still.Data...)))
+}
+
+// Watch gives use the screen. Its context ends when the session does, and for the agent at a takeover.
+func (h *Handle) Watch(ctx context.Context, how string, use func(context.Context, Screen) error) error {
+	s := h.session
+	if !h.who.IsPerson() {
+		var done func()
+		ctx, done = h.untilTakeover(ctx)
+		defer done()
+	}
+	if err := h.do("watch", args{"by": how}, s.checkDisplay); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(s.alive, func() { cancel(s.errDeleted()) })()
+	defer h.present()()
+	screen, done := s.useScreen()
+	defer done()
+	return use(ctx, screen)
+}
+
+// present notes that the caller is looking at the session, until done is called.
+func (h *Handle) present() (done func()) {
+	s, name := h.session, h.who.Name
+	s.set(func() { s.watchers[name]++ })
+	return func() {
+		s.set(func() {
+			if s.watchers[name]--; s.watchers[name] == 0 {
+				delete(s.watchers, name)
+			}
+		})
+	}
+}
+
+// Activity delivers the journal's entries as they are begun and as they end, until stop is called. Those that find
+// the channel full are dropped. A caller who may only watch gets just the agent's input, without its text.
+func (h *Handle) Activity() (entries <-chan journal.Live, stop func(), err error) {
+	if !h.who.IsPerson() {
+		return nil, nil, proto.Errorf(proto.Invalid, "this socket is for people, and takes a link; the journal has the same entries")
+	} else if err := h.authorize(operation{session: h.session.id, name: "watch"}); err != nil {
+		return nil, nil, err
+	}
+	mayRead, absent := h.May("journal"), h.present()
+	entries, unfollow := h.svc.journal.Follow(h.session.id, func(live *journal.Live) bool {
+		if !mayRead {
+			live.Text = ""
+		}
+		return mayRead || IsAgentsInput(live.Entry)
+	})
+	return entries, func() { unfollow(); absent() }, nil
+}

@@ -1,0 +1,143 @@
+//go:build vm
+
+package e2e
+
+import (
+	"context"
+	"encoding/base64"
+	"fmt"
+	"image"
+	"image/color"
+	"math"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/chromedp"
+	"github.com/stretchr/testify/require"
+
+	"github.com/carrel-vm/carrel/test/rig/viewers"
+)
+
+// page is a tab of a real Chromium.
+type page struct {
+	t   *testing.T
+	ctx context.Context
+}
+
+func openChromium(b *box, flags ...chromedp.ExecAllocatorOption) page {
+	ctx, stop, err := viewers.Chromium(b.ctx, flags...)
+	b.t.Cleanup(stop)
+	require.NoError(b.t, err)
+	b.t.Cleanup(func() {
+		if b.t.Failed() {
+			picture, _ := chromedp.Run(ctx, chromedp.CaptureScreenshot())
+			keep(b.t, "page.png", picture)
+		}
+	})
+	return page{b.t, ctx}
+}
+
+func (p page) do(actions ...chromedp.Action[chromedp.Void]) {
+	p.t.Helper()
+	require.NoError(p.t, chromedp.Do(p.ctx, actions...))
+}
+
+// open loads the page afresh, even if only the fragment differs.
+func (p page) open(url string) {
+	p.t.Helper()
+	p.do(chromedp.Navigate("about:blank"), chromedp.Navigate(url))
+}
+
+func (p page) value(expression string) (string, error) {
+	return chromedp.Run(p.ctx, chromedp.Evaluate[string]("(async () => String("+expression+"))()", chromedp.EvalAwaitPromise))
+}
+
+func (p page) shows(expression, want string) {
+	p.t.Helper()
+	eventually(p.t, want, func() string {
+		got, _ := p.value(expression) // The page may be loading.
+		return got
+	})
+}
+
+// says waits for an element to have some text.
+func (p page) says(selector, text string) {
+	p.t.Helper()
+	eventually(p.t, text, func() string {
+		got, _ := p.value(fmt.Sprintf("document.querySelector(%q).textContent", selector))
+		return map[bool]string{true: text, false: got}[strings.Contains(got, text)]
+	})
+}
+
+// press clicks the button or link with a label, with the mouse.
+func (p page) press(label string) {
+	p.t.Helper()
+	find := fmt.Sprintf(`[...(document.querySelector("dialog") ?? document).querySelectorAll("button, a")].find((e) => e.checkVisibility() && !e.disabled && e.textContent.includes(%q))`, label)
+	p.shows("Boolean("+find+")", "true")
+	at := must(chromedp.Run(p.ctx, chromedp.Evaluate[[2]float64](`((e) => { e.scrollIntoView({block: "nearest"}); const r = e.getBoundingClientRect(); return [r.x + r.width / 2, r.y + r.height / 2] })(`+find+")")))(p.t)
+	p.do(chromedp.MouseClickXY(at[0], at[1]))
+}
+
+const (
+	canvas    = `document.querySelector("canvas")`
+	corner    = canvas + `.getContext("2d").getImageData(` + canvas + `.width - 1, ` + canvas + `.height - 1, 1, 1).data`
+	notice    = `document.querySelector("#notice").textContent`
+	transport = canvas + ".dataset.transport"
+)
+
+// onCanvas is where on the page a pixel of the guest's screen is.
+func (p page) onCanvas(x, y int) (float64, float64) {
+	at := must(chromedp.Run(p.ctx, chromedp.Evaluate[[2]float64](fmt.Sprintf(`((c, r) => [r.x + %d.5 * r.width / c.width, r.y + %d.5 * r.height / c.height])(%s, %[3]s.getBoundingClientRect())`, x, y, canvas))))(p.t)
+	return at[0], at[1]
+}
+
+// picture is what the page's first canvas or video shows.
+func (p page) picture() image.Image {
+	p.t.Helper()
+	url := must(p.value(`((from, to) => {
+		[to.width, to.height] = [from.videoWidth ?? from.width, from.videoHeight ?? from.height];
+		to.getContext("2d").drawImage(from, 0, 0);
+		return to.toDataURL() })(document.querySelector("canvas, video"), document.createElement("canvas"))`))(p.t)
+	return decode(p.t, must(base64.StdEncoding.DecodeString(url[strings.Index(url, ",")+1:]))(p.t))
+}
+
+// roughly rounds a colour of the video to the nearest of those that the tests draw, which are multiples of 0x10.
+func roughly(picture image.Image, x, y int) string {
+	r, g, b, _ := picture.At(x, y).RGBA()
+	return fmt.Sprintf("%x0%x0%x0", (r>>8+8)>>4, (g>>8+8)>>4, (b>>8+8)>>4)
+}
+
+// fidelity is the peak signal-to-noise ratio of two pictures' brightness, in decibels. Past 40, no difference can be seen.
+func fidelity(a, b image.Image) float64 {
+	if a.Bounds() != b.Bounds() {
+		return 0
+	}
+	var squares float64
+	for y := range a.Bounds().Dy() {
+		for x := range a.Bounds().Dx() {
+			difference := float64(color.GrayModel.Convert(a.At(x, y)).(color.Gray).Y) - float64(color.GrayModel.Convert(b.At(x, y)).(color.Gray).Y)
+			squares += difference * difference
+		}
+	}
+	return 10 * math.Log10(255*255*float64(a.Bounds().Dx()*a.Bounds().Dy())/squares)
+}
+
+// inspect checks that nothing has gone wrong in the page, and that it fits a phone. With CARREL_PICTURES set, it keeps
+// pictures of it in both themes, for a person to look at.
+func (p page) inspect(name string) {
+	p.t.Helper()
+	for _, look := range []struct {
+		name, scheme  string
+		width, height int64
+	}{{"phone", "dark", 390, 800}, {"dark", "dark", 1440, 800}, {"light", "light", 1440, 800}} {
+		must(chromedp.Call(p.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: look.scheme}}}))(p.t)
+		p.do(chromedp.EmulateViewport(look.width, look.height))
+		p.shows("[document.documentElement.scrollWidth <= innerWidth, ...faults]", "true")
+		if os.Getenv("CARREL_PICTURES") != "" {
+			must(p.value("await new Promise((done) => setTimeout(done, 300))"))(p.t)
+			keep(p.t, name+"-"+look.name+".png", must(chromedp.Run(p.ctx, chromedp.CaptureScreenshot()))(p.t))
+		}
+	}
+}

@@ -1,0 +1,150 @@
+//go:build vm
+
+package e2e
+
+import (
+	"bufio"
+	"context"
+	"image"
+	"image/color"
+	"image/draw"
+	"net"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/chromedp/chromedp"
+	vnc "github.com/mitchellh/go-vnc"
+	"github.com/stretchr/testify/require"
+
+	"github.com/carrel-vm/carrel/capture"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/test/rig/probed"
+	"github.com/carrel-vm/carrel/test/rig/viewers"
+)
+
+// background runs a program until the test ends. With firstLine, it returns that of its output.
+func background(t *testing.T, firstLine bool, build func(context.Context) *exec.Cmd) string {
+	ctx, stop := context.WithCancel(context.Background())
+	cmd := build(ctx)
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	output := must(cmd.StdoutPipe())(t)
+	require.NoError(t, cmd.Start())
+	t.Cleanup(func() { stop(); _ = cmd.Wait() })
+	if !firstLine {
+		return ""
+	}
+	return strings.TrimSpace(must(bufio.NewReader(output).ReadString('\n'))(t))
+}
+
+func TestVNCClientsReadWhatAScreenshotShows(t *testing.T) {
+	t.Parallel()
+	site := httptest.NewServer(viewers.NoVNC())
+	t.Cleanup(site.Close)
+	server := ownServer(t, "allowed_origins: ["+site.URL+"]")
+	b := create(t, server, proto.CreateSession{Width: new(803), Height: new(601)})
+	desktop := b.picture(proto.Shot{})
+	probe := b.probe()
+	b.write("desktop.png", string(encodePNG(desktop)))
+	for _, command := range []string{"load desktop.png", "show 0", "pattern"} {
+		must(probe.Do(b.ctx, command))(t)
+	}
+	serve := func(t *testing.T, flags ...string) string {
+		return background(t, true, func(ctx context.Context) *exec.Cmd {
+			return server.Command(ctx, append([]string{"vnc", b.ID, "--listen", "127.0.0.1:0"}, flags...)...)
+		})
+	}
+	address := serve(t)
+	matches := func(t *testing.T, b *box, read func() image.Image) {
+		t.Helper()
+		for _, change := range []string{"mark", "dot " + strings.Repeat("1", len(t.Name())%4+1)} {
+			must(probe.Do(b.ctx, change))(t)
+			eventually(t, true, func() bool { return samePixels(read(), b.picture(proto.Shot{})) })
+		}
+	}
+	connect := func(t *testing.T, address string) (*vnc.ClientConn, func() image.Image) {
+		updates := make(chan vnc.ServerMessage, 1)
+		client := must(vnc.Client(must(new(net.Dialer).DialContext(b.ctx, "tcp", address))(t), &vnc.ClientConfig{ServerMessageCh: updates}))(t)
+		t.Cleanup(func() { _ = client.Close() })
+		return client, func() image.Image {
+			require.NoError(t, client.FramebufferUpdateRequest(false, 0, 0, client.FrameBufferWidth, client.FrameBufferHeight))
+			picture := image.NewRGBA(image.Rect(0, 0, int(client.FrameBufferWidth), int(client.FrameBufferHeight)))
+			for _, box := range (<-updates).(*vnc.FramebufferUpdateMessage).Rectangles {
+				for i, c := range box.Enc.(*vnc.RawEncoding).Colors {
+					picture.Set(int(box.X)+i%int(box.Width), int(box.Y)+i/int(box.Width), color.RGBA{byte(c.R), byte(c.G), byte(c.B), 255})
+				}
+			}
+			return picture
+		}
+	}
+
+	b.run("go-vnc, with input", func(t *testing.T, b *box) {
+		watcher, readOnly := connect(t, serve(t, "--view-only"))
+		client, read := connect(t, address)
+		matches(t, b, read)
+		require.NoError(t, watcher.KeyEvent('x', true))
+		require.NoError(t, watcher.PointerEvent(vnc.ButtonLeft, 5, 5))
+		readOnly()
+		for _, mask := range []vnc.ButtonMask{vnc.ButtonLeft, 0, vnc.Button5, 0} {
+			require.NoError(t, client.PointerEvent(mask, 300, 400))
+		}
+		require.NoError(t, client.CutText("caf"))
+		for _, keysym := range []uint32{'H', 0xe9, 0x010065e5, 0xff0d} {
+			require.NoError(t, client.KeyEvent(keysym, true))
+			require.NoError(t, client.KeyEvent(keysym, false))
+		}
+		events := must(probe.Until(func(e probed.Event) bool { return e.Type == "key_up" && e.Keysym == 0xff0d }))(t)
+		require.Equal(t, "Hé日\n", probed.Text(events))
+		require.Equal(t, []probed.Event{{Type: "press", Button: 1, X: 300, Y: 400}, {Type: "press", Button: 5, X: 300, Y: 400}}, probed.Only("press", events))
+		require.Equal(t, "caf", *b.act(proto.Action{Type: "clipboard_get"}).Text)
+	})
+	for _, encoding := range []string{"Tight", "ZRLE"} {
+		b.run("TigerVNC, "+encoding, func(t *testing.T, b *box) {
+			display := ":" + background(t, true, func(ctx context.Context) *exec.Cmd {
+				return exec.CommandContext(ctx, "Xvfb", "-displayfd", "1", "-screen", "0", "803x601x24", "-nolisten", "tcp", "-noreset")
+			})
+			onDisplay := func(ctx context.Context, argv ...string) *exec.Cmd {
+				cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+				cmd.Env = append(os.Environ(), "DISPLAY="+display, "HOME="+t.TempDir())
+				return cmd
+			}
+			background(t, false, func(ctx context.Context) *exec.Cmd {
+				return onDisplay(ctx, "xtigervncviewer", "-ViewOnly", "-AutoSelect=0", "-PreferredEncoding="+encoding, "-MenuKey=", "-geometry", "+0+0", strings.Replace(address, ":", "::", 1))
+			})
+			file := filepath.Join(t.TempDir(), "x.png")
+			matches(t, b, func() image.Image {
+				must(onDisplay(b.ctx, "scrot", "-o", file).Output())(t)
+				return decode(t, must(os.ReadFile(file))(t))
+			})
+		})
+	}
+	b.run("noVNC, over the websocket", func(t *testing.T, b *box) {
+		p := openChromium(b)
+		p.open(site.URL + "#" + viewers.SocketURL(b.link(proto.CreateLink{}).URL, "vnc"))
+		p.shows(canvas+".width", "803")
+		matches(t, b, p.picture)
+		p.do(chromedp.MouseClickXY(p.onCanvas(50, 60)), chromedp.KeyEvent("q"))
+		must(probe.Until(func(e probed.Event) bool { return e.Keysym == 'q' }))(t)
+		b.act(proto.Action{Type: "resize", Width: 640, Height: 480})
+		matches(t, b, p.picture)
+	})
+	b.run("taking over lasts as long as the command", func(t *testing.T, b *box) {
+		serve(t, "--take-over")
+		refused(t, errOf(b.Screenshot(b.ctx, proto.Shot{})), proto.HumanInControl, "taken over")
+	})
+	require.Nil(t, b.info().Control)
+}
+
+func samePixels(a, b image.Image) bool {
+	return a.Bounds() == b.Bounds() && string(encodePNG(a)) == string(encodePNG(b))
+}
+
+func encodePNG(picture image.Image) []byte {
+	opaque := image.NewRGBA(picture.Bounds())
+	draw.Draw(opaque, opaque.Rect, picture, image.Point{}, draw.Src)
+	return capture.EncodePNG(opaque)
+}

@@ -1,0 +1,79 @@
+package api
+
+import (
+	"cmp"
+	"net/http"
+
+	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/proto"
+)
+
+type waitQuery struct {
+	WaitMS int `query:"wait_ms" doc:"Wait this long for no person to have control or be wanted"`
+}
+
+type forceQuery struct {
+	Force bool `query:"force" doc:"End another's takeover"`
+}
+
+// link puts the credential in the fragment, which browsers send to no server and no log.
+func (a *router) link(r *request, path string, credential desktop.Credential) proto.Link {
+	return proto.Link{URL: cmp.Or(a.svc.Config.PublicURL, "http://"+r.Host) + path + "#" + credential.Text, ExpiresAt: credential.Expires, ID: credential.ID}
+}
+
+func (a *router) routeLinks() {
+	handle(a, route{pattern: "POST /sessions/{id}/links", name: "create-link", summary: "Sign a link to the viewer", status: http.StatusCreated, right: "link"},
+		func(r *request, in body[proto.CreateLink]) (proto.Link, error) {
+			credential, err := r.session.Link(in.Body)
+			return a.link(r, "/view/"+r.session.Info().ID, credential), err
+		})
+
+	handle(a, route{pattern: "GET /sessions/{id}/links", name: "list-links", summary: "List a session's links and previews"},
+		func(r *request, _ none) (proto.LinkList, error) { return r.session.Links() })
+
+	handle(a, route{pattern: "DELETE /sessions/{id}/links", name: "revoke-links", summary: "Revoke all of a session's links and previews", status: http.StatusNoContent},
+		func(r *request, _ none) (none, error) { return none{}, r.session.Revoke(r.ctx, "") })
+
+	handle(a, route{pattern: "DELETE /sessions/{id}/links/{link}", name: "revoke-link", summary: "Revoke a link or a preview", status: http.StatusNoContent},
+		func(r *request, _ none) (none, error) { return none{}, r.session.Revoke(r.ctx, r.PathValue("link")) })
+
+	handle(a, route{pattern: "POST /invitations", name: "invite", summary: "Sign a link that signs one browser in to the app", status: http.StatusCreated},
+		func(r *request, _ body[none]) (proto.Link, error) {
+			credential, err := r.caller.Invite()
+			return a.link(r, "/", credential), err
+		})
+
+	handle(a, route{pattern: "POST /sign-in", name: "sign-in", summary: "Exchange the token or an invitation for the app's credential", right: "sign_in"},
+		func(r *request, _ body[none]) (proto.SignIn, error) {
+			credential, err := r.caller.SignIn(r.ctx)
+			return proto.SignIn{Credential: credential.Text, ExpiresAt: credential.Expires}, err
+		})
+
+	handle(a, route{pattern: "DELETE /sign-in", name: "sign-out", summary: "End this sign-in, or with the token every one", status: http.StatusNoContent, right: "sign_out"},
+		func(r *request, _ none) (none, error) { return none{}, r.caller.SignOut(r.ctx) })
+}
+
+func (r *request) control(err error) (proto.Control, error) { return r.session.Control(), err }
+
+func (a *router) routeControl() {
+	handle(a, route{pattern: "GET /sessions/{id}/control", name: "get-control", summary: "Say who is driving a session", right: "watch"},
+		func(r *request, in waitQuery) (proto.Control, error) {
+			return r.control(r.session.AwaitAgentsTurn(r.ctx, in.WaitMS))
+		})
+
+	handle(a, route{pattern: "POST /sessions/{id}/takeover", name: "take-over", summary: "Take a session over from its agent", right: "take_over"},
+		func(r *request, _ body[none]) (proto.Control, error) { return r.control(r.session.TakeOver(r.ctx)) })
+
+	handle(a, route{pattern: "DELETE /sessions/{id}/takeover", name: "hand-back", summary: "Hand a session back to its agent", right: "hand_back"},
+		func(r *request, in forceQuery) (proto.Control, error) {
+			return r.control(r.session.HandBack(r.ctx, in.Force))
+		})
+
+	handle(a, route{pattern: "POST /sessions/{id}/help", name: "ask-for-help", summary: "Ask for a person to take over"},
+		func(r *request, in body[proto.AskForHelp]) (proto.Control, error) {
+			return r.control(r.session.AskForHelp(r.ctx, in.Body))
+		})
+
+	handle(a, route{pattern: "DELETE /sessions/{id}/help", name: "withdraw-help", summary: "Stop asking for a person"},
+		func(r *request, _ none) (proto.Control, error) { return r.control(r.session.WithdrawHelp(r.ctx)) })
+}

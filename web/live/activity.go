@@ -1,0 +1,70 @@
+package live
+
+import (
+	"context"
+
+	"github.com/carrel-vm/carrel/proto"
+)
+
+// status is what any link may know of its session.
+type status struct {
+	ID         string        `json:"id"`
+	Name       string        `json:"name,omitempty"`
+	Image      string        `json:"image"`
+	State      proto.State   `json:"state"`
+	Accel      string        `json:"accel"`
+	HasDisplay bool          `json:"has_display"`
+	Record     bool          `json:"record"`
+	Snapshot   string        `json:"snapshot,omitempty"`
+	Control    proto.Control `json:"control"`
+	// You is the viewer, as the journal and Control name them.
+	You        string `json:"you"`
+	CanControl bool   `json:"can_control"`
+	CanManage  bool   `json:"can_manage"`
+	CanOperate bool   `json:"can_operate"`
+}
+
+// describe sends the status, in a message of wrap's making, first and whenever it changes.
+func (v *viewer) describe(ctx context.Context, wrap func(status) any) error {
+	s := v.session
+	events, unsubscribe := s.Events()
+	defer unsubscribe()
+	for {
+		info := s.Info()
+		err := v.Send(wrap(status{
+			info.ID, info.Name, info.Image, info.State, info.Accel, info.Width > 0, info.Record, info.Snapshot, s.Control(),
+			s.Identity().Name, s.May("type"), s.May("restore"), s.May("list"),
+		}))
+		if err != nil {
+			return err
+		}
+		select {
+		case _, open := <-events:
+			if !open {
+				return proto.Errorf(proto.NotFound, "the session has been deleted")
+			}
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (v *viewer) serveActivity(ctx context.Context) error {
+	entries, stop, err := v.session.Activity()
+	if err != nil {
+		return err
+	}
+	defer stop()
+	v.also(v.discard)
+	v.also(func() error { return v.describe(ctx, func(s status) any { return map[string]any{"status": s} }) })
+	for {
+		select {
+		case entry := <-entries:
+			if err := v.Send(map[string]any{"entry": entry}); err != nil {
+				return err
+			}
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}

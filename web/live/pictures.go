@@ -1,0 +1,76 @@
+package live
+
+import (
+	"context"
+	"encoding/binary"
+	"time"
+
+	"github.com/carrel-vm/carrel/capture"
+	"github.com/carrel-vm/carrel/desktop"
+)
+
+const (
+	// window is how many frames may be on their way. A slow viewer gets fewer frames, not older ones.
+	window = 2
+	// After a frame larger than this, the next waits until it has been drawn.
+	largeFrame        = 32 << 10
+	frameInterval     = time.Second / 30
+	thumbnailInterval = time.Second
+)
+
+func (v *viewer) servePictures(ctx context.Context) error {
+	// drawn has a token for each frame that the viewer has drawn.
+	drawn := make(chan struct{}, window)
+	v.also(func() error {
+		for v.SetReadLimit(1024); ; {
+			if _, _, err := v.ReadMessage(); err != nil {
+				return err
+			}
+			select {
+			case drawn <- struct{}{}:
+			default:
+			}
+		}
+	})
+	v.also(func() error { return v.describe(ctx, func(s status) any { return s }) })
+	how, next, interval := "pictures", (*capture.Feed).Next, frameInterval
+	if v.request.URL.Query().Has("thumbnail") {
+		how, next, interval = "thumbnail", (*capture.Feed).Thumbnail, thumbnailInterval
+	}
+	return v.session.Watch(ctx, how, func(ctx context.Context, screen desktop.Screen) error {
+		// A write to a viewer that has stopped reading ends only with the socket.
+		defer context.AfterFunc(ctx, func() { v.stop(context.Cause(ctx)) })()
+		for version, undrawn := capture.Version(0), 0; ; {
+			update, err := next(screen.Feed, ctx, version)
+			if err != nil {
+				return err
+			}
+			pace, frame := time.After(interval), encode(update)
+			if err := v.SendBinary(frame); err != nil {
+				return err
+			}
+			// The next frame is taken as late as can be.
+			for version, undrawn = update.Version, undrawn+1; undrawn >= window || undrawn > 0 && len(frame) > largeFrame || pace != nil; {
+				select {
+				case <-drawn:
+					undrawn = max(0, undrawn-1)
+				case <-pace:
+					pace = nil
+				case <-ctx.Done():
+					return context.Cause(ctx)
+				}
+			}
+		}
+	})
+}
+
+func encode(update capture.Update) []byte {
+	pair := func(out []byte, a, b int) []byte {
+		return binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(out, uint16(a)), uint16(b))
+	}
+	frame := pair(nil, update.Screen.Width, update.Screen.Height)
+	for _, patch := range update.Patches {
+		frame = append(binary.BigEndian.AppendUint32(pair(frame, patch.X, patch.Y), uint32(len(patch.Image))), patch.Image...)
+	}
+	return frame
+}

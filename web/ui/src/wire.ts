@@ -1,0 +1,110 @@
+// What the server sends. /openapi.json and docs/viewer.md describe it.
+
+export type State = "running" | "paused" | "failed";
+
+export interface Control {
+  person?: string;
+  help?: string;
+}
+
+export interface Session {
+  id: string;
+  name?: string;
+  image: string;
+  state: State;
+  width: number;
+  labels: Record<string, string>;
+  record?: boolean;
+  control?: Control;
+  created_at: string;
+}
+
+export interface Status {
+  id: string;
+  name?: string;
+  image: string;
+  state: State;
+  accel: string;
+  has_display: boolean;
+  record: boolean;
+  snapshot?: string;
+  control: Control;
+  you: string;
+  can_control: boolean;
+  can_manage: boolean;
+  can_operate: boolean;
+}
+
+/** The arguments that the app shows, of all kinds of entry. */
+export interface Args {
+  x?: number;
+  y?: number;
+  dx?: number;
+  dy?: number;
+  button?: string;
+  count?: number;
+  key?: string;
+  text?: string;
+  text_length?: number;
+  secret?: string;
+  /** A drag's points, or the path of a file or a request. */
+  path?: string | [number, number][];
+  command?: string;
+  argv?: string[];
+  open?: string;
+  name?: string;
+  image?: string;
+  snapshot?: string;
+  reason?: string;
+  by?: string;
+  kind?: string;
+  host?: string;
+  port?: number;
+  method?: string;
+  status?: number;
+  rule?: string;
+  allow?: unknown;
+  secrets?: unknown;
+}
+
+export interface Entry {
+  seq: number;
+  time: string;
+  actor: string;
+  op: string;
+  args: Args;
+  outcome: string;
+  /** What the agent typed. Only live entries have it. */
+  text?: string;
+}
+
+export interface Step extends Partial<Entry> {
+  op: string;
+  video_ms: number;
+  error?: { detail: string };
+}
+
+export interface Snapshot {
+  id: string;
+  name?: string;
+  parent?: string;
+  size_bytes: number;
+  created_at: string;
+}
+
+export interface GuestFile {
+  name: string;
+  path: string;
+  type: string;
+  size: number;
+}
+
+export interface Recording {
+  session: string;
+  started_at: string;
+  size_bytes: number;
+}
+
+export type Rule = string | Record<string, unknown>;
+
+export type Action = { type: string } & Record<string, unknown>;
