@@ -12,7 +12,7 @@ import (
 
 // What moves is sent roughly, and sent again sharp once it has come to rest.
 const (
-	sharp, leastRough, roughest = 4, 38, 63
+	sharp, leastRough, roughest = 2, 38, 63
 	restAfter                   = 200 * time.Millisecond
 	// A change of this many macroblocks or fewer is cheap enough to be sharp at once.
 	smallChange = 64

@@ -76,7 +76,13 @@ func TestAPersonWatchesTakesOverHandsBackAndReplays(t *testing.T) {
 	p.press("Send to the session")
 	p.says(".toasts", "has the text")
 	p.do(chromedp.Focus("#keys"))
-	p.chord("v", "s", "a", "c")
+	p.chord("v")
+	// The editor pastes in its own time.
+	eventually(t, "true", func() string {
+		p.chord("s")
+		return must(p.value(`(await (await fetch("/v1/sessions/invoices/files?path=note.txt", {headers: {Authorization: "Link " + localStorage["carrel.sign-in"]}})).text()).includes("東京")`))(t)
+	})
+	p.chord("a", "c")
 	eventually(t, true, func() bool {
 		p.press("Get from the session")
 		return must(p.value(`document.querySelector("#clipboard textarea").value.endsWith("the agent: hunter2 東京 🙂")`))(t) == "true"
@@ -85,7 +91,8 @@ func TestAPersonWatchesTakesOverHandsBackAndReplays(t *testing.T) {
 
 	p.press("Terminal")
 	p.says("#terminal", "user@carrel")
-	p.do(chromedp.Focus("#terminal textarea"), chromedp.KeyEvent(`printf '\e[38;2;9;200;99m%s\e[m\n' $((6*7))x; echo private >mine; touch '<img src=x>'`+"\r"))
+	p.do(chromedp.Focus("#terminal textarea"))
+	must(chromedp.Call(p.ctx, input.InsertText, input.InsertTextParams{Text: `printf '\e[38;2;9;200;99m%s\e[m\n' $((6*7))x; echo private >mine; touch '<img src=x>'` + "\r"}))(t)
 	p.says("#terminal .xterm-rows", "42x")
 	p.inspect("terminal")
 

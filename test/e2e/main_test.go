@@ -5,6 +5,7 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,6 +31,12 @@ import (
 
 // patience bounds every wait. It says only that nothing hangs; speed is measured by make bench.
 const patience = 4 * time.Minute
+
+// awaitFor is how long eventually waits. CARREL_AWAIT shortens it, for work on a test that fails.
+var awaitFor = func() time.Duration {
+	given, _ := time.ParseDuration(os.Getenv("CARREL_AWAIT"))
+	return cmp.Or(given, patience/2)
+}()
 
 // binary is built with the race detector.
 var binary = rig.Path(".cache", "bin", "carrel-race")
@@ -208,7 +215,7 @@ func (b *box) seen(probe *rig.Probe, actions ...proto.Action) []probed.Event {
 func eventually[T comparable](t *testing.T, want T, get func() T) {
 	t.Helper()
 	got := get()
-	for deadline := time.Now().Add(patience / 2); got != want && time.Now().Before(deadline); got = get() {
+	for deadline := time.Now().Add(awaitFor); got != want && time.Now().Before(deadline); got = get() {
 		time.Sleep(100 * time.Millisecond)
 	}
 	require.Equal(t, want, got)

@@ -27,7 +27,7 @@ type page struct {
 }
 
 func openChromium(b *box, flags ...chromedp.ExecAllocatorOption) page {
-	ctx, stop, err := viewers.Chromium(b.ctx, flags...)
+	ctx, stop, err := viewers.Chromium(context.WithoutCancel(b.ctx), flags...)
 	b.t.Cleanup(stop)
 	require.NoError(b.t, err)
 	b.t.Cleanup(func() {
@@ -36,7 +36,9 @@ func openChromium(b *box, flags ...chromedp.ExecAllocatorOption) page {
 			keep(b.t, "page.png", picture)
 		}
 	})
-	return page{b.t, ctx}
+	bounded, cancel := context.WithCancel(ctx)
+	context.AfterFunc(b.ctx, cancel)
+	return page{b.t, bounded}
 }
 
 func (p page) do(actions ...chromedp.Action[chromedp.Void]) {

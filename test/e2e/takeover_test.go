@@ -36,6 +36,7 @@ func TestWhileAPersonHasControlTheAgentIsKeptOut(t *testing.T) {
 	link := b.link(proto.CreateLink{})
 	person, other := b.As(link), b.As(b.link(proto.CreateLink{}))
 	counting := must(b.Start(b.ctx, proto.Exec{Command: "while sleep 0.1; do echo >>count; done"}))(t)
+	b.sh("touch count")
 	refused(t, b.TakeOver(b.ctx), proto.Invalid, "use a link")
 
 	underWay := socket.Send(proto.Action{Type: "key_down", Key: "ctrl"}, proto.Action{Type: "wait", MS: 600_000}, carrel.Type("late"))

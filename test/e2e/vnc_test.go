@@ -18,6 +18,7 @@ import (
 	"testing"
 
 	"github.com/chromedp/chromedp"
+	"github.com/disintegration/imaging"
 	vnc "github.com/mitchellh/go-vnc"
 	"github.com/stretchr/testify/require"
 
@@ -105,7 +106,7 @@ func TestVNCClientsReadWhatAScreenshotShows(t *testing.T) {
 	for _, encoding := range []string{"Tight", "ZRLE"} {
 		b.run("TigerVNC, "+encoding, func(t *testing.T, b *box) {
 			display := ":" + background(t, true, func(ctx context.Context) *exec.Cmd {
-				return exec.CommandContext(ctx, "Xvfb", "-displayfd", "1", "-screen", "0", "803x601x24", "-nolisten", "tcp", "-noreset")
+				return exec.CommandContext(ctx, "Xvfb", "-displayfd", "1", "-screen", "0", "1000x800x24", "-nolisten", "tcp", "-noreset")
 			})
 			onDisplay := func(ctx context.Context, argv ...string) *exec.Cmd {
 				cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
@@ -113,12 +114,12 @@ func TestVNCClientsReadWhatAScreenshotShows(t *testing.T) {
 				return cmd
 			}
 			background(t, false, func(ctx context.Context) *exec.Cmd {
-				return onDisplay(ctx, "xtigervncviewer", "-ViewOnly", "-AutoSelect=0", "-PreferredEncoding="+encoding, "-MenuKey=", "-geometry", "+0+0", strings.Replace(address, ":", "::", 1))
+				return onDisplay(ctx, "xtigervncviewer", "-ViewOnly", "-AutoSelect=0", "-PreferredEncoding="+encoding, "-MenuKey=", "-geometry", "+50+50", strings.Replace(address, ":", "::", 1))
 			})
 			file := filepath.Join(t.TempDir(), "x.png")
 			matches(t, b, func() image.Image {
 				must(onDisplay(b.ctx, "scrot", "-o", file).Output())(t)
-				return decode(t, must(os.ReadFile(file))(t))
+				return windowIn(decode(t, must(os.ReadFile(file))(t)))
 			})
 		})
 	}
@@ -137,6 +138,19 @@ func TestVNCClientsReadWhatAScreenshotShows(t *testing.T) {
 		refused(t, errOf(b.Screenshot(b.ctx, proto.Shot{})), proto.HumanInControl, "taken over")
 	})
 	require.Nil(t, b.info().Control)
+}
+
+// windowIn cuts out all that is not the black of an empty display.
+func windowIn(display image.Image) image.Image {
+	var box image.Rectangle
+	for y := range display.Bounds().Dy() {
+		for x := range display.Bounds().Dx() {
+			if r, g, b, _ := display.At(x, y).RGBA(); r|g|b != 0 {
+				box = box.Union(image.Rect(x, y, x+1, y+1))
+			}
+		}
+	}
+	return imaging.Crop(display, box)
 }
 
 func samePixels(a, b image.Image) bool {

@@ -41,7 +41,7 @@ export class Card {
     this.element.classList.toggle("wanted", help !== undefined && !person);
     const driver = person ? tag("a person has control", "warm") : help === undefined ? h("span.tag.agent", {}, icon("agent"), "AI agent") : tag("needs a person", "warm", help);
     fill(this.#caption, h("div.row", {}, h("h2.grow", {}, session.name ?? session.id), state),
-      h("div.row.wrap", {}, h("span.quiet.grow", {}, `${session.image} · ${age(session.created_at)}`), session.record && tag("recording", "bad"), driver));
+      h("div.row", {}, h("span.quiet.grow", {}, `${session.image} · ${age(session.created_at)}`), session.record && tag("recording", "bad"), driver));
     this.#watch();
   }
 

@@ -47,7 +47,8 @@ export function button(classes: string, symbol: Icon | undefined, label: string,
 export function showPage(title: Child[], tools: Child[], ...content: Child[]): void {
   const mark = [h("img", { src: new URL("ui/icon.svg", root).href, alt: "", width: 24, height: 24 }), h("span", {}, "Carrel")];
   const brand = isSignedIn() ? h("a.brand", { href: root.href, title: "All sessions" }, ...mark) : h("span.brand", {}, ...mark);
-  const bar = h("header", {}, brand, h("div.title", {}, ...title), h("div.tools", {}, ...tools, button("bare", "theme", "Switch between light and dark", switchTheme)));
+  const bar = h("header", {}, brand, h("div.title", {}, ...title), h("div.tools", {}, ...tools),
+    button("bare.theme", "theme", "Switch between light and dark", switchTheme));
   document.body.replaceChildren(bar, h("main", {}, ...content), toasts);
 }
 

@@ -11,13 +11,14 @@ export function showScreen(id: string, canvas: HTMLCanvasElement, using: (transp
   let pictures: WebSocket | undefined;
   let video: WebSocket | undefined;
   let stopped = false;
+  let videoWorks = false;
   const openPictures = (): void => {
     if (stopped || pictures) return;
     const socket = (pictures = showPictures(id, canvas, "", () => using("pictures")));
     socket.onclose = () => {
       if (pictures === socket) {
         pictures = undefined;
-        setTimeout(() => canvas.dataset.transport !== "video" && openPictures(), retryMs);
+        setTimeout(() => videoWorks || openPictures(), retryMs);
       }
     };
   };
@@ -28,12 +29,13 @@ export function showScreen(id: string, canvas: HTMLCanvasElement, using: (transp
   openPictures();
   if (new URLSearchParams(location.search).get("transport") !== "pictures") {
     video = showVideo(id, (frame, width, height) => {
+      videoWorks = true;
       closePictures();
       fit(canvas, width, height)?.drawImage(frame, 0, 0);
       using("video");
     });
     video.onclose = () => {
-      delete canvas.dataset.transport;
+      videoWorks = false;
       openPictures();
     };
   }

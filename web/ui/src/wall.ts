@@ -39,7 +39,7 @@ function matches(session: Session, words: string): boolean {
 class Wall {
   #cards = new Map<string, Card>();
   #sessions: Session[] = [];
-  #filter = h("input", { type: "search", placeholder: "Filter by name or label", ariaLabel: "Filter", oninput: () => this.#arrange() });
+  #filter = h("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter by name, image, state or label", oninput: () => this.#arrange() });
   #count = h("span.quiet", { role: "status" });
   #grid = h("div.grid");
   #recordings = h("section.recordings");
