@@ -24,16 +24,19 @@ type Feed struct {
 	// behind is set while the follower is not watching for damage.
 	behind      bool
 	behindSince time.Time
+	// scroll leads to the version scrolled from the one before.
+	scroll   Scroll
+	scrolled Version
 
 	// encoding guards the bands, and what has been encoded of this version.
 	encoding  sync.Mutex
-	updates   map[Version]Update
+	updates   map[updateKey]Update
 	thumbnail Update
 }
 
 // NewFeed makes a feed that has no picture yet.
 func NewFeed() *Feed {
-	return &Feed{wanted: make(chan struct{}, 1), changed: make(chan struct{}), looked: make(chan struct{}), updates: map[Version]Update{}}
+	return &Feed{wanted: make(chan struct{}, 1), changed: make(chan struct{}), looked: make(chan struct{}), updates: map[updateKey]Update{}}
 }
 
 // Follow copies a mirror's changes until it fails or ctx ends. There is one follower at a time.
@@ -91,6 +94,14 @@ func (f *Feed) copy(from picture, boxes []image.Rectangle) {
 	next := f.version + 1
 	if from.bounds() != f.picture.bounds() {
 		f.resize(guest.Size{Width: from.width, Height: from.height}, next)
+	} else {
+		var all image.Rectangle
+		for _, box := range boxes {
+			all = all.Union(box)
+		}
+		if scroll := findScroll(f.picture, from, all); scroll.DY != 0 {
+			f.scroll, f.scrolled = scroll, next
+		}
 	}
 	for _, box := range boxes {
 		for y := box.Min.Y; y < box.Max.Y; y++ {
@@ -152,23 +163,34 @@ func (f *Feed) Await(ctx context.Context, since Version) error {
 }
 
 // View is a feed at one version.
-type View struct{ surface *surface }
+type View struct{ feed *Feed }
 
 // Read calls use while the picture cannot change. use must not wait for anything.
 func (f *Feed) Read(use func(View)) {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
-	use(View{&f.surface})
+	use(View{f})
 }
 
 // Version is the view's version.
-func (v View) Version() Version { return v.surface.version }
+func (v View) Version() Version { return v.feed.version }
 
 // Bounds is the whole screen.
-func (v View) Bounds() image.Rectangle { return v.surface.picture.bounds() }
+func (v View) Bounds() image.Rectangle { return v.feed.picture.bounds() }
 
 // Changes covers all that differs from an earlier version, with boxes whose edges are on multiples of 16 or the screen's.
-func (v View) Changes(since Version) []image.Rectangle { return v.surface.changes(since) }
+func (v View) Changes(since Version) []image.Rectangle { return v.feed.changes(since) }
+
+// Scroll is a shorter way than Changes from an earlier version, if DY is not 0.
+func (v View) Scroll(since Version) Scroll {
+	if f := v.feed; since+1 == f.version && f.scrolled == f.version {
+		return f.scroll
+	}
+	return Scroll{}
+}
+
+// HasScrolled reports whether any change since a version was a scroll.
+func (v View) HasScrolled(since Version) bool { return v.feed.scrolled > since }
 
 // Row is the red, green and blue of a row's pixels.
-func (v View) Row(y int) []byte { return v.surface.picture.row(y) }
+func (v View) Row(y int) []byte { return v.feed.picture.row(y) }

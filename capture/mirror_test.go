@@ -95,7 +95,7 @@ func TestScreenshotsAndPatchesDecodeToTheScreen(t *testing.T) {
 			if copied = mirror.version; feed.version == seen {
 				continue
 			}
-			update, err := feed.Next(ctx, seen)
+			update, err := feed.Next(ctx, seen, false)
 			require.NoError(t, err)
 			for _, patch := range update.Patches {
 				paste(t, viewer, patch.Point, patch.Image)
@@ -138,5 +138,28 @@ func TestSettleWaitsForQuietAndNoLonger(t *testing.T) {
 		require.NoError(t, err)
 		require.True(t, settled)
 		require.InDelta(t, 1300, time.Since(began).Milliseconds(), 20)
+	})
+}
+
+func TestAScrollIsFoundAndLeadsToTheSamePixels(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s, feed := newScreen(333, 301), NewFeed()
+		require.NoError(t, feed.Show(EncodePNG(s.RGBA)))
+		viewer := image.NewRGBA(s.Rect)
+		copy(viewer.Pix, s.Pix)
+		dy := rapid.IntRange(1, 100).Draw(t, "rows") * rapid.SampledFrom([]int{-1, 1}).Draw(t, "direction")
+		page := image.Rect(0, 10, 300, 290)
+		draw.Draw(s, page.Intersect(page.Add(image.Pt(0, dy))), viewer, page.Min.Add(image.Pt(0, max(0, -dy))), draw.Src)
+		s.scribble(image.Rect(0, 0, 40, 40).Add(image.Pt(rapid.IntRange(0, 333).Draw(t, "x"), rapid.IntRange(0, 301).Draw(t, "y"))), 7)
+		require.NoError(t, feed.Show(EncodePNG(s.RGBA)))
+
+		update, err := feed.Next(context.Background(), 1, true)
+		require.NoError(t, err)
+		require.Equal(t, dy, update.Scroll.DY)
+		draw.Draw(viewer, update.Scroll.To, viewer, update.Scroll.To.Min.Sub(image.Pt(0, dy)), draw.Src)
+		for _, patch := range update.Patches {
+			paste(t, viewer, patch.Point, patch.Image)
+		}
+		require.True(t, bytes.Equal(s.Pix, viewer.Pix))
 	})
 }

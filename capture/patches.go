@@ -23,22 +23,34 @@ type Patch struct {
 type Update struct {
 	Version Version
 	Screen  guest.Size
+	// Scroll, if its DY is not 0, is made before the patches are drawn.
+	Scroll  Scroll
 	Patches []Patch
+}
+
+type updateKey struct {
+	since   Version
+	scrolls bool
 }
 
 // Next waits until the screen differs from the version that a viewer has, and returns the difference without loss.
 // A slow viewer simply gets the changes of many versions at once. Viewers that keep in step share the work.
-func (f *Feed) Next(ctx context.Context, since Version) (update Update, err error) {
+// scrolls says that the viewer can make a Scroll.
+func (f *Feed) Next(ctx context.Context, since Version, scrolls bool) (update Update, err error) {
 	err = f.encode(ctx, since, func() {
 		var known bool
-		if update, known = f.updates[since]; known {
+		if update, known = f.updates[updateKey{since, scrolls}]; known {
 			return
 		}
 		update = Update{Version: f.version, Screen: f.size()}
-		for _, box := range f.changes(since) {
+		boxes := f.changes(since)
+		if scroll := (View{f}).Scroll(since); scrolls && scroll.DY != 0 {
+			update.Scroll, boxes = scroll, scroll.Rest
+		}
+		for _, box := range boxes {
 			update.Patches = append(update.Patches, Patch{box.Min, f.png(box)})
 		}
-		f.updates[since] = update
+		f.updates[updateKey{since, scrolls}] = update
 	})
 	return update, err
 }
@@ -51,7 +63,7 @@ func (f *Feed) Thumbnail(ctx context.Context, since Version) (update Update, err
 			small := (*image.RGBA)(imaging.Fit((*image.NRGBA)(f.picture.toImage()), thumbnailWidth, thumbnailWidth, imaging.Box))
 			var out bytes.Buffer
 			_ = jpeg.Encode(&out, small, &jpeg.Options{Quality: defaultQuality}) // Writes to a buffer do not fail.
-			f.thumbnail = Update{f.version, guest.Size{Width: small.Rect.Dx(), Height: small.Rect.Dy()}, []Patch{{Image: out.Bytes()}}}
+			f.thumbnail = Update{Version: f.version, Screen: guest.Size{Width: small.Rect.Dx(), Height: small.Rect.Dy()}, Patches: []Patch{{Image: out.Bytes()}}}
 		}
 		update = f.thumbnail
 	})

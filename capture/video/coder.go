@@ -12,7 +12,7 @@ import (
 
 // What moves is sent roughly, and sent again sharp once it has come to rest.
 const (
-	sharp, leastRough, roughest = 2, 38, 63
+	sharp, leastRough, roughest = 4, 38, 63
 	restAfter                   = 200 * time.Millisecond
 	// A change of this many macroblocks or fewer is cheap enough to be sharp at once.
 	smallChange = 64
@@ -79,7 +79,7 @@ func (c *Coder) Adjust(sent, room float64) {
 // The feed must have a picture.
 func (c *Coder) Encode(key bool) (_ Frame, err error) {
 	now := time.Now()
-	active, resized := c.read()
+	active, resized, scrolled := c.read()
 	if resized {
 		c.Close()
 		if c.encoder, err = vp8.NewEncoder(c.picture.Rect.Size()); err != nil {
@@ -87,7 +87,7 @@ func (c *Coder) Encode(key bool) (_ Frame, err error) {
 			return Frame{}, err
 		}
 	}
-	settings := vp8.Settings{Quantizer: c.quantizer, Key: key || resized, Active: active}
+	settings := vp8.Settings{Quantizer: c.quantizer, Key: key || resized, Thorough: scrolled, Active: active}
 	// On a slow link, even a small change that keeps coming is sent roughly.
 	changed := bytes.Count(active, []byte{1})
 	isSharp := !settings.Key && changed <= smallChange && (changed == 0 || c.quantizer == leastRough)
@@ -107,7 +107,7 @@ func (c *Coder) Encode(key bool) (_ Frame, err error) {
 }
 
 // read brings the picture up to date, and marks the macroblocks that changed.
-func (c *Coder) read() (active []byte, resized bool) {
+func (c *Coder) read() (active []byte, resized, scrolled bool) {
 	c.feed.Read(func(view capture.View) {
 		blocks := func(pixels int) int { return (pixels + vp8.BlockSize - 1) / vp8.BlockSize }
 		bounds := view.Bounds()
@@ -124,7 +124,7 @@ func (c *Coder) read() (active []byte, resized bool) {
 				}
 			}
 		}
-		c.version = view.Version()
+		scrolled, c.version = view.HasScrolled(c.version), view.Version()
 	})
-	return active, resized
+	return active, resized, scrolled
 }

@@ -52,12 +52,16 @@ func TestWhatComesToRestIsSharpenedAndThenCostsNothing(t *testing.T) {
 		require.NoError(t, err)
 		return frame
 	}
-	picture := show(t, feed, 1)
-	rough := encode()
-	require.Greater(t, errorOf(rough, picture), 4.0)
-	<-coder.Rested()
-	require.Less(t, errorOf(encode(), picture), 2.0)
-	require.Nil(t, coder.Rested())
+	var picture *image.RGBA
+	var rough Frame
+	// A key frame, and then a change.
+	for seed := range byte(2) {
+		picture, rough = show(t, feed, seed), encode()
+		require.Greater(t, errorOf(rough, picture), 4.0)
+		<-coder.Rested()
+		require.Less(t, errorOf(encode(), picture), 2.0)
+		require.Nil(t, coder.Rested())
+	}
 	for range 50 {
 		still := encode()
 		require.Less(t, len(still.Data), 100)

@@ -17,6 +17,7 @@ typedef struct {
 } encoder;
 
 // libvpx's own rate control is left nothing to decide: each frame is given its quantizer.
+// Its mode for screens is left off, since that limits how far the quantizer may fall from one frame to the next.
 static vpx_codec_err_t start_encoder(encoder *e, int width, int height) {
 	vpx_codec_err_t err = vpx_codec_enc_config_default(vpx_codec_vp8_cx(), &e->config, 0);
 	if (err) return err;
@@ -25,18 +26,17 @@ static vpx_codec_err_t start_encoder(encoder *e, int width, int height) {
 	e->config.g_lag_in_frames = 0;
 	e->config.g_threads = 1;
 	e->config.kf_mode = VPX_KF_DISABLED;
-	e->config.rc_end_usage = VPX_CBR;
+	e->config.rc_end_usage = VPX_VBR;
 	e->config.rc_dropframe_thresh = 0;
 	e->config.rc_target_bitrate = 100000;
-	if ((err = vpx_codec_enc_init(&e->codec, vpx_codec_vp8_cx(), &e->config, 0))) return err;
-	// A negative speed is a fixed one, whatever the load.
-	if ((err = vpx_codec_control(&e->codec, VP8E_SET_CPUUSED, -8))) return err;
-	return vpx_codec_control(&e->codec, VP8E_SET_SCREEN_CONTENT_MODE, 1);
+	return vpx_codec_enc_init(&e->codec, vpx_codec_vp8_cx(), &e->config, 0);
 }
 
 static vpx_codec_err_t encode(encoder *e, unsigned char *y, unsigned char *u, unsigned char *v, int y_stride, int c_stride,
-		unsigned char *active, int quantizer, int key) {
-	vpx_codec_err_t err;
+		unsigned char *active, int quantizer, int key, int thorough) {
+	// A negative speed is a fixed one, whatever the load.
+	vpx_codec_err_t err = vpx_codec_control(&e->codec, VP8E_SET_CPUUSED, thorough ? -1 : -12);
+	if (err) return err;
 	if (e->config.rc_min_quantizer != quantizer || e->config.rc_max_quantizer != quantizer) {
 		e->config.rc_min_quantizer = e->config.rc_max_quantizer = quantizer;
 		if ((err = vpx_codec_enc_config_set(&e->codec, &e->config))) return err;
@@ -103,12 +103,10 @@ func NewEncoder(size image.Point) (*Encoder, error) {
 
 // Encode encodes a 4:2:0 picture of the encoder's size. The first frame is a key frame in any case.
 func (e *Encoder) Encode(picture *image.YCbCr, settings Settings) ([]byte, error) {
-	var key, size C.int
-	if settings.Key {
-		key = 1
-	}
+	var size C.int
+	flag := map[bool]C.int{true: 1}
 	code := C.encode(e.state, start(picture.Y), start(picture.Cb), start(picture.Cr), C.int(picture.YStride), C.int(picture.CStride),
-		start(settings.Active), C.int(settings.Quantizer), key)
+		start(settings.Active), C.int(settings.Quantizer), flag[settings.Key], flag[settings.Thorough])
 	if code != 0 {
 		return nil, failure(code)
 	}

@@ -15,6 +15,8 @@ type Settings struct {
 	// Quantizer is from 0, the sharpest, to 63.
 	Quantizer int
 	Key       bool
+	// Thorough takes twice as long, and finds text that has scrolled by whole lines.
+	Thorough bool
 	// Active has a byte for each macroblock, row by row. Where it is 0, the picture is left as it was.
 	Active []byte
 }

@@ -31,6 +31,11 @@ func TestTheViewerShowsTheScreenAndTakesInput(t *testing.T) {
 	p.shows(corner, "16,32,48,255")
 	p.shows(`document.querySelector("#emulated").hidden`, fmt.Sprint(b.info().Accel == proto.AccelKVM))
 
+	for _, change := range []string{"pattern", "scroll"} {
+		must(probe.Do(b.ctx, change))(t)
+		eventually(t, true, func() bool { return samePixels(p.picture(), b.picture(proto.Shot{})) })
+	}
+
 	x, y := p.onCanvas(900, 500)
 	p.do(chromedp.MouseClickXY(x, y), chromedp.KeyEvent("Hi é"))
 	must(chromedp.Call(p.ctx, input.InsertText, input.InsertTextParams{Text: "日本"}))(t)

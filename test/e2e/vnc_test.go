@@ -62,7 +62,7 @@ func TestVNCClientsReadWhatAScreenshotShows(t *testing.T) {
 	address := serve(t)
 	matches := func(t *testing.T, b *box, read func() image.Image) {
 		t.Helper()
-		for _, change := range []string{"mark", "dot " + strings.Repeat("1", len(t.Name())%4+1)} {
+		for _, change := range []string{"show 0", "pattern", "scroll"} {
 			must(probe.Do(b.ctx, change))(t)
 			eventually(t, true, func() bool { return samePixels(read(), b.picture(proto.Shot{})) })
 		}

@@ -28,11 +28,13 @@ packages: [e2fsprogs, kmod, linux-image-cloud-amd64, qemu-system-x86]
 const underKVM = `
 sudo modprobe kvm_amd && sudo chmod 666 /dev/kvm
 export PATH=$PWD/bin:$PATH CARREL_HOME=$PWD/home
-serve() { carrel serve >>log 2>&1 & server=$!; until carrel ls >/dev/null 2>&1; do kill -0 $server; sleep 1; done; }
+serve() { "$@" carrel serve >>log 2>&1 & server=$!; until carrel ls >/dev/null 2>&1; do test -e /proc/$server; sleep 1; done; }
 in_vm() { carrel exec "$1" -- sh -c "$2"; }
 trap 'cat log >&2' ERR
+echo 'egress: {hosts: {a.test: "127.0.0.1:8000"}}' >home/config.yaml
+echo reached >page; python3 -m http.server -b 127.0.0.1 >/dev/null 2>&1 &
 serve
-carrel new headless --name first --cpus 1 --memory 256 >/dev/null
+carrel new headless --name first --cpus 1 --memory 256 --allow a.test >/dev/null
 carrel info first | grep '"accel"'
 in_vm first 'cat /sys/devices/system/clocksource/*/available_clocksource | grep -o kvm-clock; echo 1 >/dev/shm/memory; echo 1 >disk; sync'
 carrel snapshot first --name one >/dev/null
@@ -42,6 +44,14 @@ read_both='echo 3 | sudo tee /proc/sys/vm/drop_caches >/dev/null; cat /dev/shm/m
 in_vm "$(carrel fork first)" "$read_both"
 carrel pause first; carrel resume first; in_vm first "$read_both"
 carrel restore first one; in_vm first "$read_both"
+in_vm first 'curl -sS http://a.test/page'
+# As root, each VM also has a user and a cgroup of its own.
+kill $server; wait $server
+sudo sh -c 'groupadd -f kvm; chgrp kvm /dev/kvm; chmod 660 /dev/kvm'
+serve sudo env PATH=$PATH CARREL_HOME=$CARREL_HOME
+in_vm first 'curl -sS http://a.test/page'; carrel snapshot first >/dev/null
+qemu=$(pgrep -o qemu-system)
+echo $(($(stat -c %u /proc/$qemu) >> 28)) $(grep -c /carrel- /proc/$qemu/cgroup)
 carrel snapshot ls --json | grep '"method"' | sort -u
 ! grep failed log
 `
@@ -77,6 +87,6 @@ func TestAnOrdinaryUserRunsSessionsOnKVMAndDebiansOwnQEMU(t *testing.T) {
 
 	result, err := host.Exec(ctx, proto.Exec{Argv: []string{"bash", "-eEc", underKVM}, TimeoutMS: new(30 * 60 * 1000)})
 	require.NoError(t, err)
-	require.Equal(t, `"accel": "kvm", kvm-clock 9 9 9 9 1 1 "method": "pages",`, strings.Join(strings.Fields(result.Stdout), " "), result.Stderr)
+	require.Equal(t, `"accel": "kvm", kvm-clock 9 9 9 9 1 1 reached reached 7 1 "method": "pages",`, strings.Join(strings.Fields(result.Stdout), " "), result.Stderr)
 	require.Zero(t, result.ExitCode, result.Stderr)
 }

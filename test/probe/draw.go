@@ -21,6 +21,8 @@ func (p *probe) draw(command, argument string) {
 		fill(uint32(must(strconv.ParseUint(argument, 16, 24))), xproto.Rectangle{Width: 8192, Height: 8192})
 	case "echo":
 		fill(p.echoes.Add(1)%2*0xffffff, xproto.Rectangle{Width: 40, Height: 40})
+	case "scroll":
+		xproto.CopyArea(p.x, window, window, p.gc, 0, 21, 0, 0, 8192, 400)
 	case "dot":
 		n := must(strconv.Atoi(argument))
 		fill(uint32(n)*0x1f3d5b&0xffffff, xproto.Rectangle{X: int16(40 + n%10*100), Y: int16(100 + n%7*80), Width: 100, Height: 20})

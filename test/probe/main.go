@@ -6,6 +6,7 @@
 //	dot N         a small rectangle whose colour and place depend on N
 //	load FILE     keep a PNG, as the next picture
 //	show N        draw picture N
+//	scroll        move the top of the window up
 //	echo          from now on, turn a square black or white at each key press
 //	mark          nothing
 //

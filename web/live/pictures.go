@@ -33,8 +33,11 @@ func (v *viewer) servePictures(ctx context.Context) error {
 		}
 	})
 	v.also(func() error { return v.describe(ctx, func(s status) any { return s }) })
-	how, next, interval := "pictures", (*capture.Feed).Next, frameInterval
-	if v.request.URL.Query().Has("thumbnail") {
+	query, how, interval := v.request.URL.Query(), "pictures", frameInterval
+	next := func(feed *capture.Feed, ctx context.Context, since capture.Version) (capture.Update, error) {
+		return feed.Next(ctx, since, query.Has("scrolls"))
+	}
+	if query.Has("thumbnail") {
 		how, next, interval = "thumbnail", (*capture.Feed).Thumbnail, thumbnailInterval
 	}
 	return v.session.Watch(ctx, how, func(ctx context.Context, screen desktop.Screen) error {
@@ -69,6 +72,9 @@ func encode(update capture.Update) []byte {
 		return binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(out, uint16(a)), uint16(b))
 	}
 	frame := pair(nil, update.Screen.Width, update.Screen.Height)
+	if s := update.Scroll; s.DY != 0 {
+		frame = pair(pair(pair(pair(frame, s.To.Min.X, s.To.Min.Y), 0, 0), s.To.Dx(), s.To.Dy()), s.To.Min.X, s.To.Min.Y-s.DY)
+	}
 	for _, patch := range update.Patches {
 		frame = append(binary.BigEndian.AppendUint32(pair(frame, patch.X, patch.Y), uint32(len(patch.Image))), patch.Image...)
 	}

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	rawEncoding, tightEncoding, zrleEncoding int32 = 0, 7, 16
-	sizeEncoding, cursorEncoding             int32 = -223, -239
-	compressionLevel                               = 3
+	rawEncoding, tightEncoding, zrleEncoding   int32 = 0, 7, 16
+	copyEncoding, sizeEncoding, cursorEncoding int32 = 1, -223, -239
+	compressionLevel                                 = 3
 )
 
 // pixelFormat is laid out as on the wire.

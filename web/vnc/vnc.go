@@ -285,7 +285,12 @@ func (c *connection) describe(e *encoder, view capture.View, since capture.Versi
 	}
 	// A client that cannot follow a change of size keeps the top left corner.
 	known := image.Rectangle{Max: c.size}.Intersect(view.Bounds())
-	boxes := slices.DeleteFunc(view.Changes(since), func(box image.Rectangle) bool { return box.In(wish.whole) })
+	boxes := view.Changes(since)
+	if scroll := view.Scroll(since); scroll.DY != 0 && known == view.Bounds() && wish.whole.Empty() && slices.Contains(wish.encodings, copyEncoding) {
+		e.head(scroll.To, copyEncoding)
+		e.out, boxes = pack(e.out, uint16(scroll.To.Min.X), uint16(scroll.To.Min.Y-scroll.DY)), slices.Clone(scroll.Rest)
+	}
+	boxes = slices.DeleteFunc(boxes, func(box image.Rectangle) bool { return box.In(wish.whole) })
 	for _, box := range append(boxes, wish.whole) {
 		if box = box.Intersect(known); !box.Empty() {
 			e.pixels(view, box)

@@ -14,7 +14,7 @@ export function showScreen(id: string, canvas: HTMLCanvasElement, using: (transp
   let videoWorks = false;
   const openPictures = (): void => {
     if (stopped || pictures) return;
-    const socket = (pictures = showPictures(id, canvas, "", () => using("pictures")));
+    const socket = (pictures = showPictures(id, canvas, "?scrolls", () => using("pictures")));
     socket.onclose = () => {
       if (pictures === socket) {
         pictures = undefined;
