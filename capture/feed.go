@@ -44,15 +44,16 @@ func NewFeed() *Feed {
 func (f *Feed) Follow(ctx context.Context, m *Mirror, sized func(guest.Size)) error {
 	defer f.setBehind(false)
 	for since := Version(0); ; {
+		var moved bool
 		version, changed, err := m.look(ctx, func() {
 			sized(m.size())
-			f.copy(m.picture, m.changes(since))
+			moved = f.copy(m.picture, m.changes(since))
 		})
 		if err != nil {
 			return err
 		}
-		if version != since {
-			since = version
+		// Viewers ask again only when they have had something. One that has not is still waiting.
+		if since = version; moved {
 			f.setBehind(true)
 			select {
 			case <-f.wanted:
@@ -88,7 +89,7 @@ func (f *Feed) Show(png []byte) error {
 	return err
 }
 
-func (f *Feed) copy(from picture, boxes []image.Rectangle) {
+func (f *Feed) copy(from picture, boxes []image.Rectangle) (moved bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	next := f.version + 1
@@ -116,6 +117,7 @@ func (f *Feed) copy(from picture, boxes []image.Rectangle) {
 		clear(f.updates)
 		renew(&f.changed)
 	}
+	return f.version == next
 }
 
 func (f *Feed) want() {

@@ -163,3 +163,25 @@ func TestAScrollIsFoundAndLeadsToTheSamePixels(t *testing.T) {
 		require.True(t, bytes.Equal(s.Pix, viewer.Pix))
 	})
 }
+
+func TestAWaitingViewerIsServedByANewMirrorThatStartsOnTheSamePicture(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, feed, start := newScreen(50, 50), NewFeed(), time.Now()
+		require.NoError(t, feed.Show(EncodePNG(s.RGBA)))
+		changed := feed.Changed(1)
+		<-feed.wanted // The follower before took it.
+		s.onFrame = func() {
+			if time.Since(start) > time.Second {
+				s.scribble(s.Rect, 1)
+			}
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		require.ErrorIs(t, feed.Follow(ctx, NewMirror(s, proto.DefaultLimits()), func(guest.Size) {}), context.DeadlineExceeded)
+		select {
+		case <-changed:
+		default:
+			t.Fatal("the viewer is still waiting")
+		}
+	})
+}

@@ -24,6 +24,7 @@ const (
 	idMuxer, idWriter, idDate                                   = "\x4d\x80", "\x57\x41", "\x44\x61"
 	idTracks, idTrack, idTrackNumber, idTrackUID, idTrackType   = "\x16\x54\xae\x6b", "\xae", "\xd7", "\x73\xc5", "\x83"
 	idCodec, idVideo, idWidth, idHeight                         = "\x86", "\xe0", "\xb0", "\xba"
+	idColour, idMatrix, idRange, idTransfer, idPrimaries        = "\x55\xb0", "\x55\xb1", "\x55\xb9", "\x55\xba", "\x55\xbb"
 	idCluster, idTimestamp, idSimpleBlock                       = "\x1f\x43\xb6\x75", "\xe7", "\xa3"
 	idCues, idCue, idCueTime, idCuePlace, idCueTrack, idCueSpot = "\x1c\x53\xbb\x6b", "\xbb", "\xb3", "\xb7", "\xf7", "\xf1"
 
@@ -49,7 +50,10 @@ func number(id string, n int64) []byte {
 
 func text(id, value string) []byte { return element(id, []byte(value)) }
 
-var opening = slices.Concat(element(idEBML, text(idDocType, "webm"), number(idDocVersion, 2), number(idDocReadVersion, 2)), []byte(idSegment))
+var opening = slices.Concat(element(idEBML, text(idDocType, "webm"), number(idDocVersion, 4), number(idDocReadVersion, 2)), []byte(idSegment))
+
+// colour says sRGB, as BT.601 in studio range. Left unsaid, players take a picture this large for BT.709.
+var colour = element(idColour, number(idMatrix, 6), number(idRange, 1), number(idTransfer, 13), number(idPrimaries, 1))
 
 // Head is what a file says of itself.
 type Head struct {
@@ -64,7 +68,7 @@ func (h Head) description(more []byte) []byte {
 	return slices.Concat(
 		element(idInfo, number(idScale, int64(time.Millisecond)), text(idMuxer, "Carrel"), text(idWriter, "Carrel"), number(idDate, int64(h.Start.Sub(millennium))), more),
 		element(idTracks, element(idTrack, number(idTrackNumber, 1), number(idTrackUID, 1), number(idTrackType, 1), text(idCodec, "V_VP8"),
-			element(idVideo, number(idWidth, int64(h.Size.X)), number(idHeight, int64(h.Size.Y))))),
+			element(idVideo, number(idWidth, int64(h.Size.X)), number(idHeight, int64(h.Size.Y)), colour))),
 	)
 }
 

@@ -92,7 +92,9 @@ func TestAPersonWatchesTakesOverHandsBackAndReplays(t *testing.T) {
 	p.press("Terminal")
 	p.says("#terminal", "user@carrel")
 	p.do(chromedp.Focus("#terminal textarea"))
-	must(chromedp.Call(p.ctx, input.InsertText, input.InsertTextParams{Text: `printf '\e[38;2;9;200;99m%s\e[m\n' $((6*7))x; echo private >mine; touch '<img src=x>'` + "\r"}))(t)
+	must(chromedp.Call(p.ctx, input.InsertText, input.InsertTextParams{Text: `printf '\e[38;2;9;200;99m%s\e[m\n' $((6*7))x; echo private >mine; touch '<img src=x>'`}))(t)
+	p.says("#terminal .xterm-rows", "touch")
+	must(chromedp.Call(p.ctx, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: input.DispatchKeyEventTypeRawKeyDown, Key: "Enter", WindowsVirtualKeyCode: 13}))(t)
 	p.says("#terminal .xterm-rows", "42x")
 	p.inspect("terminal")
 

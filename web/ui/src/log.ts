@@ -12,7 +12,12 @@ export class Log {
   constructor(label: string, empty: string, private render: (entry: Entry) => HTMLElement) {
     const list = (this.element = h("ol.list.scroll", { ariaLabel: label, tabIndex: 0 }));
     list.dataset.empty = empty;
-    list.onscroll = () => (this.#following = list.scrollHeight - list.scrollTop - list.clientHeight < 40);
+    // Rows may arrive between a scroll and its event, so only a move upwards counts as scrolling away.
+    let top = 0;
+    list.onscroll = () => {
+      this.#following = list.scrollHeight - list.scrollTop - list.clientHeight < 40 || (this.#following && list.scrollTop >= top);
+      top = list.scrollTop;
+    };
     new ResizeObserver(() => this.#follow()).observe(list);
   }
 
