@@ -91,7 +91,8 @@ func TestFlatteningCopiesEachByteAFewTimes(t *testing.T) {
 		stack = append(stack, Layer{Size: 1})
 		if run := topRun(stack, 0); run != nil {
 			copied += TotalSize(run)
-			stack = append(stack[:len(stack)-len(run)], Layer{Size: TotalSize(run)})
+			top := len(stack) - 1
+			stack = slices.Replace(stack, top-len(run), top, Layer{Size: TotalSize(run)})
 		}
 	}
 	require.Less(t, copied, int64(2000*15))

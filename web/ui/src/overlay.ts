@@ -26,6 +26,7 @@ export class Overlay {
 
   hide(): void {
     this.#pointer.hidden = true;
+    this.#keys.replaceChildren();
   }
 
   show(entry: Pick<Entry, "op" | "args" | "text">): void {

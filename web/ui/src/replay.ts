@@ -35,6 +35,7 @@ function player(steps: Step[], recording: Blob): HTMLElement {
   };
   let current = -1;
   const mark = (index: number): void => {
+    if (index !== current + 1) overlay.hide();
     rows[current]?.removeAttribute("aria-current");
     rows[(current = index)]?.setAttribute("aria-current", "step");
     const step = steps[index];
