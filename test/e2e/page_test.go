@@ -98,6 +98,7 @@ func (p page) onCanvas(x, y int) (float64, float64) {
 // picture is what the page's first canvas or video shows.
 func (p page) picture() image.Image {
 	p.t.Helper()
+	p.shows(`((from) => (from.videoWidth ?? from.width) > 0)(document.querySelector("canvas, video"))`, "true")
 	url := must(p.value(`((from, to) => {
 		[to.width, to.height] = [from.videoWidth ?? from.width, from.videoHeight ?? from.height];
 		to.getContext("2d").drawImage(from, 0, 0);
