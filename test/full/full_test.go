@@ -4,11 +4,13 @@
 package full
 
 import (
+	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -85,6 +87,14 @@ func TestAnOrdinaryUserRunsSessionsOnKVMAndDebiansOwnQEMU(t *testing.T) {
 	require.NoError(t, host.Upload(ctx, filepath.Join(library.Dir, "kernels"), "home/images/kernels"))
 	require.NoError(t, host.Upload(ctx, rig.Path("bin"), "bin"))
 
+	// An emulated machine that runs guests of its own can miss its timer, and then sleeps until another interrupt comes.
+	awake, sleep := context.WithCancel(ctx)
+	defer sleep()
+	go func() {
+		for ; awake.Err() == nil; time.Sleep(2 * time.Second) {
+			_, _ = host.Processes(awake)
+		}
+	}()
 	result, err := host.Exec(ctx, proto.Exec{Argv: []string{"bash", "-eEc", underKVM}, TimeoutMS: new(30 * 60 * 1000)})
 	require.NoError(t, err)
 	require.Equal(t, `"accel": "kvm", kvm-clock 9 9 9 9 1 1 reached reached 7 1 "method": "pages",`, strings.Join(strings.Fields(result.Stdout), " "), result.Stderr)
