@@ -94,11 +94,13 @@ func benchViewer() {
 		f.pictures = measure()
 		check(chromedp.Do(tab, chromedp.Navigate("about:blank")))
 		x11vnc := must(s.Start(ctx, proto.Exec{Command: "x11vnc -forever -shared -nopw -localhost -rfbport 5900 >/tmp/x11vnc 2>&1"}))
-		sh(s, "until grep -q PORT= /tmp/x11vnc; do sleep 1; done; rm /tmp/x11vnc")
+		sh(s, "timeout 120 sh -c 'until grep -q PORT= /tmp/x11vnc; do sleep 1; done' && rm /tmp/x11vnc")
 		w.open(site.URL+"#ws"+site.URL[4:]+"/vnc", "[width='1280']")
 		f.theirs = measure()
 		check(chromedp.Do(tab, chromedp.Navigate("about:blank")))
-		check(x11vnc.Signal(ctx, "TERM"))
+		// The next one needs its port.
+		check(x11vnc.Signal(ctx, "KILL"))
+		sh(s, "while pgrep -x x11vnc; do sleep 1; done")
 		return f
 	}
 	report := func(measure string, f figures, target float64) {

@@ -15,13 +15,13 @@ import (
 	carrel "github.com/carrel-vm/carrel/sdk/go"
 )
 
-// The page is one text area. F2 reports its text and the click counts since the last report.
+// The page is one text area. F2 reports its text, and each press, release and click since the last report.
 const pageServer = `
 import http.server
 PAGE = b"""<meta charset=utf-8><title>page</title><body style=margin:0>
 <textarea autofocus spellcheck=false style="width:100vw;height:100vh"></textarea><script>
 const field = document.querySelector("textarea"); let clicks = "", reports = 0;
-field.onclick = (e) => clicks += e.detail;
+for (const kind of ["mousedown", "mouseup", "click"]) addEventListener(kind, (e) => clicks += kind + e.detail + "@" + e.clientX + " ", true);
 field.onkeydown = (e) => { if (e.key == "F2") {
   fetch("/" + reports++, {method: "POST", body: field.value + "|" + clicks}); field.value = clicks = ""; } };
 onload = () => document.title = "loaded";
@@ -37,6 +37,13 @@ server = http.server.ThreadingHTTPServer(("127.0.0.1", 8000), Handler)
 open("/tmp/serving", "w").write("yes")
 server.serve_forever()
 `
+
+func clicksAt(x, count int) (report string) {
+	for n := range count {
+		report += fmt.Sprintf("mousedown%[1]d@%[2]d mouseup%[1]d@%[2]d click%[1]d@%[2]d ", n+1, x)
+	}
+	return report
+}
 
 func TestFirefoxIsOpenAndGetsExactInput(t *testing.T) {
 	t.Parallel()
@@ -57,7 +64,7 @@ func TestFirefoxIsOpenAndGetsExactInput(t *testing.T) {
 		b.awaitFile(fmt.Sprint("/tmp/report", reports-1), want)
 	}
 	b.run("other scripts", func(_ *testing.T, b *box) {
-		reported(b, mixedScripts+"|1", carrel.Click(600, 600), carrel.Type(mixedScripts))
+		reported(b, mixedScripts+"|"+clicksAt(600, 1), carrel.Click(600, 600), carrel.Type(mixedScripts))
 	})
 	b.run("double and triple clicks, under a rain of screenshots", func(_ *testing.T, b *box) {
 		ctx, stop := context.WithCancel(b.ctx)
@@ -74,7 +81,7 @@ func TestFirefoxIsOpenAndGetsExactInput(t *testing.T) {
 		for range rounds(5, 50) {
 			b.act(double, triple)
 		}
-		reported(b, "|"+strings.Repeat("12123", rounds(5, 50)))
+		reported(b, "|"+strings.Repeat(clicksAt(300, 2)+clicksAt(500, 3), rounds(5, 50)))
 	})
 	b.run("more characters than there are keycodes, with the CPU busy", func(t *testing.T, b *box) {
 		keymap := func() string {
