@@ -3,8 +3,6 @@ package web
 
 import (
 	"context"
-	"errors"
-	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
@@ -12,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/desktop/config"
@@ -22,13 +19,11 @@ import (
 	"github.com/carrel-vm/carrel/web/live"
 	"github.com/carrel-vm/carrel/web/mcp"
 	"github.com/carrel-vm/carrel/web/osworld"
+	"github.com/carrel-vm/carrel/web/ports"
 	"github.com/carrel-vm/carrel/web/preview"
 	"github.com/carrel-vm/carrel/web/reply"
 	"github.com/carrel-vm/carrel/web/ui"
 )
-
-// shutdownPatience is how long requests get to send their last words.
-const shutdownPatience = 5 * time.Second
 
 // Serve answers on the listener until ctx ends, then ends the requests under way and waits for them. members is a fleet's node's other listener, or nil.
 func Serve(ctx context.Context, listener, members net.Listener, svc *desktop.Service) error {
@@ -46,44 +41,23 @@ func Serve(ctx context.Context, listener, members net.Listener, svc *desktop.Ser
 	osworld.Register(mux, svc)
 	ui.Register(mux)
 	guarded := preview.Before(svc, Guard(svc.Config, mux))
-	// Handlers hold this for reading. Shutdown alone would not wait for websockets.
+	// Handlers hold this for reading. Stopping the servers does not wait for websockets.
 	var handling sync.RWMutex
-	failed, servers := make(chan error, 2), []*http.Server{}
-	for port, handler := range map[net.Listener]http.Handler{listener: guarded, members: forFleet(svc, guarded)} {
-		if port == nil {
-			continue
+	handled := func(handler http.Handler) http.HandlerFunc {
+		return func(w http.ResponseWriter, r *http.Request) {
+			handling.RLock()
+			defer handling.RUnlock()
+			if requests.Err() != nil {
+				reply.Error(w, context.Cause(requests))
+				return
+			}
+			handler.ServeHTTP(w, r.WithContext(api.Traced(r.Context(), r)))
 		}
-		server := &http.Server{
-			ReadHeaderTimeout: 30 * time.Second,
-			ErrorLog:          slog.NewLogLogger(svc.Log.Handler(), slog.LevelWarn),
-			IdleTimeout:       10 * time.Minute,
-			BaseContext:       func(net.Listener) context.Context { return requests },
-			Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				handling.RLock()
-				defer handling.RUnlock()
-				if requests.Err() != nil {
-					reply.Error(w, context.Cause(requests))
-					return
-				}
-				handler.ServeHTTP(w, r.WithContext(api.Traced(r.Context(), r)))
-			}),
-		}
-		servers = append(servers, server)
-		go func() { failed <- server.Serve(port) }()
 	}
-	var err error
-	select {
-	case err = <-failed:
-	case <-ctx.Done():
-	}
+	servers := ports.Start(requests, svc.Log, map[net.Listener]http.Handler{listener: handled(guarded), members: handled(forFleet(svc, guarded))})
+	err := servers.Wait(ctx)
 	endRequests(proto.Errorf(proto.Cancelled, "the server is shutting down"))
-	patience, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownPatience)
-	defer cancel()
-	for _, server := range servers {
-		if server.Shutdown(patience) != nil {
-			err = errors.Join(err, server.Close())
-		}
-	}
+	servers.Stop()
 	handling.Lock()
 	defer handling.Unlock()
 	return err

@@ -9,17 +9,14 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/carrel-vm/carrel/desktop/config"
 	"github.com/carrel-vm/carrel/desktop/fleet"
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/web/ports"
 	"github.com/carrel-vm/carrel/web/preview"
 	"github.com/carrel-vm/carrel/web/reply"
 )
-
-// shutdownPatience is how long requests get to end. Clients take up the rest with another gateway.
-const shutdownPatience = 5 * time.Second
 
 // Gateway is an http.Handler.
 type Gateway struct {
@@ -52,10 +49,10 @@ func New(settings config.Config, log *slog.Logger) (g *Gateway, err error) {
 
 // Serve answers clients on one listener, and probes and scrapers on the other, until ctx ends. It calls ready once it knows the fleet.
 func (g *Gateway) Serve(ctx context.Context, clients, probes net.Listener, ready func()) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
 	var workers sync.WaitGroup
 	defer workers.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	synced := func() {
 		if g.synced.Add(1) == 2 {
 			ready()
@@ -66,31 +63,10 @@ func (g *Gateway) Serve(ctx context.Context, clients, probes net.Listener, ready
 	workers.Go(func() {
 		g.cluster.Sessions.Watch(ctx, nil, fleet.Watcher[fleet.Session]{Changed: g.directory.note, Gone: g.directory.forget, Synced: synced})
 	})
-	failures := make(chan error, 2)
-	for listener, handler := range map[net.Listener]http.Handler{clients: g, probes: g.probes()} {
-		server := &http.Server{
-			Handler: handler, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 10 * time.Minute, ErrorLog: slog.NewLogLogger(g.log.Handler(), slog.LevelWarn),
-		}
-		workers.Go(func() {
-			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-				failures <- err
-				cancel(err)
-			}
-		})
-		workers.Go(func() {
-			<-ctx.Done()
-			patience, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownPatience)
-			defer cancel()
-			_, _ = server.Shutdown(patience), server.Close() // What is left is cut.
-		})
-	}
-	<-ctx.Done()
-	select {
-	case err := <-failures:
-		return err
-	default:
-		return nil
-	}
+	servers := ports.Start(context.WithoutCancel(ctx), g.log, map[net.Listener]http.Handler{clients: g, probes: g.probes()})
+	// Clients take up what this cuts with another gateway.
+	defer servers.Stop()
+	return servers.Wait(ctx)
 }
 
 func (g *Gateway) isReady() bool { return g.synced.Load() == 2 }
