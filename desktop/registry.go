@@ -3,7 +3,6 @@ package desktop
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -152,54 +151,6 @@ func (c *Caller) Sessions(ctx context.Context, labels []string, page Page) (list
 	list.Sessions = slices.DeleteFunc(list.Sessions, func(s proto.Session) bool { return !c.sees(s.Tenant) || !hasLabels(s.Labels, labels) })
 	list.Sessions, list.Next, err = Paginate(list.Sessions, page, func(s proto.Session) (time.Time, string) { return s.CreatedAt, s.ID })
 	return list, err
-}
-
-// Page selects a part of a list.
-type Page struct {
-	// After is the Next of the page before.
-	After string
-	// Limit is optional.
-	Limit int
-}
-
-func (p Page) limit() (int, error) {
-	const usual, most = 500, 1000
-	if p.Limit < 0 || p.Limit > most {
-		return 0, proto.Errorf(proto.Invalid, "limit %d is outside 1 to %d", p.Limit, most)
-	}
-	return cmp.Or(p.Limit, usual), nil
-}
-
-// Paginate sorts items by age and cuts a page. The cursor stays good when its item is deleted.
-func Paginate[T any](items []T, page Page, key func(T) (time.Time, string)) ([]T, string, error) {
-	limit, err := page.limit()
-	if err != nil {
-		return nil, "", err
-	}
-	if _, scanErr := fmt.Sscanf(page.After, "%d-", new(int64)); page.After != "" && scanErr != nil {
-		return nil, "", proto.Errorf(proto.Invalid, "after must be the next of an earlier page, not %s", proto.Quote(page.After))
-	}
-	type keyed struct {
-		cursor string
-		item   T
-	}
-	var rest []keyed
-	for _, item := range items {
-		at, id := key(item)
-		if cursor := fmt.Sprintf("%019d-%s", max(0, at.UnixMicro()), id); cursor > page.After {
-			rest = append(rest, keyed{cursor, item})
-		}
-	}
-	slices.SortFunc(rest, func(a, b keyed) int { return cmp.Compare(a.cursor, b.cursor) })
-	next := ""
-	if len(rest) > limit {
-		rest, next = rest[:limit], rest[limit-1].cursor
-	}
-	items = make([]T, len(rest))
-	for i := range rest {
-		items[i] = rest[i].item
-	}
-	return items, next, nil
 }
 
 // hasLabels reports whether labels meets every selector: key=value, or a key alone for any value.

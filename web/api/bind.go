@@ -21,7 +21,7 @@ type paging struct {
 	Limit int    `query:"limit" doc:"1 to 1000; default 500"`
 }
 
-func (p paging) page() desktop.Page { return desktop.Page(p) }
+func (p paging) page() desktop.Page { return desktop.Page{After: p.After, Limit: p.Limit} }
 
 // queryFields lists the fields of a route's input by their names in the query.
 func queryFields(in reflect.Type) map[string]reflect.StructField {

@@ -3,7 +3,6 @@ package e2b
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -14,16 +13,6 @@ import (
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/proto"
 )
-
-// every gathers all the pages of one of Carrel's lists.
-func every[T any](get func(desktop.Page) ([]T, string, error)) (all []T, _ error) {
-	for page := (desktop.Page{Limit: 1000}); ; {
-		items, next, err := get(page)
-		if all, page.After = append(all, items...), next; err != nil || next == "" {
-			return all, err
-		}
-	}
-}
 
 // page answers with the part that a request asks for of some items, which come oldest first. E2B's usual order is the other.
 func page[T any](r *request, items []T, key func(T) (time.Time, string), show func(T) object) (int, any, error) {
@@ -37,8 +26,7 @@ func page[T any](r *request, items []T, key func(T) (time.Time, string), show fu
 	}
 	shown, last := []object{}, query.Get("nextToken")
 	for _, item := range items {
-		at, id := key(item)
-		cursor := fmt.Sprintf("%019d-%s", at.UnixMicro(), id)
+		cursor := desktop.Cursor(key(item))
 		if last != "" && cmp.Compare(cursor, last) != direction {
 			continue
 		} else if len(shown) == limit {
@@ -74,15 +62,12 @@ func listSandboxes(ctx context.Context, r *request, _ none) (int, any, error) {
 	if text := query.Get("startedAfter"); text != "" && after.UnmarshalText([]byte(text)) != nil {
 		return 0, nil, proto.Errorf(proto.Invalid, "startedAfter must be a time in RFC 3339, not %s", proto.Quote(text))
 	}
-	sessions, err := every(func(p desktop.Page) ([]proto.Session, string, error) {
-		list, err := r.caller.Sessions(ctx, selectors, p)
-		return list.Sessions, list.Next, err
-	})
+	list, err := r.caller.Sessions(ctx, selectors, desktop.Whole)
 	if err != nil {
 		return 0, nil, err
 	}
 	states, template := strings.Split(cmp.Or(strings.Join(query["state"], ","), "running,paused"), ","), query.Get("template")
-	sessions = slices.DeleteFunc(sessions, func(s proto.Session) bool {
+	sessions := slices.DeleteFunc(list.Sessions, func(s proto.Session) bool {
 		return !slices.Contains(states, string(s.State)) || s.CreatedAt.Before(after) || template != "" && s.Image != template && s.Image != templateImages[template]
 	})
 	return page(r, sessions, func(s proto.Session) (time.Time, string) { return s.CreatedAt, s.ID }, sandboxOf)

@@ -23,14 +23,11 @@ func (d *door) routeSnapshots() {
 
 	control(d, func(ctx context.Context, r *request, _ none) (int, any, error) {
 		query := r.URL.Query()
-		snapshots, err := every(func(p desktop.Page) ([]proto.Snapshot, string, error) {
-			list, err := r.caller.Snapshots(ctx, query.Get("sandboxID"), p)
-			return list.Snapshots, list.Next, err
-		})
+		list, err := r.caller.Snapshots(ctx, query.Get("sandboxID"), desktop.Whole)
 		if err != nil {
 			return 0, nil, err
 		}
-		snapshots = slices.DeleteFunc(snapshots, func(s proto.Snapshot) bool { return query.Has("name") && s.Name != query.Get("name") })
+		snapshots := slices.DeleteFunc(list.Snapshots, func(s proto.Snapshot) bool { return query.Has("name") && s.Name != query.Get("name") })
 		return page(r, snapshots, func(s proto.Snapshot) (time.Time, string) { return s.CreatedAt, s.ID }, snapshotOf)
 	}, "GET /snapshots")
 
