@@ -5,6 +5,7 @@ package fleet
 import (
 	"fmt"
 	"io"
+	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/carrel-vm/carrel/proto"
 	carrel "github.com/carrel-vm/carrel/sdk/go"
+	"github.com/carrel-vm/carrel/test/rig"
 	"github.com/carrel-vm/carrel/test/rig/cluster"
 )
 
@@ -67,9 +69,9 @@ func TestUnsavedEditorTextSurvivesADrain(t *testing.T) {
 func TestANodeThatIsStoppedHandsOverWhatFitsAndStoresTheRest(t *testing.T) {
 	begin(t)
 	ctx := t.Context()
+	first, second := create(t, a, proto.CreateSession{}), create(t, a, proto.CreateSession{})
 	// These leave node b room for one more.
 	must(create(t, b, proto.CreateSession{}).Fork(ctx, proto.Fork{Count: new(6)}))(t)
-	first, second := create(t, a, proto.CreateSession{}), create(t, a, proto.CreateSession{})
 	remember(t, first, first.ID)
 	remember(t, second, second.ID)
 	restart := kill(t, a, syscall.SIGTERM)
@@ -81,6 +83,22 @@ func TestANodeThatIsStoppedHandsOverWhatFitsAndStoresTheRest(t *testing.T) {
 	restart()
 	awaitWhole(t)
 	require.Equal(t, []string{first.ID, second.ID}, []string{recalled(t, first), recalled(t, second)})
+}
+
+func TestThePythonSDKDrainsANode(t *testing.T) {
+	begin(t)
+	s := create(t, a, proto.CreateSession{})
+	cmd := exec.CommandContext(t.Context(), rig.Path(".cache", "python", "bin", "python"), "-B", "-c", `import carrel
+with carrel.Client() as client:
+    print(client.drain("a"), [node.name for node in client.nodes()])
+    client.undrain("a")`)
+	cmd.Env = append(left.Command(t.Context()).Env, "PYTHONPATH="+rig.Path("sdk", "python", "src"))
+	said, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s", said)
+	require.Equal(t, fmt.Sprintf("moved=['%s'] paused=[] ['a', 'b']\n", s.ID), string(said))
+	require.Equal(t, "running on b", where(t, s)())
+	require.Empty(t, a.VMs())
+	awaitWhole(t)
 }
 
 func TestAPausedSessionResumesWhereThereIsRoom(t *testing.T) {

@@ -115,3 +115,9 @@ def test_a_harness_governs_its_agent(client):
             assert reader.read_file("out/file") == b"handed\n"
             assert [holder.id for holder in harness.purge(labels={"user": "u1"}).held_by] == [reader.id]
     client.revoke_token(token)
+
+
+def test_a_server_that_runs_alone_has_no_nodes(client):
+    assert client.nodes() == []
+    with pytest.raises(carrel.UnsupportedError, match="runs alone"):
+        client.drain("a")

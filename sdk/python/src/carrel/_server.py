@@ -8,7 +8,7 @@ from ._governance import ServerGovernance
 from ._handle import command_fields, selectors, with_egress
 from ._plans import Plan, Request, call, every, given, one, segment, streaming
 from ._session import snapshot_id
-from .models import BuildEvent, ExecResult, Image, Recording, Secret, Server, SessionInfo, Snapshot
+from .models import BuildEvent, Drained, ExecResult, FleetNode, Image, Recording, Secret, Server, SessionInfo, Snapshot
 from .options import Command, Creating, RunningOnce, SnapshotCopying
 
 
@@ -112,3 +112,17 @@ class ServerCalls(ServerGovernance):
     @call
     def recordings(self) -> Plan[list[Recording]]:
         return every(Recording, "recordings", "/recordings")
+
+    @call
+    def nodes(self) -> Plan[list[FleetNode]]:
+        """Lists a fleet's nodes. A server that runs alone has none."""
+        return every(FleetNode, "nodes", "/nodes")
+
+    @call
+    def drain(self, node: str) -> Plan[Drained]:
+        """Moves a node's sessions to other nodes, and has it take no more."""
+        return one(Drained, Request("POST", f"/nodes/{segment(node)}/drain"))
+
+    @call
+    def undrain(self, node: str) -> Plan[None]:
+        yield Request("DELETE", f"/nodes/{segment(node)}/drain")

@@ -448,3 +448,23 @@ class Volume(Model):
     kept: list[str] = []
     dropped: list[Dropped]
     dropped_count: int
+
+
+class FleetNode(Model):
+    """One server of a fleet, as it last described itself."""
+
+    name: str
+    state: str
+    version: str
+    accel: str
+    cpu_models: list[str]
+    running: int
+    used_mb: int
+    free_mb: int
+
+
+class Drained(Model):
+    """The ids of the sessions that ran on a node, by what became of them."""
+
+    moved: list[str]
+    paused: list[str]
