@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/vm"
@@ -29,18 +30,32 @@ func check(err error) {
 	}
 }
 
+type section struct {
+	name string
+	run  func()
+}
+
+var sections = []section{
+	{"create", benchCreate}, {"screenshot", benchScreenshot}, {"input", benchInput}, {"idle", benchIdle},
+	{"snapshot", benchSnapshot}, {"chain", benchChain}, {"fork", benchFork}, {"network", benchNetwork}, {"viewer", benchViewer},
+	{"loop", benchLoop}, {"tree", benchTree}, {"journal", benchJournal}, {"import", benchImport}, {"recipe", benchRecipe}, {"eval", benchEval},
+	{"gateway", benchGateway}, {"placement", benchPlacement},
+}
+
 func main() {
+	var names []string
+	for _, section := range sections {
+		names = append(names, section.name)
+	}
+	for _, name := range os.Args[1:] {
+		if !slices.Contains(names, name) {
+			fmt.Fprintf(os.Stderr, "there is no section %q; the sections are %s\n", name, strings.Join(names, ", "))
+			os.Exit(2)
+		}
+	}
 	fmt.Printf("Acceleration: %s. Times are in milliseconds, as median (p95).\n\n", vm.Inspect().Accel)
 	fmt.Println("| Measure | Carrel | Baseline | Baseline ÷ Carrel | Target |\n|---|---|---|---|---|")
-	for _, section := range []struct {
-		name string
-		run  func()
-	}{
-		{"create", benchCreate}, {"screenshot", benchScreenshot}, {"input", benchInput}, {"idle", benchIdle},
-		{"snapshot", benchSnapshot}, {"chain", benchChain}, {"fork", benchFork}, {"network", benchNetwork}, {"viewer", benchViewer},
-		{"loop", benchLoop}, {"tree", benchTree}, {"journal", benchJournal}, {"import", benchImport}, {"recipe", benchRecipe}, {"eval", benchEval},
-		{"gateway", benchGateway}, {"placement", benchPlacement},
-	} {
+	for _, section := range sections {
 		if len(os.Args) == 1 || slices.Contains(os.Args[1:], section.name) {
 			section.run()
 		}
