@@ -5,12 +5,10 @@ package e2e
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"image"
-	"io"
 	"net/http"
 	"os"
 	"strings"
@@ -25,17 +23,11 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 	carrel "github.com/carrel-vm/carrel/sdk/go"
 	"github.com/carrel-vm/carrel/test/rig"
+	"github.com/carrel-vm/carrel/test/rig/expect"
 	"github.com/carrel-vm/carrel/test/rig/probed"
 )
 
-// patience bounds every wait. It says only that nothing hangs; speed is measured by make bench.
-const patience = 4 * time.Minute
-
-// awaitFor is how long eventually waits. CARREL_AWAIT shortens it, for work on a test that fails.
-var awaitFor = func() time.Duration {
-	given, _ := time.ParseDuration(os.Getenv("CARREL_AWAIT"))
-	return cmp.Or(given, patience)
-}()
+const patience = expect.Patience
 
 // binary is built with the race detector.
 var binary = rig.Path(".cache", "bin", "carrel-race")
@@ -210,11 +202,7 @@ func (b *box) seen(probe *rig.Probe, actions ...proto.Action) []probed.Event {
 // eventually waits for what happens in its own time, such as a program saving a file.
 func eventually[T comparable](t *testing.T, want T, get func() T) {
 	t.Helper()
-	got := get()
-	for deadline := time.Now().Add(awaitFor); got != want && time.Now().Before(deadline); got = get() {
-		time.Sleep(100 * time.Millisecond)
-	}
-	require.Equal(t, want, got)
+	expect.Eventually(t, want, get)
 }
 
 func (b *box) awaitFile(path, want string) {
@@ -225,25 +213,12 @@ func (b *box) awaitFile(path, want string) {
 	})
 }
 
-func refused(t *testing.T, err error, code proto.Code, mentions string) {
-	t.Helper()
-	require.ErrorContains(t, err, mentions)
-	require.Equal(t, code, proto.CodeOf(err), err.Error())
-}
+var refused = expect.Refused
 
 func errOf[T any](_ T, err error) error { return err }
 
 // raw makes a request without the SDK. Headers come in pairs.
 func raw(t *testing.T, server *rig.Server, method, path, body string, headers ...string) (int, http.Header, string) {
 	t.Helper()
-	request := must(http.NewRequestWithContext(t.Context(), method, server.URL+path, strings.NewReader(body)))(t)
-	request.Header.Set("Authorization", "Bearer "+server.Token)
-	for i := 0; i < len(headers); i += 2 {
-		request.Header.Set(headers[i], headers[i+1])
-	}
-	request.Host = request.Header.Get("Host")
-	response, err := http.DefaultClient.Do(request)
-	require.NoError(t, err)
-	defer response.Body.Close()
-	return response.StatusCode, response.Header, string(must(io.ReadAll(response.Body))(t))
+	return expect.Answer(t, server.Token, method, server.URL+path, body, headers...)
 }

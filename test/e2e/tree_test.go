@@ -10,11 +10,12 @@ import (
 
 	"github.com/carrel-vm/carrel/proto"
 	carrel "github.com/carrel-vm/carrel/sdk/go"
+	"github.com/carrel-vm/carrel/test/rig/expect"
 )
 
 // unhurried gives an action all the time that it needs on a loaded machine.
 func unhurried(a proto.Action) proto.Action {
-	a.TimeoutMS = int(awaitFor.Milliseconds())
+	a.TimeoutMS = int(expect.AwaitFor().Milliseconds())
 	return a
 }
 

@@ -22,22 +22,15 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 	carrel "github.com/carrel-vm/carrel/sdk/go"
 	"github.com/carrel-vm/carrel/test/rig/cluster"
+	"github.com/carrel-vm/carrel/test/rig/expect"
 	"github.com/carrel-vm/carrel/test/rig/viewers"
 )
 
 // request sends the administrator's token, unless the headers, which come in pairs, have another.
 func request(t *testing.T, method, url, body string, headers ...string) string {
 	t.Helper()
-	r := must(http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body)))(t)
-	r.Header.Set("Authorization", "Bearer "+parts.Token)
-	for i := 0; i < len(headers); i += 2 {
-		r.Header.Set(headers[i], headers[i+1])
-	}
-	r.Host = r.Header.Get("Host")
-	response, err := http.DefaultClient.Do(r)
-	require.NoError(t, err)
-	defer response.Body.Close()
-	return string(must(io.ReadAll(response.Body))(t))
+	_, _, answer := expect.Answer(t, parts.Token, method, url, body, headers...)
+	return answer
 }
 
 func TestEveryDoorOpensThroughAGatewayAndNoneTouchesTheAPIServer(t *testing.T) {

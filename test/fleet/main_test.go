@@ -20,6 +20,7 @@ import (
 	carrel "github.com/carrel-vm/carrel/sdk/go"
 	"github.com/carrel-vm/carrel/test/rig"
 	"github.com/carrel-vm/carrel/test/rig/cluster"
+	"github.com/carrel-vm/carrel/test/rig/expect"
 )
 
 // The tests share one fleet, run one at a time, and each leaves it whole. Only node a starts with any images.
@@ -70,19 +71,11 @@ func must[T any](value T, err error) func(*testing.T) T {
 
 func errOf[T any](_ T, err error) error { return err }
 
-func refused(t *testing.T, err error, code proto.Code, mentions string) {
-	t.Helper()
-	require.ErrorContains(t, err, mentions)
-	require.Equal(t, code, proto.CodeOf(err), err.Error())
-}
+var refused = expect.Refused
 
 func eventually[T comparable](t *testing.T, want T, get func() T) {
 	t.Helper()
-	got := get()
-	for deadline := time.Now().Add(2 * time.Minute); got != want && time.Now().Before(deadline); got = get() {
-		time.Sleep(200 * time.Millisecond)
-	}
-	require.Equal(t, want, got)
+	expect.Eventually(t, want, get)
 }
 
 // patient is a client as users have it, which asks again while a server is away.
