@@ -54,6 +54,9 @@ func (s *Service) command(r proto.Exec, background bool) (guest.Exec, error) {
 // manner is how a command is run, beyond what its request says.
 type manner struct{ background, terminal, lingering bool }
 
+// LoginShell is what comes before a lingering command's line, in its argv.
+func LoginShell() []string { return []string{"bash", "-l", "-c", "--"} }
+
 func (h *Handle) run(ctx context.Context, request proto.Exec, how manner, emit agent.Emit) error {
 	command, err := h.svc.command(request, how.background)
 	if err != nil {
@@ -63,7 +66,7 @@ func (h *Handle) run(ctx context.Context, request proto.Exec, how manner, emit a
 	if how.terminal {
 		name, command.Shell = "terminal", true
 	} else if command.Linger = how.lingering; how.lingering && request.Command != "" {
-		command.Argv = []string{"bash", "-l", "-c", "--", request.Command}
+		command.Argv = append(LoginShell(), request.Command)
 	}
 	entry := args{"process": command.ID, "cwd": request.Cwd, "user": request.User, "env_lengths": lengths(request.Env), "stdin_length": len(request.Stdin)}
 	if entry["background"] = how.background; request.Command != "" {

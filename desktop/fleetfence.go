@@ -49,26 +49,31 @@ func (s *session) fence(term context.Context, inst *instance) {
 	if s.locked(m.ctx, finish) != nil {
 		_ = finish() // The session or the server has ended.
 	}
-	s.squareIn(0)
+	s.squareNow()
 }
 
 func (m *member) squareAll() {
 	for _, s := range m.svc.all() {
-		s.squareIn(0)
+		s.squareNow()
 	}
 }
 
+// squareNow is for when the session may no longer be this node's, and squareAgain for after a failure. shareSoon is for a change made here.
+func (s *session) squareNow()   { s.squareIn(0, true) }
+func (s *session) squareAgain() { s.squareIn(retryDelay, true) }
+func (s *session) shareSoon()   { s.squareIn(shareDelay, false) }
+
 // squareIn calls square after a time. Each time has a timer of its own, so that a retry never puts off what is urgent.
-func (s *session) squareIn(d time.Duration) {
+func (s *session) squareIn(d time.Duration, doubt bool) {
 	if s.svc.fleet == nil {
 		return
 	}
 	s.after("square "+d.String(), d, func() {
 		ctx := s.svc.ctx
-		err := s.locked(ctx, func() error { return s.square(ctx, d != shareDelay) })
+		err := s.locked(ctx, func() error { return s.square(ctx, doubt) })
 		if err != nil && s.alive.Err() == nil && ctx.Err() == nil {
 			s.svc.Log.Info("a session is not yet as the fleet has it", "session", s.id, "error", err)
-			s.squareIn(retryDelay)
+			s.squareAgain()
 		}
 	})
 }

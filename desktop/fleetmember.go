@@ -191,7 +191,7 @@ func (m *member) begin() {
 	m.workers.Go(func() {
 		m.Sessions.Watch(m.ctx, fleet.Where{"node": m.name}, fleet.Watcher[fleet.Session]{Synced: m.squareAll, Gone: func(id string) {
 			if session := s.byID(id); session != nil {
-				session.squareIn(0)
+				session.squareNow()
 			}
 		}})
 	})

@@ -120,7 +120,7 @@ func (s *session) whileOwned(ctx context.Context, write func() error) error {
 		}
 	}
 	if errors.Is(err, errTaken) {
-		s.squareIn(0)
+		s.squareNow()
 	}
 	return err
 }
@@ -145,7 +145,7 @@ func (s *session) share(ctx context.Context) error {
 		err = cmp.Or(s.publish(ctx, rec), err)
 	}
 	if err != nil && !errors.Is(err, errTaken) {
-		s.squareIn(retryDelay)
+		s.squareAgain()
 		return proto.Errorf(proto.Unavailable, "session %s is %s on node %s, but would not outlast that node as it is now: %v", s.id, s.record().State, m.name, cmp.Or(context.Cause(ctx), err))
 	}
 	return err
@@ -175,7 +175,7 @@ func (s *session) claim(ctx context.Context, memoryMB int) (_ context.Context, d
 			return nil, nil, err
 		}
 		// Whether or not the VM starts, the object is then brought up to date.
-		defer s.squareIn(shareDelay)
+		defer s.shareSoon()
 		rec = s.record()
 		more := proto.Budget{MemoryMB: int64(memoryMB)}
 		if rec.State == proto.Running && memoryMB <= rec.MemoryMB {

@@ -44,7 +44,7 @@ func (m *member) describeObject(o fleet.Object[fleet.Session]) (shared sharedSes
 		return shared, err
 	}
 	rec := &shared.Record
-	if rec.State != proto.Lost && (o.Spec.State == proto.Lost || !o.Spec.Movable && m.roster.Get(o.Spec.Node).State == proto.NodeDown) {
+	if rec.State != proto.Lost && m.roster.Lost(o.Spec) {
 		rec.lose("node " + o.Spec.Node + " went down")
 	}
 	return shared, nil
@@ -121,7 +121,7 @@ func (s *session) endVisit() {
 	if s.visiting.Load() && len(s.awaitingApproval()) > 0 {
 		s.after("visit", visitLife, s.endVisit)
 	} else if s.visiting.Load() {
-		s.squareIn(0)
+		s.squareNow()
 	}
 }
 
@@ -133,7 +133,7 @@ func (s *session) take(ctx context.Context) (err error) {
 	m, rec := s.svc.fleet, s.record()
 	defer func() {
 		if err != nil {
-			s.squareIn(shareDelay)
+			s.shareSoon()
 		}
 	}()
 	if !s.object.Spec.Movable {

@@ -237,7 +237,7 @@ func (s *session) save(change func(*record)) error {
 	}
 	s.set(func() { change(&s.rec) })
 	s.holdRecord()
-	s.squareIn(shareDelay)
+	s.shareSoon()
 	return nil
 }
 

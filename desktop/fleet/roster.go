@@ -120,6 +120,11 @@ func (r *Roster) Get(name string) Node {
 	return node
 }
 
+// Lost reports whether a session has gone down with its node, whatever that node last wrote of it.
+func (r *Roster) Lost(s Session) bool {
+	return s.State == proto.Lost || !s.Movable && r.Get(s.Node).State == proto.NodeDown
+}
+
 // Confirm is Get, but asks the API server before it says that a node is down. Such a node runs no session, and can start
 // none without writing to that session's object.
 func (r *Roster) Confirm(ctx context.Context, name string) (Node, error) {

@@ -38,6 +38,9 @@ func (h Hardware) Provides(wanted Hardware) error {
 	return nil
 }
 
+// MaxDeviceState bounds what is read of a saved VM's devices, at many times what they take.
+const MaxDeviceState = 64 << 20
+
 // KernelArguments are what a guest of ours boots with on this hardware.
 //
 // QEMU 7.2's emulated cmpxchg16b can leave another register's bits among the flags, and the kernel dies if an interrupt

@@ -9,13 +9,14 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/proto"
 )
 
 const processService = "/process.Process/"
 
-// loginShell is how the SDKs run a line, and ownLoginShell how the guest then lists it.
-var loginShell, ownLoginShell = []string{"/bin/bash", "-l", "-c"}, []string{"bash", "-l", "-c", "--"}
+// loginShell is how the SDKs run a line.
+var loginShell = []string{"/bin/bash", "-l", "-c"}
 
 type terminal struct{ Size proto.TerminalSize }
 
@@ -157,7 +158,7 @@ func listProcesses(ctx context.Context, c call, _ *none) (object, error) {
 	list, err := c.running(ctx)
 	shown := make([]object, len(list))
 	for i, p := range list {
-		if line := afterPrefix(p.Argv, ownLoginShell); line != "" {
+		if line := afterPrefix(p.Argv, desktop.LoginShell()); line != "" {
 			p.Argv = append(slices.Clone(loginShell), line)
 		}
 		shown[i] = object{"pid": p.PID, "config": object{"cmd": p.Argv[0], "args": p.Argv[1:]}}

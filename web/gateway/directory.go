@@ -67,12 +67,12 @@ func matching(sessions func(func(string, fleet.Session) bool), ref string, calle
 }
 
 // count has how many sessions are in each state.
-func (d *directory) count(isDown func(node string) bool) map[proto.State]int {
+func (d *directory) count(roster *fleet.Roster) map[proto.State]int {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	counts := map[proto.State]int{proto.Running: 0, proto.Paused: 0, proto.Failed: 0, proto.Lost: 0}
 	for _, session := range d.byID {
-		if !session.Movable && isDown(session.Node) {
+		if roster.Lost(session) {
 			session.State = proto.Lost
 		}
 		counts[session.State]++

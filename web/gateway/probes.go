@@ -42,7 +42,7 @@ func (g *Gateway) collect(to chan<- prometheus.Metric) {
 	for state, count := range nodes {
 		to <- prometheus.MustNewConstMetric(nodesMetric, prometheus.GaugeValue, float64(count), string(state))
 	}
-	for state, count := range g.directory.count(func(node string) bool { return g.roster.Get(node).State == proto.NodeDown }) {
+	for state, count := range g.directory.count(g.roster) {
 		to <- prometheus.MustNewConstMetric(sessionsMetric, prometheus.GaugeValue, float64(count), string(state))
 	}
 }

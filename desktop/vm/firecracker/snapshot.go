@@ -14,9 +14,6 @@ import (
 	"github.com/carrel-vm/carrel/desktop/vm"
 )
 
-// maxDeviceState is many times what the devices take.
-const maxDeviceState = 64 << 20
-
 // Capture implements vm.Snapshotter.
 func (m *machine) Capture(ctx context.Context, request vm.CaptureRequest) (*vm.Capture, error) {
 	ctx = context.WithoutCancel(ctx)
@@ -80,7 +77,7 @@ func (m *machine) takeDevices(path string) error {
 		return err
 	}
 	defer file.Close()
-	state, err := io.ReadAll(io.LimitReader(file, maxDeviceState))
+	state, err := io.ReadAll(io.LimitReader(file, vm.MaxDeviceState))
 	if err != nil {
 		return err
 	}

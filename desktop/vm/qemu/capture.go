@@ -15,9 +15,6 @@ import (
 	"github.com/carrel-vm/carrel/desktop/vm"
 )
 
-// maxDeviceState is many times what the devices take.
-const maxDeviceState = 64 << 20
-
 // Capture implements vm.Snapshotter.
 func (m *machine) Capture(ctx context.Context, request vm.CaptureRequest) (*vm.Capture, error) {
 	// Once begun, it is seen through: the guest must not be left stopped, nor the layers in doubt.
@@ -164,10 +161,10 @@ func (c *capturing) copyPages(pages []uint32, to *buffer) (_ vm.Pages, err error
 // machine type, after the eight bytes of magic and version.
 func (c *capturing) writeDevices() error {
 	const headerSize, configurationSection = 8, 7
-	stream, err := io.ReadAll(io.LimitReader(c.state, maxDeviceState))
+	stream, err := io.ReadAll(io.LimitReader(c.state, vm.MaxDeviceState))
 	if err != nil {
 		return err
-	} else if len(stream) <= headerSize || len(stream) == maxDeviceState {
+	} else if len(stream) <= headerSize || len(stream) == vm.MaxDeviceState {
 		return fmt.Errorf("QEMU saved %d bytes of device state", len(stream))
 	}
 	if stream[headerSize] != configurationSection {
