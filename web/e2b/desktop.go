@@ -75,7 +75,12 @@ func plainWords(line string) (words []string) {
 	if !ok || statement.Background || statement.Negated || len(statement.Redirs)+len(command.Assigns) > 0 {
 		return nil
 	}
+	// Only blanks may lie outside the words. The parser lets a backslash continue a comment, and bash runs the next line.
+	var outside strings.Builder
+	end := uint(0)
 	for _, word := range command.Args {
+		outside.WriteString(line[end:word.Pos().Offset()])
+		end = word.End().Offset()
 		var text strings.Builder
 		for _, part := range word.Parts {
 			// The source is used, since the parser changes some line ends.
@@ -89,6 +94,9 @@ func plainWords(line string) (words []string) {
 			}
 		}
 		words = append(words, text.String())
+	}
+	if strings.Trim(outside.String()+line[end:], " \t\n") != "" {
+		return nil
 	}
 	return words
 }

@@ -29,6 +29,7 @@ func TestXdotoolBecomesActionsOnlyIfAllOfItCan(t *testing.T) {
 	for _, line := range []string{
 		`xdotool `, `xdotool key`, `xdotool click 1; ls`, `xdotool click 1 >log`, `xdotool click 1 &`, `xdotool type "$HOME"`, `xdotool type *`, `xdotool type ~`, `xdotool type $'\n'`,
 		`xdotool type --window 7 a`, `xdotool key a getmouselocation`, `xdotool key 38`, `xdotool mousemove 1`, `xdotool click --repeat 0 1`, `xdotool click 77`, `xdotool type 'a`,
+		"xdotool key a #\\\nb",
 	} {
 		require.Nil(t, xdotool(plainWords(line), 640, 480), line)
 	}
