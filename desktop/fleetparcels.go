@@ -159,7 +159,7 @@ func (s *session) recall(ctx context.Context) error {
 		if rec.State == proto.Lost {
 			rec.State, rec.Reason, rec.Snapshot, rec.MemoryMB = proto.Paused, "", manifest.Parent, manifest.Hardware.MemoryMB
 		}
-		rec.Stacks, rec.Pause = stacks{Content: manifest.Content}, manifest.ID
+		rec.Stacks, rec.Pause, rec.PausedAt = stacks{Content: manifest.Content}, manifest.ID, manifest.CreatedAt
 	})
 }
 

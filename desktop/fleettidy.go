@@ -12,7 +12,6 @@ import (
 	"github.com/carrel-vm/carrel/desktop/replies"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/desktop/volume"
-	"github.com/carrel-vm/carrel/proto"
 )
 
 const (
@@ -94,7 +93,7 @@ func (m *member) sweep(ctx context.Context) error {
 	if err := errors.Join(noSnapshots, noSessions, noImages); err != nil {
 		return err
 	}
-	live, named, templates := map[string]bool{}, map[string]bool{}, []string{}
+	live, named, wrote, templates := map[string]bool{}, map[string]bool{}, map[string]bool{}, []string{}
 	for _, o := range sessions {
 		shared, err := m.describeObject(o)
 		if err != nil {
@@ -109,39 +108,13 @@ func (m *member) sweep(ctx context.Context) error {
 		}
 	}
 	for _, v := range svc.volumes.List(func(*volume.Version) bool { return true }) {
-		named[volumeFolder+v.File] = true
+		named[volumeFolder+v.File], wrote[v.Session] = true, true
 	}
 	err := m.bucket.Prune(ctx, bucket.ParcelFolder, func(item bucket.Item) bool {
 		id, isSnapshot := strings.CutPrefix(item.Name, snapshotFolder)
 		isTemplate := slices.ContainsFunc(templates, func(prefix string) bool { return strings.HasPrefix(item.Name, prefix) })
 		return bucket.OlderThan(orphanSweeps*m.sweepPause())(item) && !named[item.Name] && (!isSnapshot || !snapshots[id]) && !isTemplate
 	})
-	return errors.Join(err, m.bucket.Prune(ctx, requestFolder, bucket.OlderThan(replies.Life)), m.expireJournals(ctx, live, snapshots), m.bucket.Sweep(ctx))
-}
-
-// expireJournals removes those of the sessions that have ended and been silent for the retention, and their keys unless a snapshot needs them.
-func (m *member) expireJournals(ctx context.Context, live, needed map[string]bool) error {
-	age := m.svc.Config.Retention.Journal.Duration()
-	if age == 0 {
-		return nil
-	}
-	segments, err := m.bucket.List(ctx, journalFolder, "")
-	due := map[string]bool{}
-	for _, item := range segments {
-		session, _, _ := strings.Cut(item.Name, "/")
-		sofar, seen := due[session]
-		due[session] = (sofar || !seen) && !live[session] && bucket.OlderThan(age)(item)
-	}
-	for session, isDue := range due {
-		if !isDue || err != nil {
-			continue
-		}
-		// It may have been made since the sessions were listed.
-		if _, err = m.Sessions.Get(ctx, session); proto.CodeOf(err) == proto.NotFound {
-			if err = m.bucket.Prune(ctx, journalFolder+session+"/", bucket.Everything); err == nil && !needed[session] {
-				err = m.bucket.Delete(ctx, keyFolder+session)
-			}
-		}
-	}
-	return err
+	needsKey := func(session string) bool { return snapshots[session] || wrote[session] }
+	return errors.Join(err, m.bucket.Prune(ctx, requestFolder, bucket.OlderThan(replies.Life)), m.expireJournals(ctx, live, needsKey), m.bucket.Sweep(ctx))
 }

@@ -56,6 +56,7 @@ func (s *session) pause(ctx context.Context, wakeOnUse bool) error {
 	if err == nil {
 		err = s.save(func(rec *record) {
 			rec.State, rec.Stacks, rec.VM, rec.Pause, rec.WakeOnUse = proto.Paused, stacks{Content: m.Content}, "", m.ID, wakeOnUse
+			rec.PausedAt = m.CreatedAt
 		})
 	}
 	if err != nil {

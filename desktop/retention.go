@@ -41,18 +41,27 @@ func (s *Service) expireAll(ctx context.Context) error {
 			errs = append(errs, err)
 		}
 	}
-	for _, e := range s.catalogue.List(func(e *snapshot.Entry) bool { return e.Err == nil }) {
-		if live := s.byID(e.Session); e.Pause && live != nil && due(retention.PausedSessions, e.Session, e.CreatedAt) {
+	pausedTooLong := func(rec record) bool {
+		since := s.pausedAt(rec)
+		return !since.IsZero() && due(retention.PausedSessions, rec.ID, since)
+	}
+	// Of a fleet's nodes, one does what concerns them all.
+	first := s.fleet == nil || s.fleet.isFirst()
+	if retention.PausedSessions != "" && first && s.fleet != nil {
+		_, err := s.fleet.visitOrphans(ctx, "", pausedTooLong)
+		errs = append(errs, err)
+	}
+	for _, live := range s.all() {
+		if pausedTooLong(live.record()) {
 			_ = live.locked(ctx, func() error { // It fails only if the session or the server has ended first.
-				if live.record().Pause == e.ID {
-					remove(e.Session, "delete", nil, live.remove)
+				if pausedTooLong(live.record()) {
+					remove(live.id, "delete", nil, live.remove)
 				}
 				return nil
 			})
 		}
 	}
-	// Of a fleet's nodes, one does what concerns them all.
-	if retention.Snapshots != "" && (s.fleet == nil || s.fleet.isFirst()) {
+	if retention.Snapshots != "" && first {
 		old, err := s.listSnapshots(ctx, "", "", func(e *snapshot.Entry) bool { return e.Err == nil })
 		errs = append(errs, err)
 		for _, e := range old {
@@ -61,14 +70,14 @@ func (s *Service) expireAll(ctx context.Context) error {
 			}
 		}
 	}
-	for _, v := range s.volumes.List(func(*volume.Version) bool { return retention.Volumes != "" && (s.fleet == nil || s.fleet.isFirst()) }) {
+	for _, v := range s.volumes.List(func(*volume.Version) bool { return retention.Volumes != "" && first }) {
 		if due(retention.Volumes, v.Session, v.CreatedAt) {
 			remove(v.Session, "volume_delete", args{"volume": v.Name, "version": v.Version}, func() error { return s.volumes.Remove(v) })
 		}
 	}
 	if retention.Recordings != "" {
 		for _, r := range s.recordings.List() {
-			if s.byID(r.Session) == nil && due(retention.Recordings, r.Session, r.UpdatedAt) {
+			if s.byID(r.Session) == nil && due(retention.Recordings, r.Session, r.UpdatedAt) && !s.fleet.mayHave(ctx, r.Session) {
 				remove(r.Session, "recording_delete", nil, func() error { return s.recordings.Remove(r.Session) })
 			}
 		}
@@ -83,6 +92,18 @@ func (s *Service) expireAll(ctx context.Context) error {
 		errs = append(errs, s.db.Scrub(ctx))
 	}
 	return errors.Join(errs...)
+}
+
+// pausedAt is zero for a session that is not paused, or whose pause cannot be read.
+func (s *Service) pausedAt(rec record) time.Time {
+	if rec.State != proto.Paused {
+		return time.Time{}
+	} else if rec.Pause == "" {
+		return rec.PausedAt
+	} else if pause, ok := s.catalogue.Get(rec.Pause); ok && pause.Err == nil {
+		return pause.CreatedAt
+	}
+	return time.Time{}
 }
 
 func (s *Service) mayBeFrozen(ctx context.Context, id string) bool {
@@ -105,8 +126,8 @@ func (s *Service) expireJournals(ctx context.Context, before time.Time) error {
 	s.volumes.List(func(v *volume.Version) bool { needed[v.Session] = true; return false })
 	for i := 0; i < len(ended) && err == nil; i++ {
 		id := ended[i].ID
-		if s.fleet != nil && s.byID(id) != nil {
-			continue // It is visiting.
+		if ended[i].Wiped && needed[id] || s.fleet.keepsJournal(ctx, id) {
+			continue
 		}
 		by := s.itself().entryOf(operation{tenant: ended[i].Tenant, session: id})
 		if _, noRecording := s.recordings.Describe(id); needed[id] || proto.CodeOf(noRecording) != proto.NotFound {

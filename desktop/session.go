@@ -48,6 +48,8 @@ type record struct {
 	Epoch int64 `json:"epoch,omitempty"`
 	// Parcel is the manifest of its latest pause or snapshot in the bucket. If it is paused and has no Pause, that is its only copy.
 	Parcel string `json:"parcel,omitempty"`
+	// PausedAt is the time of its latest pause, for the nodes that do not have that manifest.
+	PausedAt time.Time `json:"paused_at,omitzero"`
 	// Displaced is set on a session that a fence or a drain has paused, and that is to run again unasked.
 	Displaced bool `json:"displaced,omitempty"`
 }

@@ -77,6 +77,15 @@ func TestASweepTakesNothingFromAParcelThatIsBeingWritten(t *testing.T) {
 	}
 }
 
+// sweepOften restarts node a, which is the one that sweeps, with more settings until the test ends.
+func sweepOften(t *testing.T, more string) {
+	path := filepath.Join(a.Dir, "config.yaml")
+	usual := must(os.ReadFile(path))(t)
+	t.Cleanup(func() { require.NoError(t, os.WriteFile(path, usual, 0o644)); kill(t, a, syscall.SIGTERM)() })
+	require.NoError(t, os.WriteFile(path, append(bytes.Replace(usual, []byte("fleet:\n"), []byte("fleet:\n    sweep_seconds: 1\n"), 1), more...), 0o644))
+	kill(t, a, syscall.SIGTERM)()
+}
+
 func TestASweepRemovesWhatNothingNamesAndNothingElse(t *testing.T) {
 	begin(t)
 	ctx, s, gone := t.Context(), create(t, a, proto.CreateSession{}), create(t, a, proto.CreateSession{})
@@ -97,11 +106,7 @@ func TestASweepRemovesWhatNothingNamesAndNothingElse(t *testing.T) {
 	must(parts.Kubectl("delete", "session", gone.ID))(t)
 	before := storedBytes(t, "blobs/")
 
-	path := filepath.Join(a.Dir, "config.yaml")
-	usual := must(os.ReadFile(path))(t)
-	t.Cleanup(func() { require.NoError(t, os.WriteFile(path, usual, 0o644)); kill(t, a, syscall.SIGTERM)() })
-	require.NoError(t, os.WriteFile(path, bytes.Replace(usual, []byte("fleet:\n"), []byte("fleet:\n    sweep_seconds: 1\n"), 1), 0o644))
-	kill(t, a, syscall.SIGTERM)()
+	sweepOften(t, "")
 	// All the rest is older, and so has been judged by then.
 	eventually(t, false, func() bool { return strings.Contains(strings.Join(parcels(), " "), gone.ID) })
 	eventually(t, true, func() bool { return storedBytes(t, "blobs/") < before-30<<20 })

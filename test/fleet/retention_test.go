@@ -1,0 +1,57 @@
+//go:build full
+
+package fleet
+
+import (
+	"io"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/carrel-vm/carrel/proto"
+)
+
+func TestRetentionKeepsTheJournalOfASessionThatHasOnlyMoved(t *testing.T) {
+	begin(t)
+	ctx, moved, ended := t.Context(), create(t, a, proto.CreateSession{}), create(t, a, proto.CreateSession{})
+	sh(t, moved, "echo it has moved")
+	sh(t, ended, "mkdir out; echo it has ended >out/file")
+	must(ended.WriteVolume(ctx, proto.WriteVolume{Name: "heir", Path: "out"}))(t)
+	must(left.Drain(ctx, "a"))(t)
+	require.NoError(t, ended.Delete(ctx))
+	trail := func() string { return string(must(io.ReadAll(must(on(a).Audit(ctx))(t)))(t)) }
+	require.Contains(t, trail(), "it has ended")
+
+	sweepOften(t, "retention: {journal: 2s}")
+	awaitWhole(t)
+	eventually(t, false, func() bool { return strings.Contains(trail(), "it has ended") })
+	eventually(t, 0, func() int64 { return storedBytes(t, "journals/"+ended.ID) })
+	require.True(t, strings.Contains(trail(), "it has moved"), "the node that it left has erased its entries")
+	require.NotZero(t, storedBytes(t, "journals/"+moved.ID))
+
+	require.NotZero(t, storedBytes(t, "keys/"+ended.ID), "its labels are how a purge finds its volume")
+	require.NoError(t, left.DeleteVolume(ctx, "heir", 0))
+	require.NoError(t, moved.Delete(ctx))
+	eventually(t, 0, func() int64 { return storedBytes(t, "keys/"+ended.ID) + storedBytes(t, "keys/"+moved.ID) })
+	eventually(t, false, func() bool { return strings.Contains(trail(), "it has moved") })
+}
+
+func TestRetentionReachesWhatIsOfANodeThatIsDownUnlessItIsFrozen(t *testing.T) {
+	begin(t)
+	ctx, frozen, paused := t.Context(), create(t, b, proto.CreateSession{}), create(t, b, proto.CreateSession{})
+	remember(t, frozen, "evidence")
+	kept := must(frozen.Snapshot(ctx, ""))(t)
+	require.NoError(t, frozen.Freeze(ctx))
+	must(paused.Snapshot(ctx, ""))(t)
+	require.NoError(t, paused.Pause(ctx))
+	kill(t, b, syscall.SIGKILL)
+
+	sweepOften(t, "retention: {paused_sessions: 1s, snapshots: 1s}")
+	eventually(t, frozen.ID+" "+kept.ID, func() string {
+		return must(parts.Kubectl("get", "sessions,snapshots", "--output=jsonpath={.items[*].metadata.name}"))(t)
+	})
+	eventually(t, 0, func() int64 { return storedBytes(t, "parcels/sessions/"+paused.ID) })
+	require.NotZero(t, storedBytes(t, "parcels/sessions/"+frozen.ID))
+}
