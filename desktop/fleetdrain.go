@@ -98,12 +98,47 @@ func (m *member) drain(ctx context.Context) (proto.Drained, error) {
 		}
 		_ = moves.Wait() // None fails.
 	}
+	// A socket on a session that sleeps could never wake it here.
+	for _, s := range m.svc.all() {
+		if s.record().movable() {
+			s.cutCalls()
+		}
+	}
 	slices.Sort(drained.Moved)
 	slices.Sort(drained.Paused)
 	if failures != nil {
 		return drained, fmt.Errorf("%d sessions could not leave node %s: %w", len(failures), m.name, failures[0])
 	}
 	return drained, nil
+}
+
+// CheckWelcome fails if the session could go anywhere, and this node would not start it. A gateway hears of a drain a moment
+// after the one who asked for it, and would otherwise take the node's refusal for the fleet's.
+func (s *Service) CheckWelcome(id string) error {
+	if session := s.byID(id); session != nil && !s.fleet.open.Load() && session.record().movable() {
+		return errDraining
+	}
+	return nil
+}
+
+// presentCalls is the context of a request that comes now.
+func (s *session) presentCalls() (calls context.Context) {
+	s.set(func() {
+		if s.calls == nil {
+			s.calls, s.endCalls = context.WithCancelCause(s.here)
+		}
+		calls = s.calls
+	})
+	return calls
+}
+
+func (s *session) cutCalls() {
+	s.set(func() {
+		if s.calls != nil {
+			s.endCalls(proto.Errorf(proto.Cancelled, "the node of session %s is being drained", s.id))
+			s.calls = nil
+		}
+	})
 }
 
 // move stores a session, and if it ran has another node resume it. Requests about it wait meanwhile.

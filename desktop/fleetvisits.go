@@ -34,7 +34,7 @@ func (s *Service) Receive(ctx context.Context, id string) (_ context.Context, do
 		}
 		return ctx, func() {}, ErrElsewhere
 	}
-	ctx, done = during(ctx, session.here)
+	ctx, done = during(ctx, session.presentCalls())
 	return ctx, done, nil
 }
 

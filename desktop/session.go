@@ -109,6 +109,9 @@ type session struct {
 	rec  record
 	inst *instance
 	gone bool
+	// calls is optional. It ends with here, or when a drain sends the requests under way back to their gateways.
+	calls    context.Context
+	endCalls context.CancelCauseFunc
 	// swapping makes operations wait, because the VM is about to go.
 	swapping bool
 	tidying  bool

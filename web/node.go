@@ -74,6 +74,9 @@ func passOn(svc *desktop.Service, doors http.Handler, w http.ResponseWriter, r *
 		var err error
 		ctx, done, err = svc.Receive(ctx, id)
 		defer done()
+		if err == nil && r.Header.Get(fleet.ReadyHeader) != "" {
+			err = svc.CheckWelcome(id)
+		}
 		if err != nil {
 			w.Header().Set(fleet.AskHeader, fleet.AskAgain)
 			reply.Error(w, err)

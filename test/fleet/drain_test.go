@@ -3,12 +3,17 @@
 package fleet
 
 import (
+	"context"
 	"fmt"
 	"io"
+	"net"
+	"net/http"
 	"os/exec"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/minio/minio-go/v7"
 	"github.com/stretchr/testify/require"
@@ -114,4 +119,44 @@ func TestAPausedSessionResumesWhereThereIsRoom(t *testing.T) {
 		require.Equal(t, "b", must(must(right.Create(ctx, proto.CreateSession{Image: "headless"}))(t).Info(ctx))(t).Node)
 	}
 	eventually(t, true, func() bool { return left.Reports("carrel_fleet_demand_nodes 1.5\n") })
+}
+
+func TestAGatewayThatHasYetToHearOfADrainFindsAnotherNode(t *testing.T) {
+	begin(t)
+	ctx, s := t.Context(), create(t, a, proto.CreateSession{})
+	require.NoError(t, s.Pause(ctx))
+	eventually(t, true, func() bool { return left.Reports(`carrel_fleet_sessions{state="paused"} 1`) })
+	left.Wire.Cut()
+	mend := once(t, left.Wire.Mend)
+	must(right.Drain(ctx, "a"))(t)
+	defer func() { require.NoError(t, right.Undrain(ctx, "a")) }()
+
+	resumed := make(chan error, 1)
+	go func() { resumed <- s.Resume(ctx, proto.Wake{}) }()
+	// This is for the request to reach node a first. If it is later, it goes straight to b.
+	time.Sleep(500 * time.Millisecond)
+	mend()
+	require.NoError(t, <-resumed)
+	require.Equal(t, "running on b", where(t, s)())
+}
+
+func TestASocketOnASessionThatSleepsThroughADrainWakesItElsewhere(t *testing.T) {
+	begin(t)
+	ctx, s := t.Context(), create(t, a, proto.CreateSession{Image: "desktop", Lifetime: proto.Lifetime{IdleSeconds: 2}})
+	var dials atomic.Int64
+	client := patient(left)
+	client.HTTP = &http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+		dials.Add(1)
+		return new(net.Dialer).DialContext(ctx, network, address)
+	}}}
+	socket := must(client.Session(s.ID).Connect(ctx))(t)
+	defer socket.Close()
+	eventually(t, "paused on a", where(t, s))
+	must(left.Drain(ctx, "a"))(t)
+	defer func() { require.NoError(t, left.Undrain(ctx, "a")) }()
+
+	eventually(t, true, func() bool { return dials.Load() > 1 })
+	must(socket.Act(ctx, carrel.Click(123, 321)))(t)
+	require.Equal(t, "b", must(s.Info(ctx))(t).Node)
+	require.Contains(t, sh(t, s, "xdotool getmouselocation"), "x:123 y:321")
 }

@@ -60,6 +60,9 @@ func (x *exchange) send(ctx context.Context, node fleet.Node) (*http.Response, e
 	if _, given := out.Header["User-Agent"]; !given {
 		out.Header.Set("User-Agent", "")
 	}
+	if node.State == proto.NodeReady {
+		out.Header.Set(fleet.ReadyHeader, "true")
+	}
 	if node.Address == "" {
 		return nil, fleet.ErrUnreached
 	}
