@@ -14,6 +14,8 @@ APP := web/ui/static/built/main.js
 VM_TEST := go test -tags vm,$(TAGS) -count 1 -p 1 -parallel $(shell nproc)
 FUZZ_TIME ?= 30s
 export RAPID_SEED ?= 1
+# The linter's cache holds absolute paths. Shared with a clone that has gone, it reports the lines that nolint excuses.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
 
 .PHONY: run build dist image test test-full check lint unit soak fuzz bench test-programs test-images clean
 
