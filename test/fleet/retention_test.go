@@ -3,6 +3,7 @@
 package fleet
 
 import (
+	"bytes"
 	"io"
 	"strings"
 	"syscall"
@@ -11,6 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/audit"
+	carrel "github.com/carrel-vm/carrel/sdk/go"
 )
 
 func TestRetentionKeepsTheJournalOfASessionThatHasOnlyMoved(t *testing.T) {
@@ -36,6 +39,27 @@ func TestRetentionKeepsTheJournalOfASessionThatHasOnlyMoved(t *testing.T) {
 	require.NoError(t, moved.Delete(ctx))
 	eventually(t, 0, func() int64 { return storedBytes(t, "keys/"+ended.ID) + storedBytes(t, "keys/"+moved.ID) })
 	eventually(t, false, func() bool { return strings.Contains(trail(), "it has moved") })
+}
+
+func TestRetentionTakesAnyNodesVolumesAndANodesOwnRecordingsAndAuditTrail(t *testing.T) {
+	begin(t)
+	ctx, recorded, writer := t.Context(), create(t, a, proto.CreateSession{Image: "desktop", Record: true}), create(t, b, proto.CreateSession{})
+	must(recorded.Act(ctx, carrel.Click(123, 321)))(t)
+	eventually(t, 1, func() int { return len(must(on(a).Recordings(ctx))(t)) })
+	require.NoError(t, recorded.Delete(ctx))
+	sh(t, writer, "mkdir out; echo old >out/file")
+	must(writer.WriteVolume(ctx, proto.WriteVolume{Name: "old", Path: "out"}))(t)
+	trail := func() []byte { return must(io.ReadAll(must(on(a).Audit(ctx))(t)))(t) }
+	require.Len(t, must(on(a).Recordings(ctx))(t), 1)
+	require.NotZero(t, storedBytes(t, "parcels/volumes/"))
+	require.Contains(t, string(trail()), `"click"`)
+
+	sweepOften(t, "retention: {recordings: 1s, volumes: 1s, audit: 1s}")
+	awaitWhole(t)
+	eventually(t, 0, func() int { return len(must(on(a).Recordings(ctx))(t)) + len(must(on(b).Volumes(ctx, ""))(t)) })
+	eventually(t, 0, func() int64 { return storedBytes(t, "parcels/volumes/") })
+	eventually(t, false, func() bool { return bytes.Contains(trail(), []byte(`"click"`)) })
+	must(audit.Verify(must(left.Audit(ctx))(t), audit.Trust{}))(t)
 }
 
 func TestRetentionReachesWhatIsOfANodeThatIsDownUnlessItIsFrozen(t *testing.T) {
