@@ -77,12 +77,8 @@ func (s *Service) join(ctx context.Context) (_ *member, err error) {
 	if own := s.Driver.Hardware(proto.Shape{}).CPU; !slices.Contains(m.cpus, own) {
 		m.cpus = []string{own}
 	}
-	secret, err := os.ReadFile(settings.SecretFile)
-	if err == nil {
-		m.secret, err = fleet.NewSecret(strings.TrimSpace(string(secret)))
-	}
-	if err != nil {
-		return nil, fmt.Errorf("fleet.secret_file: %w", err)
+	if m.secret, err = fleet.ReadSecret(settings.SecretFile); err != nil {
+		return nil, err
 	} else if m.Cluster, err = fleet.Connect(settings); err != nil {
 		return nil, err
 	} else if m.peers, err = fleet.OpenPeers(settings, fleet.NodeRole); err != nil {

@@ -3,7 +3,9 @@ package bucket
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -100,6 +102,23 @@ func (b *Bucket) Delete(ctx context.Context, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	return b.explain(b.client.RemoveObject(ctx, b.name, b.prefix+name, minio.RemoveObjectOptions{}), name)
+}
+
+// Check writes an object of its own, tries to replace it by Create, lists it and removes it.
+func (b *Bucket) Check(ctx context.Context) (err error) {
+	folder := "checks/" + rand.Text() + "/"
+	name, first := folder+"object", []byte("first")
+	if _, err := b.Create(ctx, name, first); err != nil {
+		return err
+	}
+	defer func() { err = cmp.Or(err, b.Delete(context.WithoutCancel(ctx), name)) }()
+	if kept, err := b.Create(ctx, name, []byte("second")); err != nil {
+		return err
+	} else if !bytes.Equal(kept, first) {
+		return errors.New("the store ignores If-None-Match on a write, so a repeated request could run twice; use one that has conditional writes")
+	}
+	_, err = b.List(ctx, folder, "")
+	return err
 }
 
 // Item is an object in a listing.

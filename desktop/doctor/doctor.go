@@ -43,6 +43,13 @@ type Finding struct {
 	Detail string `json:"detail"`
 }
 
+func finding(check string, severity Status, detail string, err error) Finding {
+	if err != nil {
+		return Finding{severity, check, err.Error()}
+	}
+	return Finding{OK, check, detail}
+}
+
 const (
 	debianKeyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
 	// What building and running the desktop image takes.
@@ -53,13 +60,15 @@ const (
 func Examine(ctx context.Context, settings config.Config, configErr error) []Finding {
 	var findings []Finding
 	add := func(check string, severity Status, detail string, err error) {
-		if err != nil {
-			findings = append(findings, Finding{severity, check, err.Error()})
-		} else {
-			findings = append(findings, Finding{OK, check, detail})
-		}
+		findings = append(findings, finding(check, severity, detail, err))
 	}
 	add("configuration", Fail, "valid", configErr)
+	namespaces := Fail
+	if configErr == nil && settings.Fleet.Namespace != "" {
+		// A node's pod has none by default, since its image brings the root file systems.
+		namespaces = Warn
+		findings = append(findings, examineFleet(ctx, settings.Fleet)...)
+	}
 
 	host := vm.Inspect()
 	var emulated error
@@ -82,7 +91,7 @@ func Examine(ctx context.Context, settings config.Config, configErr error) []Fin
 		err = errors.New("not installed, so Debian's packages cannot be verified; apt install debian-archive-keyring")
 	}
 	add("Debian's keys", Fail, debianKeyring, err)
-	add("user namespaces", Fail, "images can be built without root", checkNamespaces(ctx))
+	add("user namespaces", namespaces, "images can be built without root", checkNamespaces(ctx))
 	add("video", Warn, "libvpx is built in", map[bool]error{false: vp8.ErrMissing}[vp8.Available])
 	add("snapshots", Warn, "a VM's changed pages can be read directly", checkTracing())
 

@@ -67,6 +67,20 @@ func Connect(settings config.Fleet) (*Cluster, error) {
 	}, nil
 }
 
+// Check reads an object of each kind, which shows that the kind is installed and may be read.
+func (c *Cluster) Check(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, callPatience)
+	defer cancel()
+	const name = "check"
+	for _, r := range []resource{c.leases.resource, c.Sessions.resource, c.Snapshots.resource, c.Records.resource} {
+		_, err := r.api.Get(ctx, name, metav1.GetOptions{})
+		if err = r.explain(err, name); err != nil && proto.CodeOf(err) != proto.NotFound {
+			return err
+		}
+	}
+	return nil
+}
+
 // LogTo has Kubernetes's client write its few messages to a log.
 func LogTo(log *slog.Logger) { klog.SetSlogLogger(log) }
 

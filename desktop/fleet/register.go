@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -31,6 +33,18 @@ func NewSecret(text string) (Secret, error) {
 	var err error
 	s.key, err = crypt.Parse(s.Digest("key"))
 	return s, err
+}
+
+// ReadSecret reads fleet.secret_file.
+func ReadSecret(path string) (s Secret, err error) {
+	text, err := os.ReadFile(path)
+	if err == nil {
+		s, err = NewSecret(strings.TrimSpace(string(text)))
+	}
+	if err != nil {
+		return s, fmt.Errorf("fleet.secret_file: %w", err)
+	}
+	return s, nil
 }
 
 // Digest names something without giving it away.
