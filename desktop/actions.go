@@ -9,6 +9,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
@@ -57,7 +58,7 @@ func (h *Handle) act(ctx context.Context, hands *Hands, actions []proto.Action) 
 	ctx, done := h.untilTakeover(ctx)
 	defer done()
 	// One who only looks, or who will be refused, does not queue for the keyboard.
-	hasInput := !proto.OnlyLook(actions) && h.checkControl(s, operation{}) == nil
+	hasInput := !proto.OnlyLook(actions) && h.checkControl(s, operation{kind: ops.Click}) == nil
 	if hasInput {
 		if err := acquire(ctx, s.input); err != nil {
 			return nil, err
@@ -91,7 +92,7 @@ func (h *Handle) act(ctx context.Context, hands *Hands, actions []proto.Action) 
 
 // operationOf is an action as the road has it. Of what a person types, it has neither the keys nor how many characters.
 func (h *Handle) operationOf(a proto.Action, hands *Hands) operation {
-	op, text := h.op(a.Type, nil), a.Text
+	op, text := h.op(ops.Named(a.Type), nil), a.Text
 	if a.Type == "launch" {
 		op.facts.Command = cmp.Or(strings.Join(a.Argv, " "), "xdg-open "+a.Open)
 	}

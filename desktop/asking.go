@@ -8,6 +8,7 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop/approvals"
 	"github.com/carrel-vm/carrel/desktop/journal"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/policy"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/proto"
@@ -20,14 +21,14 @@ const maxApproved = 1000
 func (c *Caller) ask(ctx context.Context, op operation, verdict policy.Verdict) (err error) {
 	svc, now := c.svc, time.Now().UTC()
 	held := &approvals.Held{Asker: c.who.Principal(), Questions: verdict.Questions, Approval: proto.Approval{
-		ID: "ap" + snapshot.NewID(6), Tenant: op.tenant, Session: op.session, Actor: c.who.Name, Op: op.name, Args: merged(op.args, nil), Text: op.text,
+		ID: "ap" + snapshot.NewID(6), Tenant: op.tenant, Session: op.session, Actor: c.who.Name, Op: op.kind.Name, Args: merged(op.args, nil), Text: op.text,
 		Why: verdict.Why(), CreatedAt: now, ExpiresAt: now.Add(verdict.Patience),
 	}}
 	if err := svc.desk.Add(held); err != nil {
 		return err
 	}
 	entry := c.entryOf(op)
-	entry.Op, entry.Decision, entry.Why, entry.Args = "ask", proto.EffectAsk, held.Why, args{"approval": held.ID, "op": op.name, "args": held.Args, "expires_at": held.ExpiresAt}
+	entry.Op, entry.Decision, entry.Why, entry.Args = "ask", proto.EffectAsk, held.Why, args{"approval": held.ID, "op": op.kind.Name, "args": held.Args, "expires_at": held.ExpiresAt}
 	_, end, err := svc.journal.Begin(journal.Live{Entry: entry}, nil)
 	if err != nil {
 		svc.desk.Take(held)
@@ -39,7 +40,7 @@ func (c *Caller) ask(ctx context.Context, op operation, verdict policy.Verdict) 
 		defer s.announce(proto.SocketHeld)
 	}
 	ctx, cancel := context.WithDeadlineCause(ctx, held.ExpiresAt,
-		proto.Errorf(proto.Denied, "%s needs approval, by %s, and no one answered within %v", op.name, held.Why, verdict.Patience))
+		proto.Errorf(proto.Denied, "%s needs approval, by %s, and no one answered within %v", op.kind.Name, held.Why, verdict.Patience))
 	defer cancel()
 	for _, hook := range svc.hooks {
 		svc.spawn(func() {
@@ -68,11 +69,11 @@ func (c *Caller) Approvals(ctx context.Context, ref string) (proto.ApprovalList,
 	list := proto.ApprovalList{Approvals: []proto.Approval{}}
 	id, err := c.idOrAny(ctx, ref)
 	if err == nil {
-		err = c.allow(ctx, operation{session: id, name: "approval_list"})
+		err = c.allow(ctx, operation{session: id, kind: ops.ApprovalList})
 	}
 	for _, held := range c.svc.desk.List(func(h *approvals.Held) bool { return err == nil && c.sees(h.Tenant) && (id == "" || h.Session == id) }) {
 		approval := held.Approval
-		if !c.May("approve") {
+		if !c.May(ops.Approve) {
 			approval.Text = ""
 		}
 		list.Approvals = append(list.Approvals, approval)
@@ -86,7 +87,7 @@ func (c *Caller) Answer(ctx context.Context, id string, answer proto.Answer) err
 		return proto.Errorf(proto.Invalid, "decision must be once, session or deny, not %s", proto.Quote(answer.Decision))
 	}
 	gone := proto.Errorf(proto.NotFound, "approval %s not found; it may have been answered, or have run out of time", proto.Quote(id))
-	op := operation{session: c.who.Session, name: "approve", args: args{"approval": clip(id), "decision": answer.Decision}}
+	op := operation{session: c.who.Session, kind: ops.Approve, args: args{"approval": clip(id), "decision": answer.Decision}}
 	found := c.svc.desk.List(func(h *approvals.Held) bool { return h.ID == id && c.sees(h.Tenant) })
 	if len(found) == 0 {
 		return cmp.Or(c.allow(ctx, op), gone)

@@ -49,7 +49,7 @@ func (s *session) checkMayRun() error {
 // charge counts an action against its budgets.
 func (c *Caller) charge(op operation) error {
 	s := c.svc.byID(op.session)
-	if s == nil || !ops.IsAction(op.name) || c.isServer() || c.who.IsPerson() || c.door == DoorVNC {
+	if s == nil || op.kind.Cost != ops.Metered || c.isServer() || c.who.IsPerson() || c.door == DoorVNC {
 		return nil
 	}
 	err := s.account.Act()
@@ -72,7 +72,7 @@ func (s *session) stopSpending() {
 				return nil
 			}
 			s.set(func() { s.rec.Reason = spent.Error() })
-			return s.handle().do(ctx, "pause", args{"reason": spent.Error()}, func() error { return s.pause(ctx, true) })
+			return s.handle().do(ctx, ops.Pause, args{"reason": spent.Error()}, func() error { return s.pause(ctx, true) })
 		})
 		if s.warn("pausing at the end of a budget", err); err != nil {
 			s.after("budget", retryDelay, func() { s.overBudget.Store(false) })
@@ -157,7 +157,7 @@ func (s *Service) usage(ctx context.Context, m *budget.Meter, tenant, family, se
 // Usage is what the session has used of its budget.
 func (h *Handle) Usage(ctx context.Context) (proto.Usage, error) {
 	s := h.session
-	if err := h.look(ctx, "usage"); err != nil {
+	if err := h.look(ctx, ops.Usage); err != nil {
 		return proto.Usage{}, err
 	}
 	return h.svc.usage(ctx, s.account.Own, s.tenant, s.seat(0).Family, s.id)
@@ -165,7 +165,7 @@ func (h *Handle) Usage(ctx context.Context) (proto.Usage, error) {
 
 // TenantUsage is what the caller's tenant has used of its budget.
 func (c *Caller) TenantUsage(ctx context.Context) (proto.Usage, error) {
-	if err := c.allow(ctx, operation{name: "usage"}); err != nil {
+	if err := c.allow(ctx, operation{kind: ops.Usage}); err != nil {
 		return proto.Usage{}, err
 	}
 	return c.svc.usage(ctx, c.svc.meters.Tenant(c.tenant()), c.tenant(), "", "")
@@ -184,7 +184,7 @@ func (h *Handle) SetBudget(ctx context.Context, limit proto.Budget) error {
 		return err
 	}
 	s := h.session
-	return h.change(ctx, "budget_set", fieldsOf(limit), func() error {
+	return h.change(ctx, ops.BudgetSet, fieldsOf(limit), func() error {
 		err := s.save(func(rec *record) { rec.Budget = orNone(limit) })
 		if err == nil {
 			s.account.Own.SetLimit(&limit)
@@ -198,7 +198,7 @@ func (c *Caller) SetTenantBudget(ctx context.Context, limit proto.Budget) error 
 	if err := budget.Check(limit); err != nil {
 		return err
 	}
-	return c.pass(ctx, operation{name: "budget_set", args: fieldsOf(limit), refusal: c.unlessOperator("set a tenant's budget")}, func() error {
+	return c.pass(ctx, operation{kind: ops.BudgetSet, args: fieldsOf(limit), refusal: c.unlessOperator("set a tenant's budget")}, func() error {
 		return c.svc.changeTenant(ctx, c.tenant(), func(rec *tenantRecord) { rec.Budget = orNone(limit) })
 	})
 }
@@ -206,7 +206,7 @@ func (c *Caller) SetTenantBudget(ctx context.Context, limit proto.Budget) error 
 // ResetTenantUsage starts a new period for the tenant that an operator has named. The journal keeps what it had used.
 func (c *Caller) ResetTenantUsage(ctx context.Context) error {
 	meter := c.svc.meters.Tenant(c.tenant())
-	return c.pass(ctx, operation{name: "usage_reset", args: fieldsOf(meter.Used()), refusal: c.unlessOperator("reset a tenant's usage")}, func() error {
+	return c.pass(ctx, operation{kind: ops.UsageReset, args: fieldsOf(meter.Used()), refusal: c.unlessOperator("reset a tenant's usage")}, func() error {
 		if c.svc.fleet != nil {
 			return c.svc.changeTenant(ctx, c.tenant(), func(rec *tenantRecord) { rec.Period++ })
 		}

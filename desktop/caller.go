@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/carrel-vm/carrel/desktop/identity"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -125,7 +126,7 @@ type Handle struct {
 func (c *Caller) Session(ctx context.Context, ref string) (*Handle, error) {
 	session, err := c.find(ref)
 	if own := c.who.Session; own != "" && ref != own && (err != nil || session.id != own) {
-		return nil, c.allow(ctx, operation{session: own, name: "info", args: args{"session": clip(ref)}, refusal: c.errOtherSession()})
+		return nil, c.allow(ctx, operation{session: own, kind: ops.Info, args: args{"session": clip(ref)}, refusal: c.errOtherSession()})
 	} else if err != nil {
 		return nil, err
 	}
@@ -164,7 +165,7 @@ func (h *Handle) Info() proto.Session { return h.session.info() }
 
 // Describe is Info as an operation of its own.
 func (h *Handle) Describe(ctx context.Context) (proto.Session, error) {
-	return h.Info(), h.look(ctx, "info")
+	return h.Info(), h.look(ctx, ops.Info)
 }
 
 // Server describes the server.
@@ -174,5 +175,5 @@ func (c *Caller) Server(ctx context.Context) (proto.Server, error) {
 		pool = c.svc.pool.sizes()
 	}
 	return proto.Server{Version: proto.Version, Driver: hardware.Driver, Accel: hardware.Accel, Limits: c.svc.Config.Limits, Pool: pool},
-		c.allow(ctx, operation{name: "server"})
+		c.allow(ctx, operation{kind: ops.Server})
 }

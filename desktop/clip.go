@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/recording"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -74,7 +75,7 @@ func (h *Handle) StartClip(ctx context.Context) error {
 
 // EndClip ends the clip, and gives it to use as a WebM file.
 func (h *Handle) EndClip(ctx context.Context, use func(io.ReadSeeker)) error {
-	return h.do(ctx, "recording", args{"clip": true}, func() error {
+	return h.do(ctx, ops.Recording, args{"clip": true}, func() error {
 		c := h.session.swapClip(nil)
 		if c == nil {
 			return proto.Errorf(proto.Invalid, "no recording has been started")

@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
@@ -28,7 +29,7 @@ func (h *Handle) StreamCode(ctx context.Context, request proto.RunCode, emit fun
 			proto.Errorf(proto.Timeout, "context %s is still busy, or the guest has stopped answering; interrupt or restart it", code.Context))
 		defer cancel()
 	}
-	op := h.op("code", args{"context": code.Context, "code": clip(code.Code), "env_lengths": lengths(request.Env)})
+	op := h.op(ops.Code, args{"context": code.Context, "code": clip(code.Code), "env_lengths": lengths(request.Env)})
 	kept := h.keepResult(&op)
 	return h.inGuest(ctx, op, func(inst *instance) error {
 		return inst.agent.RunCode(ctx, code, func(event proto.CodeEvent) error {
@@ -79,7 +80,7 @@ func (h *Handle) CreateContext(ctx context.Context, request proto.CreateContext)
 	}
 	entry := args{"context": request.Name, "cwd": clip(request.Cwd), "env_lengths": lengths(request.Env)}
 	request.Env = merged(h.session.env(), request.Env)
-	err = h.inGuest(ctx, h.op("context_create", entry), func(inst *instance) error {
+	err = h.inGuest(ctx, h.op(ops.ContextCreate, entry), func(inst *instance) error {
 		made, err = inst.agent.CreateContext(ctx, request)
 		return err
 	})
@@ -88,28 +89,28 @@ func (h *Handle) CreateContext(ctx context.Context, request proto.CreateContext)
 
 // Contexts lists the session's contexts.
 func (h *Handle) Contexts(ctx context.Context) (list proto.ContextList, err error) {
-	err = h.inGuest(ctx, h.op("context_list", nil), func(inst *instance) error {
+	err = h.inGuest(ctx, h.op(ops.ContextList, nil), func(inst *instance) error {
 		list.Contexts, err = inst.agent.Contexts(ctx)
 		return err
 	})
 	return list, err
 }
 
-func (h *Handle) onContext(ctx context.Context, op guest.Op, name string) error {
-	return h.inGuest(ctx, h.op(string(op), args{"context": clip(name)}), func(inst *instance) error { return inst.agent.OnContext(ctx, op, name) })
+func (h *Handle) onContext(ctx context.Context, kind *ops.Op, op guest.Op, name string) error {
+	return h.inGuest(ctx, h.op(kind, args{"context": clip(name)}), func(inst *instance) error { return inst.agent.OnContext(ctx, op, name) })
 }
 
 // Interrupt raises KeyboardInterrupt in the code that a context is running.
 func (h *Handle) Interrupt(ctx context.Context, name string) error {
-	return h.onContext(ctx, guest.OpInterrupt, name)
+	return h.onContext(ctx, ops.Interrupt, guest.OpInterrupt, name)
 }
 
 // RestartContext gives a context a new kernel, with no variables.
 func (h *Handle) RestartContext(ctx context.Context, name string) error {
-	return h.onContext(ctx, guest.OpContextRestart, name)
+	return h.onContext(ctx, ops.ContextRestart, guest.OpContextRestart, name)
 }
 
 // DeleteContext ends a context.
 func (h *Handle) DeleteContext(ctx context.Context, name string) error {
-	return h.onContext(ctx, guest.OpContextDelete, name)
+	return h.onContext(ctx, ops.ContextDelete, guest.OpContextDelete, name)
 }

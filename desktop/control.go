@@ -15,23 +15,8 @@ const (
 	maxReason    = 2000
 )
 
-// duringTakeover are all that others may do while a person has control. None touches the guest or shows its screen.
-var duringTakeover = ops.Set{"read", "people", "approvals", "policy", "tokens", "network", "delete", "freeze", "snapshot_delete", "preview"}
-
 func errInControl(control proto.Control) error {
 	return proto.Errorf(proto.HumanInControl, "a person (%s) has taken over this session; send human_wait_ms to wait until they hand it back", control.Person)
-}
-
-// checkControl is the part of the policy step that keeps others out during a takeover. Other people may still watch.
-func (c *Caller) checkControl(s *session, op operation) error {
-	if c.isServer() || op.name != "" && duringTakeover.Has(op.name) {
-		return nil
-	}
-	control, ofSnapshot := s.control(), op.name == "fork" && op.args["snapshot"] != ""
-	if control.Person == "" || ofSnapshot || control.Person == c.who.Name || c.who.IsPerson() && (op.name == "watch" || op.name == "recording") {
-		return nil
-	}
-	return errInControl(control)
 }
 
 func (s *session) control() proto.Control {
@@ -67,10 +52,10 @@ func (h *Handle) Control() proto.Control { return h.session.control() }
 // TakeOver gives the caller the session to themselves. Others' batches under way are ended, and their keys released.
 func (h *Handle) TakeOver(ctx context.Context) error {
 	if !h.who.IsPerson() {
-		return cmp.Or(h.look(ctx, "take_over"), proto.Errorf(proto.Invalid, "this token is an agent's, so it cannot take over; use a link, as the viewer and carrel vnc do, or a person's token"))
+		return cmp.Or(h.look(ctx, ops.TakeOver), proto.Errorf(proto.Invalid, "this token is an agent's, so it cannot take over; use a link, as the viewer and carrel vnc do, or a person's token"))
 	}
 	s := h.session
-	return h.do(ctx, "take_over", nil, func() error {
+	return h.do(ctx, ops.TakeOver, nil, func() error {
 		err := s.setControl(ctx, proto.SocketTakenOver, func(control *proto.Control) error {
 			if control.Person == "" {
 				control.Person, control.Since = h.who.Name, new(time.Now().UTC())
@@ -92,9 +77,9 @@ func (h *Handle) TakeOver(ctx context.Context) error {
 // HandBack ends the caller's takeover. With force, which takes the token, it ends anyone's.
 func (h *Handle) HandBack(ctx context.Context, force bool) error {
 	if force {
-		return h.do(ctx, "take_back", nil, func() error { return h.session.handBack(ctx, "") })
+		return h.do(ctx, ops.TakeBack, nil, func() error { return h.session.handBack(ctx, "") })
 	}
-	return h.do(ctx, "hand_back", nil, func() error { return h.session.handBack(ctx, h.who.Name) })
+	return h.do(ctx, ops.HandBack, nil, func() error { return h.session.handBack(ctx, h.who.Name) })
 }
 
 // handBack ends one person's takeover, or with no name anyone's.
@@ -137,7 +122,7 @@ func (s *session) mindPerson() {
 		return
 	}
 	s.after("person", 0, func() {
-		err := s.handle().do(s.svc.ctx, "hand_back", args{"for": person, "reason": reason}, func() error { return s.handBack(s.svc.ctx, person) })
+		err := s.handle().do(s.svc.ctx, ops.HandBack, args{"for": person, "reason": reason}, func() error { return s.handBack(s.svc.ctx, person) })
 		if s.warn("handing control back", err); err != nil {
 			s.after("person", retryDelay, s.mindPerson)
 		}
@@ -151,7 +136,7 @@ func (h *Handle) AskForHelp(ctx context.Context, request proto.AskForHelp) error
 	} else if err := h.svc.checkWait("wait_ms", request.WaitMS); err != nil {
 		return err
 	}
-	err := h.do(ctx, "ask_for_help", args{"reason": request.Reason}, func() error {
+	err := h.do(ctx, ops.AskForHelp, args{"reason": request.Reason}, func() error {
 		return h.session.setControl(ctx, proto.SocketHelp, func(control *proto.Control) error { control.Help = &request.Reason; return nil })
 	})
 	if err != nil {
@@ -162,14 +147,14 @@ func (h *Handle) AskForHelp(ctx context.Context, request proto.AskForHelp) error
 
 // WithdrawHelp ends the request.
 func (h *Handle) WithdrawHelp(ctx context.Context) error {
-	return h.do(ctx, "withdraw_help", nil, func() error {
+	return h.do(ctx, ops.WithdrawHelp, nil, func() error {
 		return h.session.setControl(ctx, proto.SocketHelp, func(control *proto.Control) error { control.Help = nil; return nil })
 	})
 }
 
 // AwaitAgentsTurn waits until no person has control or is wanted, or the time has passed.
 func (h *Handle) AwaitAgentsTurn(ctx context.Context, waitMS int) error {
-	if err := h.look(ctx, "info"); err != nil {
+	if err := h.look(ctx, ops.Info); err != nil {
 		return err
 	}
 	return h.awaitControl(ctx, "wait_ms", waitMS, func(control proto.Control) bool { return control == proto.Control{} })

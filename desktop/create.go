@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/egress"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/policy"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/proto"
@@ -25,7 +26,7 @@ func (c *Caller) create(ctx context.Context, request proto.CreateSession, oneSho
 		return c.Session(ctx, earlier.Session)
 	} else if err := svc.checkCreate(request); err != nil {
 		return nil, err
-	} else if err := c.requireRights(ctx, operation{name: "create"}); err != nil {
+	} else if err := c.requireRights(ctx, operation{kind: ops.Create}); err != nil {
 		return nil, err
 	}
 	from, err := c.originOf(ctx, request)
@@ -40,7 +41,7 @@ func (c *Caller) create(ctx context.Context, request proto.CreateSession, oneSho
 	if err := cmp.Or(svc.checkNameFree(from.tenant, request.Name), badAccess, badMount); err != nil {
 		return nil, err
 	}
-	op := operation{tenant: from.tenant, name: "create", facts: policy.Facts{Image: from.imageName}, args: merged(granted.args(), args{
+	op := operation{tenant: from.tenant, kind: ops.Create, facts: policy.Facts{Image: from.imageName}, args: merged(granted.args(), args{
 		"image": from.imageName, "snapshot": from.snapshot, "name": request.Name, "cpus": from.shape.CPUs, "memory_mb": from.shape.MemoryMB,
 		"env_lengths": lengths(request.Env), "labels": request.Labels, "record": request.Record,
 	})}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/input/dialect"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -22,7 +23,7 @@ func (h *Handle) Space(model proto.Model) (dialect.Space, error) {
 // Tools declares the session's computer in a vendor's format.
 func (h *Handle) Tools(ctx context.Context, model proto.Model, version string) (proto.Tools, error) {
 	space, err := h.Space(model)
-	if err = cmp.Or(h.look(ctx, "info"), err); err != nil {
+	if err = cmp.Or(h.look(ctx, ops.Info), err); err != nil {
 		return proto.Tools{}, err
 	}
 	return dialect.Declare(model.Dialect, version, space)
@@ -96,7 +97,7 @@ func (t *turn) screenChecks(ctx context.Context, agreed []string) (pending []pro
 			t.reports[i].Failure = &proto.Error{Code: proto.Denied, Detail: "this turn needs a person's confirmation, which has not been given"}
 		} else if t.reports[i].Acknowledged = len(call.Checks) > 0; t.reports[i].Acknowledged && err == nil {
 			checks, _ := json.Marshal(call.Checks) // Their fields are plain.
-			err = t.do(ctx, "safety_acknowledge", args{"checks": clip(string(checks))}, func() error { return nil })
+			err = t.do(ctx, ops.SafetyAcknowledge, args{"checks": clip(string(checks))}, func() error { return nil })
 		}
 	}
 	return pending, err

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/carrel-vm/carrel/desktop/agent"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/policy"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/proto"
@@ -62,9 +63,9 @@ func (h *Handle) run(ctx context.Context, request proto.Exec, how manner, emit a
 	if err != nil {
 		return err
 	}
-	name := "exec"
+	kind := ops.Exec
 	if how.terminal {
-		name, command.Shell = "terminal", true
+		kind, command.Shell = ops.Terminal, true
 	} else if command.Linger = how.lingering; how.lingering && request.Command != "" {
 		command.Argv = append(LoginShell(), request.Command)
 	}
@@ -79,7 +80,7 @@ func (h *Handle) run(ctx context.Context, request proto.Exec, how manner, emit a
 		entry["argv"] = argv
 	}
 	command.Env, command.Keep = merged(h.session.env(), request.Env), h.attemptOf(ctx) != nil
-	op := h.op(name, entry)
+	op := h.op(kind, entry)
 	if op.facts.Command = cmp.Or(request.Command, strings.Join(request.Argv, " ")); !h.who.IsPerson() {
 		op.text = request.Stdin
 	}
@@ -113,7 +114,7 @@ func (h *Handle) startEntrypoint(ctx context.Context, argv []string, user string
 		return fmt.Errorf("the image's entry point: %w", err)
 	}
 	line := strings.Join(argv, " ")
-	op := h.op("exec", args{"process": command.ID, "command": clip(line), "background": true, "entrypoint": true})
+	op := h.op(ops.Exec, args{"process": command.ID, "command": clip(line), "background": true, "entrypoint": true})
 	command.Env, op.facts.Command = h.session.env(), line
 	return h.pass(ctx, op, func() error {
 		return h.session.inst.agent.Exec(ctx, command, func(proto.ProcessEvent) error { return nil })
@@ -245,7 +246,7 @@ func (h *Handle) Start(ctx context.Context, request proto.Exec) (process proto.P
 
 // Processes lists the session's commands.
 func (h *Handle) Processes(ctx context.Context) (list []proto.Process, err error) {
-	err = h.inGuest(ctx, h.op("process_list", nil), func(inst *instance) error {
+	err = h.inGuest(ctx, h.op(ops.ProcessList, nil), func(inst *instance) error {
 		list, err = inst.agent.Processes(ctx)
 		return err
 	})
@@ -257,14 +258,14 @@ func (h *Handle) Attach(ctx context.Context, process string, offset int64, emit 
 	if offset < 0 {
 		return proto.Errorf(proto.Invalid, "offset %d must not be negative", offset)
 	}
-	return h.inGuest(ctx, h.op("process_attach", args{"process": process, "offset": offset}), func(inst *instance) error {
+	return h.inGuest(ctx, h.op(ops.ProcessAttach, args{"process": process, "offset": offset}), func(inst *instance) error {
 		return inst.agent.Attach(ctx, process, offset, emit)
 	})
 }
 
 // Signal signals a command.
 func (h *Handle) Signal(ctx context.Context, process, signal string) error {
-	return h.inGuest(ctx, h.op("process_signal", args{"process": process, "signal": clip(signal)}), func(inst *instance) error {
+	return h.inGuest(ctx, h.op(ops.ProcessSignal, args{"process": process, "signal": clip(signal)}), func(inst *instance) error {
 		return inst.agent.Signal(ctx, process, signal)
 	})
 }
@@ -275,7 +276,7 @@ func (h *Handle) Stdin(ctx context.Context, process string, data io.Reader, leng
 	if !h.who.IsPerson() {
 		entry["stdin_length"] = length
 	}
-	return h.inGuest(ctx, h.op("process_stdin", entry), func(inst *instance) error {
+	return h.inGuest(ctx, h.op(ops.ProcessStdin, entry), func(inst *instance) error {
 		return inst.agent.Stdin(ctx, process, data, thenClose)
 	})
 }
@@ -285,7 +286,7 @@ func (h *Handle) ResizeTerminal(ctx context.Context, process string, size proto.
 	if err := checkTerminal(size); err != nil {
 		return err
 	}
-	return h.inGuest(ctx, h.op("process_resize", args{"process": process, "rows": size.Rows, "cols": size.Cols}), func(inst *instance) error {
+	return h.inGuest(ctx, h.op(ops.ProcessResize, args{"process": process, "rows": size.Rows, "cols": size.Cols}), func(inst *instance) error {
 		return inst.agent.ResizeTerminal(ctx, process, size)
 	})
 }

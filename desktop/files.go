@@ -7,6 +7,7 @@ import (
 	"maps"
 	"strings"
 
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/policy"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
@@ -26,6 +27,13 @@ func checkPath(field, path string) error {
 	return nil
 }
 
+// fileOps has the operation that each of the guest's calls on files is.
+var fileOps = map[guest.Op]*ops.Op{
+	guest.OpRead: ops.FileRead, guest.OpWrite: ops.FileWrite, guest.OpPack: ops.FilePack, guest.OpUnpack: ops.FileUnpack,
+	guest.OpStat: ops.FileStat, guest.OpList: ops.FileList, guest.OpMkdir: ops.FileMkdir, guest.OpMove: ops.FileMove,
+	guest.OpRemove: ops.FileRemove, guest.OpWatch: ops.FileWatch,
+}
+
 // onPath is inGuest for an operation on one path. more is optional.
 func (h *Handle) onPath(ctx context.Context, op guest.Op, path string, more args, work func(*instance, guest.FileArgs) error) error {
 	if err := checkPath("path", path); err != nil {
@@ -33,8 +41,8 @@ func (h *Handle) onPath(ctx context.Context, op guest.Op, path string, more args
 	}
 	entry := args{"path": path}
 	maps.Copy(entry, more)
-	described := h.op("file_"+string(op), entry)
-	described.facts = policy.Facts{Paths: []string{path}, Deep: deep.Has(described.name) && more["recursive"] != false}
+	described := h.op(fileOps[op], entry)
+	described.facts = policy.Facts{Paths: []string{path}, Deep: described.kind.Is(ops.Deep) && more["recursive"] != false}
 	if to, moves := more["to"].(string); moves {
 		described.facts.Paths = append(described.facts.Paths, to)
 	}

@@ -11,13 +11,14 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/carrel-vm/carrel/desktop/fleet"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 
 // Nodes lists a fleet's nodes. A server that runs alone has none.
 func (c *Caller) Nodes(ctx context.Context) (proto.NodeList, error) {
 	list := proto.NodeList{Nodes: []proto.FleetNode{}}
-	if err := c.allow(ctx, operation{name: "node_list", refusal: c.unlessOperator("list the nodes")}); err != nil || c.svc.fleet == nil {
+	if err := c.allow(ctx, operation{kind: ops.NodeList, refusal: c.unlessOperator("list the nodes")}); err != nil || c.svc.fleet == nil {
 		return list, err
 	}
 	for _, node := range c.svc.fleet.roster.All() {
@@ -27,8 +28,8 @@ func (c *Caller) Nodes(ctx context.Context) (proto.NodeList, error) {
 }
 
 // onNode passes an operation on a node, which a gateway has sent to that node.
-func (c *Caller) onNode(ctx context.Context, name, node string, work func(*member) error) error {
-	return c.pass(ctx, operation{name: name, args: args{"node": clip(node)}, refusal: c.unlessOperator("drain a node")}, func() error {
+func (c *Caller) onNode(ctx context.Context, kind *ops.Op, node string, work func(*member) error) error {
+	return c.pass(ctx, operation{kind: kind, args: args{"node": clip(node)}, refusal: c.unlessOperator("drain a node")}, func() error {
 		if m := c.svc.fleet; m == nil {
 			return proto.Errorf(proto.Unsupported, "this server runs alone, and has no nodes; docs/fleet.md says how to run many")
 		} else if m.name == node {
@@ -42,13 +43,13 @@ func (c *Caller) onNode(ctx context.Context, name, node string, work func(*membe
 
 // DrainNode has a node take no more sessions, and moves those that it runs to others.
 func (c *Caller) DrainNode(ctx context.Context, node string) (drained proto.Drained, err error) {
-	err = c.onNode(ctx, "node_drain", node, func(m *member) (err error) { drained, err = m.drain(ctx); return err })
+	err = c.onNode(ctx, ops.NodeDrain, node, func(m *member) (err error) { drained, err = m.drain(ctx); return err })
 	return drained, err
 }
 
 // UndrainNode has a node take sessions again.
 func (c *Caller) UndrainNode(ctx context.Context, node string) error {
-	return c.onNode(ctx, "node_undrain", node, func(m *member) error {
+	return c.onNode(ctx, ops.NodeUndrain, node, func(m *member) error {
 		m.open.Store(true)
 		m.squareAll()
 		return m.lease.Renew(ctx)

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -132,7 +133,7 @@ func (s *session) runInTerm() {
 
 // displace pauses a session that is to run again as soon as it can, here or elsewhere. The caller holds life.
 func (s *session) displace(ctx context.Context, why string) error {
-	return s.handle().do(ctx, "pause", args{"reason": why}, func() error {
+	return s.handle().do(ctx, ops.Pause, args{"reason": why}, func() error {
 		if err := s.pause(ctx, true); err != nil {
 			return err
 		}
@@ -142,7 +143,7 @@ func (s *session) displace(ctx context.Context, why string) error {
 
 // resumeDisplaced tries once. After that the session wakes on use. The caller holds life.
 func (s *session) resumeDisplaced(ctx context.Context) error {
-	err := s.handle().do(ctx, "resume", args{"reason": "it was running"}, func() error { return s.resume(ctx, 0) })
+	err := s.handle().do(ctx, ops.Resume, args{"reason": "it was running"}, func() error { return s.resume(ctx, 0) })
 	if err != nil && proto.CodeOf(err) != proto.Unavailable && !s.visiting.Load() {
 		err = errors.Join(err, s.stayPaused())
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop/bucket"
 	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/keyring"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/replies"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/proto"
@@ -97,7 +98,8 @@ func (m *member) fetchParcel(ctx context.Context, name, session string, more map
 // storeState makes a held manifest what the session comes back from, should it be lost. The caller holds life.
 func (s *session) storeState(ctx context.Context, m *snapshot.Manifest) (err error) {
 	svc, note, more := s.svc, sessionNote{Manifest: m, Ledger: s.gateway.Ledger()}, map[string]string{}
-	if note.Spent, err = svc.replies.Export(ctx, s.id, repeatable.Has); err != nil {
+	idempotent := func(op string) bool { return ops.Named(op).Is(ops.Idempotent) }
+	if note.Spent, err = svc.replies.Export(ctx, s.id, idempotent); err != nil {
 		return err
 	}
 	// A running session's recording is being written.

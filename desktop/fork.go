@@ -9,6 +9,7 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop/budget"
 	"github.com/carrel-vm/carrel/desktop/egress"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -86,7 +87,7 @@ func (c *Caller) fork(ctx context.Context, request proto.Fork, parent stock, sou
 			children[i].account.Own.CarryOn(parent.used)
 		}
 	}
-	op := operation{tenant: parent.tenant, session: parent.session, name: "fork", args: args{"children": ids, "snapshot": parent.snapshot, "clock": request.Clock}}
+	op := operation{tenant: parent.tenant, session: parent.session, kind: ops.Fork, args: args{"children": ids, "snapshot": parent.snapshot, "clock": request.Clock}}
 	err := c.pass(ctx, op, func() error {
 		seat := children[0].seat(parent.memoryMB)
 		seat.Own = cmp.Or(parent.used, seat.Own)
@@ -158,7 +159,7 @@ func (c *Caller) startChildren(ctx context.Context, children []*session, from pa
 				return err
 			}
 			child.account.Own.SetLimit(from.access.budget)
-			op := operation{session: child.id, name: "create", args: merged(from.access.args(), args{"forked_from": m.Session, "snapshot": m.ID}), partOfAllowed: true}
+			op := operation{session: child.id, kind: ops.Create, args: merged(from.access.args(), args{"forked_from": m.Session, "snapshot": m.ID}), partOfAllowed: true}
 			return c.pass(ctx, op, func() error {
 				if err := child.startOn(ctx, m, base, m.DiskMB, request.Clock); err != nil {
 					return err

@@ -7,9 +7,6 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 )
 
-// running are, beside actions, the operations that need a session to run, or would let its state run elsewhere.
-var running = ops.Set{"connect", "egress", "resume", "reboot", "restore", "fork", "volume_write", "volume_attach"}
-
 func (s *session) errFrozen() error {
 	return proto.Errorf(proto.Frozen, "session %s is frozen; carrel thaw lets it run again", s.id)
 }
@@ -19,20 +16,11 @@ func (s *session) isFrozen() (frozen bool) {
 	return frozen
 }
 
-// checkFrozen also keeps a frozen session's own tokens from changing anything, such as by deleting the evidence.
-func (c *Caller) checkFrozen(s *session, op operation) error {
-	isOwn := c.who.Session != "" && c.who.Role == ""
-	if (ops.IsAction(op.name) || running.Has(op.name) || isOwn && ops.GroupOf(op.name) != "read") && s.isFrozen() {
-		return s.errFrozen()
-	}
-	return nil
-}
-
 // Freeze stops the guest at once, cuts its connections and whatever is under way, and then pauses it.
 // Nothing makes it run until it is thawed.
 func (h *Handle) Freeze(ctx context.Context) error {
 	s := h.session
-	return h.passAnyway(ctx, h.op("freeze", nil), func() error {
+	return h.pass(ctx, h.op(ops.Freeze, nil), func() error {
 		ctx := context.WithoutCancel(ctx)
 		var inst *instance
 		// This does not wait for the life lock, which a restore or a fork may have for long.
@@ -65,7 +53,7 @@ func (s *session) holdStill(ctx context.Context) {
 // Thaw lets a frozen session run again. One that ran when it was frozen wakes when it is next used.
 func (h *Handle) Thaw(ctx context.Context) error {
 	s := h.session
-	return h.change(ctx, "thaw", nil, func() error {
+	return h.change(ctx, ops.Thaw, nil, func() error {
 		if !s.isFrozen() {
 			return nil
 		} else if err := s.save(func(rec *record) { rec.Frozen = false }); err != nil {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/input"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
@@ -92,7 +93,7 @@ func (hands *Hands) Release(ctx context.Context) {
 	}
 	defer done()
 	// The server is the actor: the client has gone, and its link may have expired.
-	s.warn("releasing keys", s.handle().do(ctx, "release", args{"count": len(events), "for": hands.handle.who.Name}, func() error { return inst.agent.Input(ctx, events) }))
+	s.warn("releasing keys", s.handle().do(ctx, ops.Release, args{"count": len(events), "for": hands.handle.who.Name}, func() error { return inst.agent.Input(ctx, events) }))
 }
 
 // releaseAll lets go of whatever anyone holds.

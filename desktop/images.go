@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -28,7 +29,7 @@ func (c *Caller) library() *images.Library { return c.svc.library.For(c.tenant()
 
 // Images lists the images, built or not.
 func (c *Caller) Images(ctx context.Context) (list proto.ImageList, err error) {
-	if err := c.allow(ctx, operation{name: "image_list"}); err != nil {
+	if err := c.allow(ctx, operation{kind: ops.ImageList}); err != nil {
 		return list, err
 	}
 	for _, name := range c.library().Names() {
@@ -45,9 +46,9 @@ func (c *Caller) Images(ctx context.Context) (list proto.ImageList, err error) {
 func (c *Caller) BuildImage(ctx context.Context, request proto.BuildImage, progress images.Progress) (proto.Image, error) {
 	svc := c.svc
 	// Without a recipe it does only what a create would.
-	op := operation{name: "image_build"}
+	op := operation{kind: ops.ImageBuild}
 	if request.Recipe == "" {
-		op.name = "image_prepare"
+		op.kind = ops.ImagePrepare
 	}
 	if err := c.requireRights(ctx, op); err != nil {
 		return proto.Image{}, err
@@ -128,14 +129,14 @@ func (c *Caller) imageFor(request proto.BuildImage) (images.Image, error) {
 
 // RemoveImage deletes an image; a built-in one goes back to not being built. Its sessions and snapshots are unharmed.
 func (c *Caller) RemoveImage(ctx context.Context, name string) error {
-	svc, op := c.svc, operation{name: "image_remove", args: args{"image": clip(name)}}
+	svc, op := c.svc, operation{kind: ops.ImageRemove, args: args{"image": clip(name)}}
 	image, err := c.library().Get(name)
 	if proto.CodeOf(err) == proto.NotFound {
 		return cmp.Or(c.allow(ctx, op), err)
 	} else if image.BuiltIn {
 		op.refusal = c.unlessOperator("remove a built-in image, which every tenant shares")
 	}
-	return c.passAnyway(ctx, op, func() error {
+	return c.pass(ctx, op, func() error {
 		if image.BuiltIn {
 			return svc.unbuild(image)
 		}

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/carrel-vm/carrel/desktop/disk"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
@@ -24,7 +25,7 @@ func (c *Caller) ImportImage(ctx context.Context, name string, data io.Reader, r
 	} else if request.Firmware != "" && !slices.Contains(proto.Firmwares, request.Firmware) {
 		return proto.Image{}, proto.Errorf(proto.Invalid, "firmware must be bios or uefi, not %s", proto.Quote(request.Firmware))
 	}
-	return c.makeImage(ctx, operation{name: "image_build"}, name, request.Shape, progress, func() (image images.Image, err error) {
+	return c.makeImage(ctx, operation{kind: ops.ImageBuild}, name, request.Shape, progress, func() (image images.Image, err error) {
 		buffered := bufio.NewReader(data)
 		head, _ := buffered.Peek(disk.SniffBytes) // A failure comes again at the next read.
 		if kind := disk.Sniff(head); kind != disk.Unknown {
@@ -76,7 +77,7 @@ func (s *Service) importDisk(ctx context.Context, data io.Reader, kind disk.Kind
 
 // ExportImage writes an image as an archive that ImportImage reads, and that can be pushed to a registry.
 func (c *Caller) ExportImage(ctx context.Context, name string, to io.Writer) error {
-	return c.pass(ctx, operation{name: "image_export", args: args{"image": clip(name)}}, func() error {
+	return c.pass(ctx, operation{kind: ops.ImageExport, args: args{"image": clip(name)}}, func() error {
 		defer c.svc.templates.building()()
 		image, err := c.library().Get(name)
 		if err == nil {
@@ -91,9 +92,9 @@ func (c *Caller) ExportImage(ctx context.Context, name string, to io.Writer) err
 
 // SaveImage makes an image, in the session's tenant, of its disk as it is now. The session runs on.
 func (h *Handle) SaveImage(ctx context.Context, request proto.SaveImage, progress images.Progress) (proto.Image, error) {
-	s, op := h.session, h.op("image_save", nil)
+	s, op := h.session, h.op(ops.ImageSave, nil)
 	// The image has all the session's files.
-	op.entails, op.facts.Paths, op.facts.Deep, op.refusal = "file_pack", []string{"/"}, true, h.who.Check("file_pack")
+	op.facts.Paths, op.facts.Deep, op.refusal = []string{"/"}, true, h.who.Check(ops.FilePack)
 	return h.makeImage(ctx, op, request.Name, s.record().Stacks.Hardware.Shape, progress, func() (images.Image, error) {
 		inst, done, err := s.use(ctx)
 		if err != nil {

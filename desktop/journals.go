@@ -5,6 +5,7 @@ import (
 	"context"
 	"strconv"
 
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -35,7 +36,7 @@ func (c *Caller) Journal(ctx context.Context, ref string, query JournalQuery) (p
 	}
 	limit, badLimit := query.limit()
 	after, badCursor := parseCursor(query.After, "an entry's seq", 0)
-	if err = cmp.Or(c.allow(ctx, operation{session: id, name: "journal"}), badLimit, badCursor, checkRange("last", query.Last, 0, 1000)); err == nil && query.Last > 0 {
+	if err = cmp.Or(c.allow(ctx, operation{session: id, kind: ops.Journal}), badLimit, badCursor, checkRange("last", query.Last, 0, 1000)); err == nil && query.Last > 0 {
 		after, err = c.svc.journalBefore(ctx, id, query.Last)
 	}
 	if err != nil {
@@ -51,7 +52,7 @@ func (c *Caller) Events(ctx context.Context, ref, cursor string, emit func(proto
 	if err != nil {
 		return err
 	}
-	op := c.placed(operation{session: id, name: "events"})
+	op := c.placed(operation{session: id, kind: ops.Events})
 	after, err := parseCursor(cursor, "an event's cursor", -1)
 	if err := cmp.Or(c.allow(ctx, op), err); err != nil {
 		return err
@@ -62,7 +63,7 @@ func (c *Caller) Events(ctx context.Context, ref, cursor string, emit func(proto
 // AuditHeads signs the head of each chain that the caller sees.
 func (c *Caller) AuditHeads(ctx context.Context) (heads []proto.AuditHead, err error) {
 	// Its own entry makes sure that there is one.
-	err = c.pass(ctx, operation{name: "audit"}, func() error {
+	err = c.pass(ctx, operation{kind: ops.Audit}, func() error {
 		all, err := c.svc.journal.Heads()
 		for _, head := range all {
 			if c.sees(head.Tenant) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -19,12 +20,12 @@ func (h *Handle) SetLease(ctx context.Context, seconds int, then proto.LeaseEnd)
 	if err := CheckLease(seconds); err != nil {
 		return err
 	}
-	s, op := h.session, h.op("lease", args{"seconds": seconds, "then": then})
+	s, op := h.session, h.op(ops.Lease, args{"seconds": seconds, "then": then})
 	// A lease is a delete or a pause that has been put off.
-	if op.entails = "pause"; then == proto.LeaseDelete {
-		op.entails = "delete"
+	if op.implies = ops.Pause; then == proto.LeaseDelete {
+		op.implies = ops.Delete
 	}
-	op.refusal = h.who.Check(op.entails)
+	op.refusal = h.who.Check(op.implies)
 	return h.pass(ctx, op, func() error {
 		return s.changing(ctx, func() error {
 			defer s.mindLease()
@@ -51,9 +52,9 @@ func (s *session) endLease() {
 		case s.isFrozen():
 			s.after("lease", retryDelay, s.endLease)
 		case rec.Lease.Then == proto.LeaseDelete:
-			return s.handle().passAnyway(ctx, s.handle().op("delete", why), s.remove)
+			return s.handle().pass(ctx, s.handle().op(ops.Delete, why), s.remove)
 		default:
-			return s.handle().do(ctx, "pause", why, func() error { return s.pause(ctx, false) })
+			return s.handle().do(ctx, ops.Pause, why, func() error { return s.pause(ctx, false) })
 		}
 		return nil
 	})

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/carrel-vm/carrel/desktop/capacity"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
@@ -21,13 +22,13 @@ import (
 const wakeWait = 30 * time.Second
 
 // change passes a change of state down the road, and runs it under the life lock.
-func (h *Handle) change(ctx context.Context, name string, args args, work func() error) error {
-	return h.do(ctx, name, args, func() error { return h.session.changing(ctx, work) })
+func (h *Handle) change(ctx context.Context, kind *ops.Op, args args, work func() error) error {
+	return h.do(ctx, kind, args, func() error { return h.session.changing(ctx, work) })
 }
 
 // Pause saves the session to disk and ends its VM. Pausing a paused session does nothing.
 func (h *Handle) Pause(ctx context.Context) error {
-	return h.change(ctx, "pause", nil, func() error { return h.session.pause(ctx, false) })
+	return h.change(ctx, ops.Pause, nil, func() error { return h.session.pause(ctx, false) })
 }
 
 func newPauseID() string { return "pause-" + snapshot.NewID(6) }
@@ -92,7 +93,7 @@ func (h *Handle) Resume(ctx context.Context, request proto.Wake) error {
 	if err := h.svc.checkWait("wait_ms", request.WaitMS); err != nil {
 		return err
 	}
-	return h.change(ctx, "resume", nil, func() error { return h.session.resume(ctx, milliseconds(request.WaitMS)) })
+	return h.change(ctx, ops.Resume, nil, func() error { return h.session.resume(ctx, milliseconds(request.WaitMS)) })
 }
 
 func (r record) wakesOnUse() bool {
@@ -113,7 +114,7 @@ func (s *session) wake(ctx context.Context) error {
 	if err := s.checkMayRun(); err != nil {
 		return err
 	}
-	return s.handle().do(ctx, "resume", args{"reason": "used"}, func() error { return s.resume(ctx, wakeWait) })
+	return s.handle().do(ctx, ops.Resume, args{"reason": "used"}, func() error { return s.resume(ctx, wakeWait) })
 }
 
 func (s *session) resume(ctx context.Context, wait time.Duration) error {
@@ -237,7 +238,7 @@ func (h *Handle) Reboot(ctx context.Context, request proto.Wake) error {
 		return err
 	}
 	s := h.session
-	return h.change(ctx, "reboot", nil, func() error {
+	return h.change(ctx, ops.Reboot, nil, func() error {
 		if err := s.checkMayRun(); err != nil {
 			return err
 		} else if s.inst != nil {
@@ -310,7 +311,7 @@ func (h *Handle) Delete(ctx context.Context) error { return h.delete(ctx, nil) }
 
 func (h *Handle) delete(ctx context.Context, args args) error {
 	s := h.session
-	return h.passAnyway(ctx, h.op("delete", args), func() error { return s.locked(ctx, s.remove) })
+	return h.pass(ctx, h.op(ops.Delete, args), func() error { return s.locked(ctx, s.remove) })
 }
 
 func (s *session) remove() error {
@@ -356,7 +357,7 @@ func (c *Caller) DeleteLabelled(ctx context.Context, labels []string) ([]string,
 	if len(labels) == 0 || slices.Contains(labels, "") {
 		return nil, proto.Errorf(proto.Invalid, "say which sessions to delete, with label=key=value")
 	}
-	if err := c.allow(ctx, operation{name: "list"}); err != nil {
+	if err := c.allow(ctx, operation{kind: ops.List}); err != nil {
 		return nil, err
 	}
 	// A gateway asks every node. The first that is up also answers for those that are not.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/identity"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -54,17 +55,17 @@ func (h *Handle) Link(ctx context.Context, request proto.CreateLink) (SignedLink
 	if role == "" || request.ViewOnly && role != identity.Watcher {
 		return SignedLink{}, proto.Errorf(proto.Invalid, "access must be view, control or manage, and with view_only must be view; it is %s", proto.Quote(string(access)))
 	}
-	return h.issue(ctx, h.op("link", nil), role, request.TTLSeconds, h.session.checkDisplay)
+	return h.issue(ctx, h.op(ops.Link, nil), role, request.TTLSeconds, h.session.checkDisplay)
 }
 
 // Links lists the session's links and previews.
 func (h *Handle) Links(ctx context.Context) (proto.LinkList, error) {
-	return proto.LinkList{Links: h.svc.keys.Links.Of(h.session.id)}, h.look(ctx, "links")
+	return proto.LinkList{Links: h.svc.keys.Links.Of(h.session.id)}, h.look(ctx, ops.Links)
 }
 
 // Revoke ends a link or a preview, and closes its sockets. With no id, it ends all of the session's.
 func (h *Handle) Revoke(ctx context.Context, id string) error {
-	return h.passAnyway(ctx, h.op("revoke", args{"link": clip(id)}), func() error {
+	return h.pass(ctx, h.op(ops.Revoke, args{"link": clip(id)}), func() error {
 		return h.svc.revokeLinks(ctx, h.session.id, id, proto.EveryTenant)
 	})
 }
@@ -82,12 +83,12 @@ func (s *Service) revokeLinks(ctx context.Context, session, id, tenant string) (
 
 // Invite signs a credential that can be exchanged, once and soon, for a sign-in to the app.
 func (c *Caller) Invite(ctx context.Context) (SignedLink, error) {
-	return c.issue(ctx, operation{name: "invite"}, identity.Invited, int(invitationLife.Seconds()), noCheck)
+	return c.issue(ctx, operation{kind: ops.Invite}, identity.Invited, int(invitationLife.Seconds()), noCheck)
 }
 
 // SignIn exchanges the token or an invitation for a credential that opens every session in the app.
 func (c *Caller) SignIn(ctx context.Context) (SignedLink, error) {
-	return c.issue(ctx, operation{name: "sign_in"}, identity.Operator, 0, func() error {
+	return c.issue(ctx, operation{kind: ops.SignIn}, identity.Operator, 0, func() error {
 		if c.who.Role != identity.Invited {
 			return nil
 		} else if c.svc.keys.Links.Revoke(ctx, "", c.who.Name) != nil {
@@ -99,7 +100,7 @@ func (c *Caller) SignIn(ctx context.Context) (SignedLink, error) {
 
 // SignOut ends the caller's own sign-in. For a token, it ends every sign-in and invitation of its tenant.
 func (c *Caller) SignOut(ctx context.Context) error {
-	return c.passAnyway(ctx, operation{name: "sign_out"}, func() error {
+	return c.pass(ctx, operation{kind: ops.SignOut}, func() error {
 		if c.who.Role == "" {
 			return c.svc.revokeLinks(ctx, "", "", cmp.Or(c.only, proto.EveryTenant))
 		}

@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/carrel-vm/carrel/desktop/approvals"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/telemetry"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -13,7 +14,7 @@ import (
 // Metrics writes, in Prometheus's format, those of the caller's tenant, or for an operator all.
 func (c *Caller) Metrics(ctx context.Context, w io.Writer) error {
 	svc := c.svc
-	if err := c.allow(ctx, operation{name: "metrics"}); err != nil {
+	if err := c.allow(ctx, operation{kind: ops.Metrics}); err != nil {
 		return err
 	}
 	var readings []telemetry.Reading

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -63,7 +64,7 @@ func (s *session) died(console string) {
 		reason = "its kernel panicked"
 	}
 	s.svc.Log.Warn("a session has failed", "session", s.id, "reason", reason, "console", console[max(0, len(console)-2000):])
-	s.warn("journalling a failure", s.handle().do(s.svc.ctx, "fail", args{"reason": reason}, func() error { return nil }))
+	s.warn("journalling a failure", s.handle().do(s.svc.ctx, ops.Fail, args{"reason": reason}, func() error { return nil }))
 	s.fail(reason)
 }
 
@@ -99,7 +100,7 @@ func (s *session) pauseIfIdle(wasBusy bool) {
 			again(idle, false)
 			return nil
 		}
-		return s.handle().do(s.svc.ctx, "pause", args{"reason": "idle"}, func() error { return s.pause(s.svc.ctx, true) })
+		return s.handle().do(s.svc.ctx, ops.Pause, args{"reason": "idle"}, func() error { return s.pause(s.svc.ctx, true) })
 	})
 	if s.warn("pausing when idle", err); err != nil {
 		again(max(idle, retryDelay), false)
@@ -113,7 +114,7 @@ func (s *session) shutDown() error {
 	if rec := s.record(); rec.OneShot && !s.visiting.Load() {
 		err = s.handle().Delete(ctx)
 	} else if rec.State == proto.Running {
-		err = s.handle().change(ctx, "pause", args{"reason": "shutdown"}, func() error { return s.pause(ctx, true) })
+		err = s.handle().change(ctx, ops.Pause, args{"reason": "shutdown"}, func() error { return s.pause(ctx, true) })
 	} else if s.svc.fleet != nil {
 		err = s.changing(ctx, noCheck)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop/budget"
 	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/egress/rules"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/policy"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
@@ -102,7 +103,7 @@ func (i *instance) plugClosed(ctx context.Context) (unplug func(), err error) {
 
 func (s *session) journalDecision(d egress.Decision) {
 	w := s.warden()
-	entry := w.entryOf(w.op(proto.OpEgress, fieldsOf(d)))
+	entry := w.entryOf(w.op(ops.Egress, fieldsOf(d)))
 	if entry.Decision, entry.Outcome = proto.EffectAllow, d.Outcome; d.Outcome == egress.Denied {
 		entry.Decision = proto.EffectDeny
 	}
@@ -151,7 +152,7 @@ func (s *session) plug(inst *instance) {
 
 // Egress is the session's rules.
 func (h *Handle) Egress(ctx context.Context) (proto.Egress, error) {
-	return proto.Egress{Allow: append([]proto.EgressRule{}, h.session.gateway.Rules().Source...)}, h.look(ctx, "info")
+	return proto.Egress{Allow: append([]proto.EgressRule{}, h.session.gateway.Rules().Source...)}, h.look(ctx, ops.Info)
 }
 
 // SetEgress replaces the session's rules, and cuts the connections that they do not allow. It does not wake a paused session.
@@ -164,7 +165,7 @@ func (h *Handle) SetEgress(ctx context.Context, request proto.Egress) error {
 	if err != nil {
 		return fmt.Errorf("%w; the rules are as they were", err)
 	}
-	s, op := h.session, h.op("egress_set", args{"allow": set.Source})
+	s, op := h.session, h.op(ops.EgressSet, args{"allow": set.Source})
 	checkNarrower := func() error {
 		if h.who.Session == "" {
 			return nil

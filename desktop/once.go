@@ -103,15 +103,12 @@ func (c *Caller) Once(waiting, working context.Context, key string, request []by
 
 // CancelRequest ends the caller's request with a key, which would otherwise outlast its connection.
 func (c *Caller) CancelRequest(ctx context.Context, key string) error {
-	err := c.allow(ctx, operation{session: c.who.Session, name: "info"})
+	err := c.allow(ctx, operation{session: c.who.Session, kind: ops.Info})
 	if err == nil {
 		c.svc.replies.Cancel(c.keyOwner(), key)
 	}
 	return err
 }
-
-// repeatable operations come to the same whether they are done once or twice.
-var repeatable = ops.Set{"pause", "resume", "delete", "freeze", "thaw", "egress_set", "policy_set", "budget_set", "secret_set", "image_prepare", "image_build", "image_save", "node_drain", "node_undrain"}
 
 // pickUp works out what became of a request that began and was never answered. It fails if that cannot be known.
 func (s *Service) pickUp(ctx context.Context, a *attempt) error {
@@ -131,7 +128,7 @@ func (s *Service) pickUp(ctx context.Context, a *attempt) error {
 		exists, undoneBy, at = func(id string) bool { _, ok := s.catalogue.Get(id); return ok }, "snapshot_delete", func(string) string { return e.Session }
 	}
 	switch {
-	case repeatable.Has(e.Op):
+	case ops.Named(e.Op).Is(ops.Idempotent):
 		return a.Forget()
 	case e.Op == "exec" && without(e.Session, "restore", 0) && without(e.Session, "reboot", 0) && without(e.Session, "exec", guest.Remembered/2):
 		// The guest knows whether it started the command.

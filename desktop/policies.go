@@ -37,16 +37,16 @@ func parsePolicy(request proto.Policy) (*policy.Policy, error) {
 }
 
 // ceilingOp is an operation on the server's policy, or on that of the caller's tenant. It also returns whose that is.
-func (c *Caller) ceilingOp(name string, ofServer bool) (_ operation, owner string) {
+func (c *Caller) ceilingOp(kind *ops.Op, ofServer bool) (_ operation, owner string) {
 	if ofServer {
-		return operation{name: name, args: args{"level": "server"}, refusal: c.unlessOperator("read or set the server's policy")}, proto.EveryTenant
+		return operation{kind: kind, args: args{"level": "server"}, refusal: c.unlessOperator("read or set the server's policy")}, proto.EveryTenant
 	}
-	return operation{name: name, args: args{"level": "tenant"}}, c.tenant()
+	return operation{kind: kind, args: args{"level": "tenant"}}, c.tenant()
 }
 
 // Ceiling is the server's policy, or that of the caller's tenant.
 func (c *Caller) Ceiling(ctx context.Context, ofServer bool) (proto.Policy, error) {
-	op, owner := c.ceilingOp("policy_get", ofServer)
+	op, owner := c.ceilingOp(ops.PolicyGet, ofServer)
 	return proto.Policy{Policy: new(c.svc.tenants.get(owner).Policy)}, c.allow(ctx, op)
 }
 
@@ -56,7 +56,7 @@ func (c *Caller) SetCeiling(ctx context.Context, ofServer bool, request proto.Po
 	if err != nil {
 		return err
 	}
-	op, owner := c.ceilingOp("policy_set", ofServer)
+	op, owner := c.ceilingOp(ops.PolicySet, ofServer)
 	op.args["policy"] = parsed.Text()
 	return c.pass(ctx, op, func() error {
 		return c.svc.changeTenant(ctx, owner, func(rec *tenantRecord) { rec.Policy = parsed.Text() })
@@ -65,7 +65,7 @@ func (c *Caller) SetCeiling(ctx context.Context, ofServer bool, request proto.Po
 
 // Policy is the session's own policy.
 func (h *Handle) Policy(ctx context.Context) (proto.Policy, error) {
-	return proto.Policy{Policy: new(h.session.policy.Load().Text())}, h.look(ctx, "policy_get")
+	return proto.Policy{Policy: new(h.session.policy.Load().Text())}, h.look(ctx, ops.PolicyGet)
 }
 
 // SetPolicy replaces the session's own policy. It does not wake a paused session.
@@ -75,7 +75,7 @@ func (h *Handle) SetPolicy(ctx context.Context, request proto.Policy) error {
 		return err
 	}
 	s := h.session
-	return h.change(ctx, "policy_set", args{"level": "session", "policy": parsed.Text()}, func() error {
+	return h.change(ctx, ops.PolicySet, args{"level": "session", "policy": parsed.Text()}, func() error {
 		err := s.save(func(rec *record) { rec.Policy = parsed.Text() })
 		if err == nil {
 			s.policy.Store(parsed)
@@ -117,18 +117,18 @@ func (s *session) review() {
 
 // CheckPolicy says what the policies would make of an operation, and why.
 func (c *Caller) CheckPolicy(ctx context.Context, request proto.CheckPolicy) (ruling proto.Ruling, err error) {
-	op := operation{name: "policy_check"}
+	op := operation{kind: ops.PolicyCheck}
 	var s *session
 	if ref := cmp.Or(request.Session, c.who.Session); ref != "" {
 		h, err := c.Session(ctx, ref)
 		if err != nil {
 			return ruling, err
 		}
-		s, op = h.session, h.op(op.name, nil)
+		s, op = h.session, h.op(op.kind, nil)
 	}
 	op = c.placed(op)
 	if op.facts, err = factsOf(request); err == nil {
-		err = c.allow(ctx, operation{session: op.session, name: op.name})
+		err = c.allow(ctx, operation{session: op.session, kind: op.kind})
 	}
 	levels := c.svc.levels(op)
 	if err == nil && request.Policy != nil {
@@ -137,7 +137,7 @@ func (c *Caller) CheckPolicy(ctx context.Context, request proto.CheckPolicy) (ru
 	if err != nil {
 		return ruling, err
 	}
-	op.name, op.entails = request.Op, entailed[request.Op]
+	op.kind = ops.Named(request.Op)
 	asked := c.requestFor(op, s, nil)
 	if asked.Actor = cmp.Or(request.Actor, asked.Actor); request.Op == proto.OpEgress {
 		asked.Actor = guestName
@@ -153,20 +153,13 @@ func (c *Caller) CheckPolicy(ctx context.Context, request proto.CheckPolicy) (ru
 	return ruling, nil
 }
 
-var (
-	// deep operations touch all that is below their path.
-	deep = ops.Set{"file_pack", "file_unpack", "file_move", "file_remove", "file_watch", "volume_write", "volume_attach"}
-	// entailed has what each volume's operation amounts to.
-	entailed = map[string]string{"volume_write": "file_pack", "volume_attach": "file_unpack"}
-)
-
 func factsOf(r proto.CheckPolicy) (facts policy.Facts, err error) {
 	if members, err := ops.Members(r.Op); err != nil {
 		return facts, proto.Errorf(proto.Invalid, "op: %v", err)
 	} else if ops.GroupOf(r.Op) == "" {
 		return facts, proto.Errorf(proto.Invalid, "op %s is a group; give one of its operations, such as %s", r.Op, members[0])
 	}
-	if facts = (policy.Facts{Command: r.Command, Port: r.Port, Image: r.Image, Deep: deep.Has(r.Op)}); r.Path != "" {
+	if facts = (policy.Facts{Command: r.Command, Port: r.Port, Image: r.Image, Deep: ops.Named(r.Op).Is(ops.Deep)}); r.Path != "" {
 		facts.Paths = []string{r.Path}
 	}
 	if r.Op != proto.OpEgress {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop/agent"
 	"github.com/carrel-vm/carrel/desktop/identity"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -15,7 +16,7 @@ func (h *Handle) Connect(ctx context.Context, port int, use func(*agent.Conn) er
 	if err := checkPort(port); err != nil {
 		return err
 	}
-	op := h.portOp("connect", port)
+	op := h.portOp(ops.Connect, port)
 	if role := h.who.Role; role.IsVisitor() && role != identity.Visitor(port) {
 		op.refusal = proto.Errorf(proto.Denied, "this preview is for another port")
 	}
@@ -24,8 +25,8 @@ func (h *Handle) Connect(ctx context.Context, port int, use func(*agent.Conn) er
 	return h.inGuest(ctx, op, func(inst *instance) error { return inst.agent.Connect(ctx, port, use) })
 }
 
-func (h *Handle) portOp(name string, port int) operation {
-	op := h.op(name, args{"port": port})
+func (h *Handle) portOp(kind *ops.Op, port int) operation {
+	op := h.op(kind, args{"port": port})
 	op.facts.Port = port
 	return op
 }
@@ -35,7 +36,7 @@ func (h *Handle) Preview(ctx context.Context, request proto.CreatePreview) (Sign
 	if err := checkPort(request.Port); err != nil {
 		return SignedLink{}, err
 	}
-	return h.issue(ctx, h.portOp("preview", request.Port), identity.Visitor(request.Port), request.TTLSeconds, noCheck)
+	return h.issue(ctx, h.portOp(ops.Preview, request.Port), identity.Visitor(request.Port), request.TTLSeconds, noCheck)
 }
 
 // AuthenticatePreview checks the credential of a preview.

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/desktop/volume"
 	"github.com/carrel-vm/carrel/proto"
@@ -50,7 +51,7 @@ func (c *Caller) Purge(ctx context.Context, request proto.Purge) (proto.Receipt,
 		// The labels may name the very person who is to be forgotten.
 		p.receipt.Selector = audit.Digest([]byte(strings.Join(request.Labels, "\n") + "\n"))
 	}
-	op := operation{tenant: p.receipt.Tenant, name: "purge", args: args{"sessions": targets, "selector": p.receipt.Selector, "cascade": request.Cascade}}
+	op := operation{tenant: p.receipt.Tenant, kind: ops.Purge, args: args{"sessions": targets, "selector": p.receipt.Selector, "cascade": request.Cascade}}
 	op.result = func() args { return fieldsOf(p.receipt) }
 	err := c.pass(ctx, op, func() (err error) {
 		ctx := context.WithoutCancel(ctx)
@@ -107,14 +108,14 @@ func (p *purging) note(layers []snapshot.Layer) {
 
 func (p *purging) destroy(ctx context.Context, id string) error {
 	svc := p.svc
-	by := p.entryOf(operation{tenant: p.receipt.Tenant, session: id})
+	by := p.entryOf(operation{kind: ops.Purge, tenant: p.receipt.Tenant, session: id})
 	if holder, err := svc.ring.Get(id); err != nil {
 		return err
 	} else if holder.Key == nil {
 		return svc.wipe(ctx, by)
 	}
 	if s := svc.byID(id); s != nil {
-		op := (&Handle{p.Caller, s}).op("delete", args{"reason": "purge"})
+		op := (&Handle{p.Caller, s}).op(ops.Delete, args{"reason": "purge"})
 		op.partOfAllowed = true
 		err := p.pass(ctx, op, func() error {
 			return s.locked(ctx, func() error {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/carrel-vm/carrel/capture/vp8"
 	"github.com/carrel-vm/carrel/desktop/identity"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/recording"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -68,7 +69,7 @@ func (s *Service) recordText(op operation, seq int64) {
 
 // Recordings returns a page of the recordings.
 func (c *Caller) Recordings(ctx context.Context, page Page) (list proto.RecordingList, err error) {
-	if err := c.allow(ctx, operation{name: "recording_list"}); err != nil {
+	if err := c.allow(ctx, operation{kind: ops.RecordingList}); err != nil {
 		return list, err
 	}
 	visible := slices.DeleteFunc(c.svc.recordings.List(), func(r proto.Recording) bool {
@@ -85,7 +86,7 @@ func (c *Caller) Recording(ctx context.Context, ref string, use func(recording.R
 	if err != nil {
 		return err
 	}
-	return c.pass(ctx, operation{session: id, name: "recording"}, func() error {
+	return c.pass(ctx, operation{session: id, kind: ops.Recording}, func() error {
 		video, err := c.svc.recordings.Open(id)
 		if err != nil {
 			return err
@@ -101,7 +102,7 @@ func (c *Caller) DeleteRecording(ctx context.Context, ref string) error {
 	if err != nil {
 		return err
 	}
-	return c.passAnyway(ctx, operation{session: id, name: "recording_delete"}, func() error {
+	return c.pass(ctx, operation{session: id, kind: ops.RecordingDelete}, func() error {
 		if _, err := c.svc.recordings.Describe(id); proto.CodeOf(err) == proto.NotFound {
 			return err
 		}
@@ -118,14 +119,7 @@ func (c *Caller) DeleteRecording(ctx context.Context, ref string) error {
 
 // IsAgentsInput reports whether an entry is of the agent's keyboard or pointer.
 func IsAgentsInput(entry proto.Entry) bool {
-	return identity.Pointer.Has(entry.Op) && !identity.IsPersonsName(entry.Actor) && entry.Args["by"] == nil
-}
-
-// stepOperations are, beside the agent's input, what a trajectory lists. A person's own input is left out.
-var stepOperations = []string{
-	"wait", "settle", "screenshot", "clipboard_set", "focus", "close", "launch", "resize", "exec", "code", "set_value", "tree", "wait_window", "wait_element",
-	"file_write", "file_unpack",
-	"pause", "resume", "restore", "reboot", "snapshot", "fork", "ask_for_help", "take_over", "hand_back", "take_back",
+	return ops.Named(entry.Op).Is(ops.Pointer) && !identity.IsPersonsName(entry.Actor) && entry.Args["by"] == nil
 }
 
 // Trajectory emits what was done to a recorded session, step by step, and then its end.
@@ -161,7 +155,7 @@ func (c *Caller) Trajectory(ctx context.Context, ref string, images bool, emit f
 		for after, more := int64(0), true; more; {
 			page, err := c.svc.journalPage(ctx, id, "", after, 1000)
 			for _, e := range page.Entries {
-				if after = e.Seq; err == nil && (IsAgentsInput(e) || slices.Contains(stepOperations, e.Op)) {
+				if after = e.Seq; err == nil && (IsAgentsInput(e) || ops.Named(e.Op).Is(ops.Step)) {
 					if text, typed := texts[e.Seq]; typed {
 						e.Args["text"] = text
 					}

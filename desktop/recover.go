@@ -12,6 +12,7 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/keyring"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/proto"
@@ -163,7 +164,7 @@ func (s *session) recover(ctx context.Context) error {
 		}
 	}
 	if s.record().OneShot {
-		return s.handle().do(ctx, "delete", args{"reason": "orphaned"}, s.remove)
+		return s.handle().do(ctx, ops.Delete, args{"reason": "orphaned"}, s.remove)
 	}
 	if s.isFrozen() {
 		s.holdStill(ctx)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/store"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -136,7 +137,7 @@ func (s *Service) forget(id string) {
 
 // Sessions returns a page of the sessions that have all the labels.
 func (c *Caller) Sessions(ctx context.Context, labels []string, page Page) (list proto.SessionList, err error) {
-	if err := c.allow(ctx, operation{name: "list"}); err != nil {
+	if err := c.allow(ctx, operation{kind: ops.List}); err != nil {
 		return list, err
 	}
 	if c.svc.fleet != nil {

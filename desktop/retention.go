@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/config"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/desktop/volume"
 	"github.com/carrel-vm/carrel/proto"
@@ -36,8 +37,8 @@ func (s *Service) expireAll(ctx context.Context) error {
 	due := func(age config.Age, session string, since time.Time) bool {
 		return age != "" && time.Since(since) > age.Duration() && ctx.Err() == nil && !s.mayBeFrozen(ctx, session)
 	}
-	remove := func(session, name string, what args, work func() error) {
-		if err := self.passAnyway(ctx, operation{session: session, name: name, args: merged(what, args{"reason": "retention"})}, work); proto.CodeOf(err) != proto.NotFound {
+	remove := func(session string, kind *ops.Op, what args, work func() error) {
+		if err := self.pass(ctx, operation{session: session, kind: kind, args: merged(what, args{"reason": "retention"})}, work); proto.CodeOf(err) != proto.NotFound {
 			errs = append(errs, err)
 		}
 	}
@@ -55,7 +56,7 @@ func (s *Service) expireAll(ctx context.Context) error {
 		if pausedTooLong(live.record()) {
 			_ = live.locked(ctx, func() error { // It fails only if the session or the server has ended first.
 				if pausedTooLong(live.record()) {
-					remove(live.id, "delete", nil, live.remove)
+					remove(live.id, ops.Delete, nil, live.remove)
 				}
 				return nil
 			})
@@ -66,19 +67,19 @@ func (s *Service) expireAll(ctx context.Context) error {
 		errs = append(errs, err)
 		for _, e := range old {
 			if due(retention.Snapshots, e.Session, e.CreatedAt) {
-				remove(e.Session, "snapshot_delete", args{"snapshot": e.ID}, func() error { return s.removeSnapshot(ctx, e.ID) })
+				remove(e.Session, ops.SnapshotDelete, args{"snapshot": e.ID}, func() error { return s.removeSnapshot(ctx, e.ID) })
 			}
 		}
 	}
 	for _, v := range s.volumes.List(func(*volume.Version) bool { return retention.Volumes != "" && first }) {
 		if due(retention.Volumes, v.Session, v.CreatedAt) {
-			remove(v.Session, "volume_delete", args{"volume": v.Name, "version": v.Version}, func() error { return s.volumes.Remove(v) })
+			remove(v.Session, ops.VolumeDelete, args{"volume": v.Name, "version": v.Version}, func() error { return s.volumes.Remove(v) })
 		}
 	}
 	if retention.Recordings != "" {
 		for _, r := range s.recordings.List() {
 			if s.byID(r.Session) == nil && due(retention.Recordings, r.Session, r.UpdatedAt) && !s.fleet.mayHave(ctx, r.Session) {
-				remove(r.Session, "recording_delete", nil, func() error { return s.recordings.Remove(r.Session) })
+				remove(r.Session, ops.RecordingDelete, nil, func() error { return s.recordings.Remove(r.Session) })
 			}
 		}
 	}
@@ -129,7 +130,7 @@ func (s *Service) expireJournals(ctx context.Context, before time.Time) error {
 		if ended[i].Wiped && needed[id] || s.fleet.keepsJournal(ctx, id) {
 			continue
 		}
-		by := s.itself().entryOf(operation{tenant: ended[i].Tenant, session: id})
+		by := s.itself().entryOf(operation{kind: ops.Purge, tenant: ended[i].Tenant, session: id})
 		if _, noRecording := s.recordings.Describe(id); needed[id] || proto.CodeOf(noRecording) != proto.NotFound {
 			err = s.wipe(ctx, by)
 		} else if _, err = s.journal.Erase(ctx, by, true); err == nil {

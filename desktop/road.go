@@ -20,15 +20,16 @@ import (
 // args are an operation's arguments as the journal may have them.
 type args = map[string]any
 
-// operation is one thing that a caller asks for. All but its name is optional.
+// operation is one thing that a caller asks for. All but its kind is optional.
 type operation struct {
-	session, name string
+	kind    *ops.Op
+	session string
 	// tenant is by default its session's, or else the caller's.
 	tenant string
 	args   args
 	facts  policy.Facts
-	// entails is another operation that it amounts to, whose rules it is held to as well.
-	entails string
+	// implies is another operation that this request amounts to, in place of the one in its row.
+	implies *ops.Op
 	// text is what it gives the guest, which the journal has only if the policy says so. Viewers and a recording may have it if typed is set.
 	text  string
 	typed bool
@@ -55,11 +56,28 @@ func (c *Caller) placed(op operation) operation {
 }
 
 func (c *Caller) entryOf(op operation) proto.Entry {
-	return proto.Entry{Tenant: op.tenant, Session: op.session, Actor: c.who.Name, Door: string(c.door), Op: op.name, Args: op.args}
+	return proto.Entry{Tenant: op.tenant, Session: op.session, Actor: c.who.Name, Door: string(c.door), Op: op.kind.Name, Args: op.args}
 }
 
 // pass is the one road: identity, policy, approval, budget, journal, and only then the work.
-func (c *Caller) pass(ctx context.Context, op operation, work func() error) (err error) {
+func (c *Caller) pass(ctx context.Context, op operation, work func() error) error {
+	reached := false
+	err := c.passJournalled(ctx, op, func() error { reached = true; return work() })
+	journalIsFull := !reached && proto.CodeOf(err) == proto.NoCapacity
+	if !journalIsFull || !op.kind.Is(ops.WorksOnFullDisk) || !c.plainlyAllows(op) {
+		return err
+	}
+	err = work()
+	late := c.entryOf(c.placed(op))
+	late.Decision, late.Outcome = proto.EffectAllow, cmp.Or(string(proto.CodeOf(err)), proto.OutcomeOK)
+	if c.svc.journal.Note(late) != nil {
+		c.svc.Log.Warn("the journal is out of disk space, and misses this", "op", op.kind.Name, "session", op.session, "actor", c.who.Name)
+	}
+	return err
+}
+
+// passJournalled is pass, and does no work that the journal cannot hold.
+func (c *Caller) passJournalled(ctx context.Context, op operation, work func() error) (err error) {
 	op = c.placed(op)
 	live := journal.Live{Entry: c.entryOf(op)}
 	endSpan := c.svc.telemetry.Begin(ctx, &live.Entry)
@@ -98,7 +116,7 @@ func (c *Caller) pass(ctx context.Context, op operation, work func() error) (err
 		}
 	}
 	if endErr := end(err, result); endErr != nil {
-		c.svc.Log.Error("an outcome could not be journalled", "op", op.name, "error", endErr)
+		c.svc.Log.Error("an outcome could not be journalled", "op", op.kind.Name, "error", endErr)
 	}
 	return err
 }
@@ -122,21 +140,6 @@ func (c *Caller) requireRights(ctx context.Context, op operation) error {
 func (c *Caller) plainlyAllows(op operation) bool {
 	verdict, err := c.judge(c.placed(op))
 	return err == nil && verdict.Effect == proto.EffectAllow
-}
-
-// passAnyway is pass for the operations that free disk space or withdraw access, which must work on a disk too full for the journal.
-func (c *Caller) passAnyway(ctx context.Context, op operation, work func() error) error {
-	reached := false
-	err := c.pass(ctx, op, func() error { reached = true; return work() })
-	if reached || proto.CodeOf(err) != proto.NoCapacity || !c.plainlyAllows(op) {
-		return err
-	}
-	err = work()
-	late := c.entryOf(c.placed(op))
-	if late.Decision, late.Outcome = proto.EffectAllow, cmp.Or(string(proto.CodeOf(err)), proto.OutcomeOK); c.svc.journal.Note(late) != nil {
-		c.svc.Log.Warn("the journal is out of disk space, and misses this", "op", op.name, "session", op.session, "actor", c.who.Name)
-	}
-	return err
 }
 
 // decide waits for an answer if the policy asks for one. Whatever has changed meanwhile counts.
@@ -168,18 +171,16 @@ func (c *Caller) judge(op operation, answered ...string) (policy.Verdict, error)
 	}
 	s := c.svc.byID(op.session)
 	// The administrator can always mend a policy.
-	if c.who.Name != identity.AdminName || !mendsPolicy.Has(op.name) {
+	if c.who.Name != identity.AdminName || !op.kind.Is(ops.MendsPolicy) {
 		verdict = c.svc.levels(op).Decide(c.requestFor(op, s, answered))
 	}
 	if verdict.Effect == proto.EffectDeny {
-		return verdict, proto.Errorf(proto.Denied, "%s is denied by %s", op.name, verdict.Why())
+		return verdict, proto.Errorf(proto.Denied, "%s is denied by %s", op.kind.Name, verdict.Why())
 	} else if s == nil {
 		return verdict, nil
 	}
 	return verdict, cmp.Or(c.checkFrozen(s, op), c.checkControl(s, op))
 }
-
-var mendsPolicy = ops.Set{"policy_set", "policy_get", "policy_check"}
 
 func (c *Caller) checkRights(op operation) error {
 	switch who := c.who; {
@@ -190,12 +191,15 @@ func (c *Caller) checkRights(op operation) error {
 	case who.Session != "" && op.session != who.Session:
 		return c.errOtherSession()
 	}
-	return cmp.Or(c.who.Check(op.name), op.refusal)
+	return cmp.Or(c.who.Check(op.kind), op.refusal)
 }
 
 // requestFor takes nil for a session that is not live.
 func (c *Caller) requestFor(op operation, s *session, answered []string) policy.Request {
-	request := policy.Request{Op: op.name, Entails: op.entails, Actor: c.who.Name, Tenant: op.tenant, Facts: op.facts, Approved: answered}
+	request := policy.Request{Op: op.kind.Name, Actor: c.who.Name, Tenant: op.tenant, Facts: op.facts, Approved: answered}
+	if implied := cmp.Or(op.implies, op.kind.Implies); implied != nil {
+		request.Entails = implied.Name
+	}
 	if s != nil {
 		request.Approved, request.User = slices.Concat(answered, s.record().Approved), s.user()
 	}
@@ -203,7 +207,7 @@ func (c *Caller) requestFor(op operation, s *session, answered []string) policy.
 }
 
 // May reports whether the caller's credential allows an operation.
-func (c *Caller) May(name string) bool { return c.who.May(name) }
+func (c *Caller) May(op *ops.Op) bool { return c.who.May(op) }
 
 // explainHost gives a full disk on the host its code. QEMU reports one only in words.
 func explainHost(err error) error {
@@ -223,16 +227,16 @@ func lengths(env map[string]string) map[string]int {
 }
 
 // op is an operation on the session.
-func (h *Handle) op(name string, args args) operation {
-	return operation{session: h.session.id, tenant: h.session.tenant, name: name, args: args}
+func (h *Handle) op(kind *ops.Op, args args) operation {
+	return operation{session: h.session.id, tenant: h.session.tenant, kind: kind, args: args}
 }
 
-func (h *Handle) do(ctx context.Context, name string, args args, work func() error) error {
-	return h.pass(ctx, h.op(name, args), work)
+func (h *Handle) do(ctx context.Context, kind *ops.Op, args args, work func() error) error {
+	return h.pass(ctx, h.op(kind, args), work)
 }
 
 // look is allow for an operation on the session.
-func (h *Handle) look(ctx context.Context, name string) error { return h.allow(ctx, h.op(name, nil)) }
+func (h *Handle) look(ctx context.Context, kind *ops.Op) error { return h.allow(ctx, h.op(kind, nil)) }
 
 // inGuest is pass for work that needs the VM. It wakes a session that sleeps.
 func (h *Handle) inGuest(ctx context.Context, op operation, work func(*instance) error) error {

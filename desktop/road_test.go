@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -29,12 +28,12 @@ func TestNothingRunsThatTheJournalCannotHold(t *testing.T) {
 	work := func() error { runs++; return nil }
 	_, err := svc.db.Exec("CREATE TRIGGER broken BEFORE INSERT ON chain BEGIN SELECT RAISE(ABORT, 'the disk has failed'); END")
 	require.NoError(t, err)
-	require.ErrorContains(t, admin.pass(t.Context(), operation{name: "exec"}, work), "the journal cannot be written")
-	require.ErrorContains(t, admin.passAnyway(t.Context(), operation{name: "delete"}, work), "the journal cannot be written")
+	require.ErrorContains(t, admin.pass(t.Context(), operation{kind: ops.Exec}, work), "the journal cannot be written")
+	require.ErrorContains(t, admin.pass(t.Context(), operation{kind: ops.Delete}, work), "the journal cannot be written")
 	require.Equal(t, []any{0, true}, []any{runs, svc.journal.Failing()})
 	_, err = svc.db.Exec("DROP TRIGGER broken")
 	require.NoError(t, err)
-	require.NoError(t, admin.pass(t.Context(), operation{name: "exec"}, work))
+	require.NoError(t, admin.pass(t.Context(), operation{kind: ops.Exec}, work))
 	require.Equal(t, []any{1, false}, []any{runs, svc.journal.Failing()})
 }
 
@@ -44,7 +43,7 @@ func TestAKeyOutlastsItsAnswer(t *testing.T) {
 	admin, runs := adminOf(t, openWith(t, settings)), map[string]int{}
 	send := func(key string, status int) (*replies.Reply, error) {
 		return admin.Once(t.Context(), t.Context(), key, nil, func(ctx context.Context) replies.Reply {
-			require.NoError(t, admin.pass(ctx, operation{name: "click"}, func() error { runs[key]++; return nil }))
+			require.NoError(t, admin.pass(ctx, operation{kind: ops.Click}, func() error { runs[key]++; return nil }))
 			return replies.Reply{Status: status, Body: []byte(strings.Repeat(key, 200<<10))}
 		})
 	}
@@ -60,20 +59,9 @@ func TestAKeyOutlastsItsAnswer(t *testing.T) {
 	require.Equal(t, []int{1, 1, 2}, []int{runs["a"], runs["f"], runs["refused"]})
 }
 
-// An operation that is in no group could be named by no scope and no rule.
-func TestEveryOperationIsInAGroupAndInTheManual(t *testing.T) {
-	files, _ := filepath.Glob("*.go")
-	naming := regexp.MustCompile(`(?:\bname: |\.op\(|Op\(|\.(?:do|change|look)\(ctx, |\.run\(ctx, )"(\w+[a-z])"`)
-	for _, file := range files {
-		source, _ := os.ReadFile(file)
-		for _, match := range naming.FindAllSubmatch(source, -1) {
-			if name := string(match[1]); name != "release" && name != "fail" {
-				require.NotEmpty(t, ops.GroupOf(name), "%s in %s", name, file)
-			}
-		}
-	}
+func TestEveryOperationIsInTheManual(t *testing.T) {
 	manual, _ := os.ReadFile("../docs/policy.md")
-	for group, members := range ops.Groups {
+	for group, members := range ops.Groups() {
 		require.Contains(t, string(manual), "| `"+group+"` | "+strings.Join(members, ", ")+" |")
 	}
 }

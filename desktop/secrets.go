@@ -9,6 +9,7 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/egress/rules"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/secrets"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -17,7 +18,7 @@ const maxGrants = 100
 
 // SetSecret stores a secret.
 func (c *Caller) SetSecret(ctx context.Context, name string, request proto.SetSecret) (secret proto.Secret, err error) {
-	err = c.pass(ctx, operation{name: "secret_set", args: args{"secret": clip(name)}}, func() error {
+	err = c.pass(ctx, operation{kind: ops.SecretSet, args: args{"secret": clip(name)}}, func() error {
 		var sealed []byte
 		if secret, sealed, err = c.svc.vault.Seal(c.tenant(), name, request); err != nil {
 			return err
@@ -29,7 +30,7 @@ func (c *Caller) SetSecret(ctx context.Context, name string, request proto.SetSe
 
 // DeleteSecret removes a secret, from the sessions that have it too.
 func (c *Caller) DeleteSecret(ctx context.Context, name string) error {
-	return c.passAnyway(ctx, operation{name: "secret_delete", args: args{"secret": clip(name)}}, func() error {
+	return c.pass(ctx, operation{kind: ops.SecretDelete, args: args{"secret": clip(name)}}, func() error {
 		if _, err := c.svc.vault.Get(c.tenant(), name); err != nil {
 			return err
 		}
@@ -39,7 +40,7 @@ func (c *Caller) DeleteSecret(ctx context.Context, name string) error {
 
 // Secrets describes the secrets, without their values.
 func (c *Caller) Secrets(ctx context.Context) (proto.SecretList, error) {
-	if err := c.allow(ctx, operation{name: "secret_list"}); err != nil {
+	if err := c.allow(ctx, operation{kind: ops.SecretList}); err != nil {
 		return proto.SecretList{}, err
 	}
 	return proto.SecretList{Secrets: c.svc.vault.List(c.tenant())}, nil
@@ -96,7 +97,7 @@ func (s *session) bindings() (bound []egress.Secret) {
 // checkSecret refuses a secret that the caller cannot have typed.
 func (h *Handle) checkSecret(ctx context.Context, name string) error {
 	// The holder of a viewer's link may type, and could read what appears.
-	if err := h.allow(ctx, h.op("secret_use", args{"secret": clip(name)})); err != nil {
+	if err := h.allow(ctx, h.op(ops.SecretUse, args{"secret": clip(name)})); err != nil {
 		return err
 	}
 	_, err := h.session.secretText(name)

@@ -14,6 +14,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop/budget"
 	"github.com/carrel-vm/carrel/desktop/capacity"
 	"github.com/carrel-vm/carrel/desktop/egress"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/policy"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/desktop/store"
@@ -39,10 +40,7 @@ type record struct {
 	OneShot bool `json:"one_shot,omitempty"`
 	// Family is the first session of those that it is a fork of.
 	Family string `json:"family,omitempty"`
-	// Approved are the questions of the policy's that have been answered for the whole session.
-	Approved []string `json:"approved,omitempty"`
-	// TokenGeneration counts how often its own token has been replaced.
-	TokenGeneration int `json:"token_generation,omitempty"`
+	authority
 
 	// The rest is for a fleet. Epoch is that of its object.
 	Epoch int64 `json:"epoch,omitempty"`
@@ -356,7 +354,7 @@ func (s *session) announce(event string) {
 // Changes delivers the session's changes of state, as proto's Socket events, until stop is called.
 // The channel is closed when the session is deleted.
 func (h *Handle) Changes(ctx context.Context) (events <-chan string, stop func(), err error) {
-	if err = h.look(ctx, "info"); err == nil {
+	if err = h.look(ctx, ops.Info); err == nil {
 		events, stop = h.session.subscribe()
 	}
 	return events, stop, err

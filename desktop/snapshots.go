@@ -11,6 +11,7 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/fleet"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -90,7 +91,7 @@ func (h *Handle) Snapshot(ctx context.Context, request proto.CreateSnapshot) (pr
 		s.prepareSpare(m, afterSnapshot)
 		return nil
 	}
-	err := h.do(ctx, "snapshot", args{"snapshot": id, "name": request.Name}, func() error { return s.locked(ctx, take) })
+	err := h.do(ctx, ops.Snapshot, args{"snapshot": id, "name": request.Name}, func() error { return s.locked(ctx, take) })
 	if err != nil {
 		return proto.Snapshot{}, err
 	}
@@ -156,7 +157,7 @@ func (c *Caller) openSnapshot(ctx context.Context, ref, session string) (*snapsh
 func (c *Caller) GetSnapshot(ctx context.Context, ref string) (proto.Snapshot, error) {
 	entry, err := c.findSnapshot(ctx, ref, c.who.Session)
 	if err == nil {
-		err = c.allow(ctx, operation{session: entry.Session, name: "snapshot_list"})
+		err = c.allow(ctx, operation{session: entry.Session, kind: ops.SnapshotList})
 	}
 	if err != nil {
 		return proto.Snapshot{}, err
@@ -169,7 +170,7 @@ func (c *Caller) Snapshots(ctx context.Context, ref string, page Page) (list pro
 	session, unknown := c.idOrAny(ctx, ref)
 	if unknown != nil && proto.CodeOf(unknown) != proto.NotFound {
 		return list, unknown
-	} else if err := c.allow(ctx, operation{session: session, name: "snapshot_list"}); err != nil {
+	} else if err := c.allow(ctx, operation{session: session, kind: ops.SnapshotList}); err != nil {
 		return list, err
 	}
 	entries, err := c.svc.listSnapshots(ctx, c.only, session, func(*snapshot.Entry) bool { return unknown == nil })
@@ -189,7 +190,7 @@ func (c *Caller) DeleteSnapshot(ctx context.Context, ref string) error {
 	if err != nil {
 		return err
 	}
-	return c.passAnyway(ctx, operation{session: entry.Session, name: "snapshot_delete", args: args{"snapshot": entry.ID}}, func() error { return c.svc.removeSnapshot(ctx, entry.ID) })
+	return c.pass(ctx, operation{session: entry.Session, kind: ops.SnapshotDelete, args: args{"snapshot": entry.ID}}, func() error { return c.svc.removeSnapshot(ctx, entry.ID) })
 }
 
 // Restore takes the session back to a snapshot, whether it runs, is paused or has failed. Its id,
@@ -210,7 +211,7 @@ func (h *Handle) Restore(ctx context.Context, request proto.Restore) error {
 		return err
 	}
 	defer hold.Release()
-	op := h.op("restore", args{"snapshot": m.ID, "clock": request.Clock})
+	op := h.op(ops.Restore, args{"snapshot": m.ID, "clock": request.Clock})
 	if h.who.Session != "" && m.Session != s.id {
 		op.refusal = fmt.Errorf("%w, and that snapshot is another's", h.errOtherSession())
 	}

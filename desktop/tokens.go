@@ -43,7 +43,7 @@ func (c *Caller) CreateToken(ctx context.Context, request proto.CreateToken) (to
 	if token.ExpiresAt = token.CreatedAt.Add(time.Duration(seconds) * time.Second); !c.who.Expires.IsZero() && token.ExpiresAt.After(c.who.Expires) {
 		token.ExpiresAt = c.who.Expires.UTC()
 	}
-	op := c.tokenOp("token_create", token)
+	op := c.tokenOp(ops.TokenCreate, token)
 	if !c.sees(token.Tenant) {
 		op.refusal = proto.Errorf(proto.Denied, "a caller in tenant %s cannot make a token for %s", c.only, token.Tenant)
 	} else if lacking := most.Lacks(token.Scopes); lacking != "" {
@@ -60,8 +60,8 @@ func (c *Caller) CreateToken(ctx context.Context, request proto.CreateToken) (to
 	return token, err
 }
 
-func (c *Caller) tokenOp(name string, t proto.Token) operation {
-	op := operation{name: name, args: args{"token": t.ID, "actor": t.Actor, "tenant": t.Tenant, "scopes": t.Scopes, "session": t.Session, "expires_at": t.ExpiresAt}}
+func (c *Caller) tokenOp(kind *ops.Op, t proto.Token) operation {
+	op := operation{kind: kind, args: args{"token": t.ID, "actor": t.Actor, "tenant": t.Tenant, "scopes": t.Scopes, "session": t.Session, "expires_at": t.ExpiresAt}}
 	if t.Tenant != proto.EveryTenant && c.sees(t.Tenant) {
 		op.tenant = t.Tenant
 	}
@@ -70,7 +70,7 @@ func (c *Caller) tokenOp(name string, t proto.Token) operation {
 
 // Tokens describes the tokens that can still be used.
 func (c *Caller) Tokens(ctx context.Context) (proto.TokenList, error) {
-	return proto.TokenList{Tokens: c.svc.keys.Tokens.List(func(t proto.Token) bool { return c.sees(t.Tenant) })}, c.allow(ctx, operation{name: "token_list"})
+	return proto.TokenList{Tokens: c.svc.keys.Tokens.List(func(t proto.Token) bool { return c.sees(t.Tenant) })}, c.allow(ctx, operation{kind: ops.TokenList})
 }
 
 // RevokeToken ends a token, its sockets, and the links that it made.
@@ -78,9 +78,9 @@ func (c *Caller) RevokeToken(ctx context.Context, id string) error {
 	found := c.svc.keys.Tokens.List(func(t proto.Token) bool { return t.ID == id && c.sees(t.Tenant) })
 	if len(found) == 0 {
 		// What was given may be the token itself, so it is not repeated.
-		return cmp.Or(c.allow(ctx, operation{name: "token_revoke"}), proto.Errorf(proto.NotFound, "no token has that id; carrel token ls lists them"))
+		return cmp.Or(c.allow(ctx, operation{kind: ops.TokenRevoke}), proto.Errorf(proto.NotFound, "no token has that id; carrel token ls lists them"))
 	}
-	return c.passAnyway(ctx, c.tokenOp("token_revoke", found[0]), func() error {
+	return c.pass(ctx, c.tokenOp(ops.TokenRevoke, found[0]), func() error {
 		if c.svc.fleet != nil {
 			return c.svc.put(ctx, tokenKind, id, nil, found[0].ExpiresAt)
 		}
@@ -101,7 +101,7 @@ func (s *session) token() string { return s.svc.keys.SessionToken(s.id, s.record
 
 // RotateToken ends the session's own token and its sockets, and returns a new one.
 func (h *Handle) RotateToken(ctx context.Context) (token proto.SessionToken, err error) {
-	s, op := h.session, h.op("token_rotate", nil)
+	s, op := h.session, h.op(ops.TokenRotate, nil)
 	if lacking := h.who.Scopes.Lacks(identity.SessionScopes); lacking != "" {
 		op.refusal = proto.Errorf(proto.Denied, "this token does not allow %s, and a session's own does", lacking)
 	}

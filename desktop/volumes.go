@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/policy"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/desktop/volume"
@@ -18,9 +19,9 @@ import (
 
 const maxMounts = 32
 
-func (h *Handle) volumeOp(name, path string, args args) operation {
-	op := h.op(name, args)
-	op.entails, op.facts = entailed[name], policy.Facts{Paths: []string{path}, Deep: true}
+func (h *Handle) volumeOp(kind *ops.Op, path string, args args) operation {
+	op := h.op(kind, args)
+	op.facts = policy.Facts{Paths: []string{path}, Deep: true}
 	return op
 }
 
@@ -33,7 +34,7 @@ func (h *Handle) WriteVolume(ctx context.Context, request proto.WriteVolume) (pr
 		return proto.Volume{}, proto.Errorf(proto.Invalid, "keep takes %s, and not %s", strings.Join(hazards, ", "), proto.Quote(request.Keep[i]))
 	}
 	v := volume.Version{Tenant: s.tenant, Volume: proto.Volume{Name: request.Name, Session: s.id, Actor: h.who.Name, Kept: request.Keep}}
-	op := h.volumeOp("volume_write", request.Path, args{"volume": request.Name, "path": request.Path, "keep": request.Keep})
+	op := h.volumeOp(ops.VolumeWrite, request.Path, args{"volume": request.Name, "path": request.Path, "keep": request.Keep})
 	op.result = func() args { return args{"version": v.Version, "dropped": v.DroppedCount} }
 	err := h.inGuest(ctx, op, func(inst *instance) (err error) {
 		if err := s.checkMayStore(ctx); err != nil {
@@ -90,7 +91,7 @@ func (s *Service) checkMounts(tenant string, requests ...proto.Mount) (mounts []
 func (h *Handle) AttachVolume(ctx context.Context, request proto.Mount) (proto.Volume, error) {
 	mounts, err := h.svc.checkMounts(h.session.tenant, request)
 	if err != nil {
-		return proto.Volume{}, cmp.Or(h.look(ctx, "volume_list"), err)
+		return proto.Volume{}, cmp.Or(h.look(ctx, ops.VolumeList), err)
 	}
 	m := mounts[0]
 	m.path = h.session.user().Resolve(m.path)
@@ -98,7 +99,7 @@ func (h *Handle) AttachVolume(ctx context.Context, request proto.Mount) (proto.V
 }
 
 func (h *Handle) attachOp(m mount) operation {
-	return h.volumeOp("volume_attach", m.path, args{"volume": m.Name, "version": m.Version.Version, "path": m.path, "mode": m.mode, "written_by": m.Actor, "written_in": m.Session})
+	return h.volumeOp(ops.VolumeAttach, m.path, args{"volume": m.Name, "version": m.Version.Version, "path": m.path, "mode": m.mode, "written_by": m.Actor, "written_in": m.Session})
 }
 
 func (s *session) attach(ctx context.Context, inst *instance, m mount) error {
@@ -134,7 +135,7 @@ func (s *session) attach(ctx context.Context, inst *instance, m mount) error {
 
 // Volumes returns a page of the versions of the tenant's volumes, or of one volume.
 func (c *Caller) Volumes(ctx context.Context, name string, page Page) (list proto.VolumeList, err error) {
-	if err := c.allow(ctx, operation{name: "volume_list"}); err != nil {
+	if err := c.allow(ctx, operation{kind: ops.VolumeList}); err != nil {
 		return list, err
 	}
 	for _, v := range c.svc.volumes.List(func(v *volume.Version) bool { return v.Tenant == c.tenant() && (name == "" || v.Name == name) }) {
@@ -146,7 +147,7 @@ func (c *Caller) Volumes(ctx context.Context, name string, page Page) (list prot
 
 // ReadVolume writes a version, or with 0 the latest, as a tar archive.
 func (c *Caller) ReadVolume(ctx context.Context, name string, version int, w io.Writer) error {
-	return c.pass(ctx, operation{name: "volume_read", args: args{"volume": clip(name), "version": version}}, func() error {
+	return c.pass(ctx, operation{kind: ops.VolumeRead, args: args{"volume": clip(name), "version": version}}, func() error {
 		found, err := c.svc.volumes.Find(c.tenant(), name, version)
 		if err != nil {
 			return err
@@ -160,7 +161,7 @@ func (c *Caller) ReadVolume(ctx context.Context, name string, version int, w io.
 
 // DeleteVolume deletes a version, or with 0 all of them.
 func (c *Caller) DeleteVolume(ctx context.Context, name string, version int) error {
-	return c.passAnyway(ctx, operation{name: "volume_delete", args: args{"volume": clip(name), "version": version}}, func() error {
+	return c.pass(ctx, operation{kind: ops.VolumeDelete, args: args{"volume": clip(name), "version": version}}, func() error {
 		found, err := c.svc.volumes.Find(c.tenant(), name, version)
 		return cmp.Or(err, c.svc.volumes.Remove(found...))
 	})

@@ -6,6 +6,7 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop/egress/rules"
 	"github.com/carrel-vm/carrel/desktop/identity"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/policy"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -18,7 +19,7 @@ func (s *session) warden() warden {
 }
 
 func (w warden) opOn(to rules.Target) operation {
-	op := w.op(proto.OpEgress, args{"host": to.Host(), "port": to.Port})
+	op := w.op(ops.Egress, args{"host": to.Host(), "port": to.Port})
 	op.facts = policy.Facts{Host: to}
 	return op
 }

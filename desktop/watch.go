@@ -8,6 +8,7 @@ import (
 	"github.com/carrel-vm/carrel/capture"
 	"github.com/carrel-vm/carrel/capture/video"
 	"github.com/carrel-vm/carrel/desktop/journal"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
@@ -135,7 +136,7 @@ func (h *Handle) Watch(ctx context.Context, how string, use func(context.Context
 		ctx, done = h.untilTakeover(ctx)
 		defer done()
 	}
-	op := h.op("watch", args{"by": how})
+	op := h.op(ops.Watch, args{"by": how})
 	ctx, over := h.whileAllowed(ctx, op)
 	defer over()
 	if err := h.pass(ctx, op, s.checkDisplay); err != nil {
@@ -166,12 +167,12 @@ func (h *Handle) present() (done func()) {
 // Activity delivers the journal's entries as they are begun and as they end, until stop is called. Those that find
 // the channel full are dropped. A caller who may only watch gets just the agent's input, without its text.
 func (h *Handle) Activity(ctx context.Context) (entries <-chan journal.Live, stop func(), err error) {
-	if err := h.look(ctx, "info"); err != nil {
+	if err := h.look(ctx, ops.Info); err != nil {
 		return nil, nil, err
 	} else if !h.who.IsPerson() {
 		return nil, nil, proto.Errorf(proto.Invalid, "this socket is for people, and takes a link; the event stream has the same entries")
 	}
-	mayRead, mayWatch, absent := h.plainlyAllows(h.op("journal", nil)), h.plainlyAllows(h.op("watch", nil)), h.present()
+	mayRead, mayWatch, absent := h.plainlyAllows(h.op(ops.Journal, nil)), h.plainlyAllows(h.op(ops.Watch, nil)), h.present()
 	entries, unfollow := h.svc.journal.Follow(h.session.id, func(live *journal.Live) bool {
 		if !mayRead {
 			live.Text, live.Key, live.Args = "", "", merged(live.Args, nil)

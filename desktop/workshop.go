@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/disk"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
@@ -38,7 +39,7 @@ func (w workshop) RunStep(ctx context.Context, on images.Image, step images.Step
 	if _, err := svc.ring.Enrol(s.tenant, s.id, nil); err != nil {
 		return err
 	}
-	op := operation{session: s.id, name: "image_step", partOfAllowed: true, args: args{"image": on.Name, "step": clip(step.Title), "allow": granted.rules.Source}}
+	op := operation{session: s.id, kind: ops.ImageStep, partOfAllowed: true, args: args{"image": on.Name, "step": clip(step.Title), "allow": granted.rules.Source}}
 	return w.pass(ctx, op, func() error {
 		if err := w.boot(ctx, s, on, diskMB); err != nil {
 			return err

@@ -75,9 +75,12 @@ var actionFields = map[string][]string{
 	"wait_element":  {"window", "role", "name", "gone", "timeout_ms"},
 }
 
+// ActionTypes lists the types of action, in order.
+func ActionTypes() []string { return slices.Sorted(maps.Keys(actionFields)) }
+
 // UnknownAction is the error for a type of action that does not exist.
 func UnknownAction(kind string) error {
-	known := slices.Sorted(maps.Keys(actionFields))
+	known := ActionTypes()
 	hint := Suggest(kind, known)
 	if hint == "" {
 		hint = "; the types are " + strings.Join(known, ", ")

@@ -9,6 +9,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/desktop/config"
 	"github.com/carrel-vm/carrel/desktop/fleet"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/api"
 	"github.com/carrel-vm/carrel/web/reply"
@@ -47,7 +48,7 @@ func forFleet(svc *desktop.Service, doors http.Handler) http.Handler {
 			}
 		case role == fleet.GatewayRole && isCall && call == fleet.TenantCall:
 			var caller *desktop.Caller
-			if caller, err = api.Authenticate(svc, r, desktop.DoorHTTP, "info"); err == nil {
+			if caller, err = api.Authenticate(svc, r, desktop.DoorHTTP, ops.Info); err == nil {
 				sees, makes := caller.Scope()
 				answer = fleet.Tenancy{Sees: sees, Makes: makes}
 			}

@@ -4,7 +4,6 @@ package identity
 
 import (
 	"context"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -156,39 +155,40 @@ func (who Identity) While(ctx context.Context) (context.Context, context.CancelC
 }
 
 var (
-	// UsualScopes are an agent's work.
-	UsualScopes = ops.Set{"input", "screenshots", "clipboard", "commands", "files", "network", "previews", "lifecycle", "volumes", "read", "people", "image_prepare"}
-	// SessionScopes are the most that a token for one session has. None reaches beyond it, or loosens what holds it.
-	SessionScopes = ops.Set(strings.Fields(`input screenshots clipboard commands files network connect pause resume reboot snapshot restore snapshot_delete delete
-		journal events usage snapshot_list approval_list policy_get policy_check ask_for_help withdraw_help info wait`))
-	// anyScope is what every token may do.
-	anyScope = ops.Set{"info", "wait"}
-
-	// Pointer is the operations that are a keyboard's and a mouse's.
-	Pointer = ops.Set{"move", "click", "button_down", "button_up", "drag", "scroll", "type", "key", "key_down", "key_up"}
-	// Whoever can type can open a terminal, so its like is no further right.
-	controlling = slices.Concat(Pointer, strings.Fields(`info watch take_over hand_back clipboard_get clipboard_set terminal process_stdin process_resize
-		file_read file_write file_list file_pack journal snapshot_list recording approval_list approve freeze`))
-	managing = slices.Concat(controlling, strings.Fields("pause resume reboot snapshot restore fork thaw"))
-
-	linkOperations = map[Role]ops.Set{
-		Watcher: {"info", "watch"}, Controller: controlling, Manager: managing, Invited: {"sign_in"},
-		Operator: slices.Concat(managing, strings.Fields("sign_out server list recording_list image_list create delete link egress_set")),
-	}
+	// UsualScopes are those of a token that was made with none named.
+	UsualScopes = scopesOf(ops.DefaultToken)
+	// SessionScopes are the most that a token for one session has.
+	SessionScopes = scopesOf(ops.SessionToken)
 )
 
+func scopesOf(kind ops.Holders) ops.Set {
+	return ops.Where(func(op *ops.Op) bool { return op.HeldBy(kind) })
+}
+
+// kind is what the table of operations calls a link of this role.
+func (r Role) kind() ops.Holders {
+	if r.IsVisitor() {
+		return ops.PreviewLink
+	}
+	return linkKinds[r]
+}
+
+var linkKinds = map[Role]ops.Holders{
+	Watcher: ops.ViewLink, Controller: ops.ControlLink, Manager: ops.ManageLink, Operator: ops.AppLink, Invited: ops.Invitation,
+}
+
 // May reports whether the credential allows an operation.
-func (who Identity) May(op string) bool { return who.Check(op) == nil }
+func (who Identity) May(op *ops.Op) bool { return who.Check(op) == nil }
 
 // Check says why the credential does not allow an operation, or is nil.
-func (who Identity) Check(op string) error {
+func (who Identity) Check(op *ops.Op) error {
 	switch {
-	case who.Role != "" && !linkOperations[who.Role].Has(op) && (op != "connect" || !who.Role.IsVisitor()):
+	case who.Role != "" && !op.HeldBy(who.Role.kind()):
 		return proto.Errorf(proto.Denied, "a link with the right to %s does not allow %s", who.Role.Access(), op)
-	case who.Scopes.Has(op) || anyScope.Has(op):
+	case who.Scopes.Has(op.Name) || op.HeldBy(ops.AnyToken):
 		return nil
 	case who.Role != "":
 		return proto.Errorf(proto.Denied, "the token that made this link does not allow %s", op)
 	}
-	return proto.Errorf(proto.Denied, "this token does not allow %s, which is in the scope %s", op, ops.GroupOf(op))
+	return proto.Errorf(proto.Denied, "this token does not allow %s, which is in the scope %s", op, op.Group)
 }

@@ -1,113 +1,153 @@
-// Package ops names the operations, and the groups by which scopes and policies refer to them.
+// Package ops is the table of operations: all that a caller can ask for, with the properties that decide who may, and when.
 package ops
 
-import (
-	"cmp"
-	"fmt"
-	"maps"
-	"slices"
-	"strings"
+import "slices"
 
-	"github.com/carrel-vm/carrel/proto"
+// Op is one operation. The only ones are the rows in table.go.
+type Op struct {
+	Name string
+	// Group is what scopes and policies call it and its like.
+	Group    string
+	Cost     Cost
+	Frozen   FrozenRule
+	Takeover TakeoverRule
+	Holders  Holders
+	// Implies is another operation that it amounts to, whose rules it is held to as well. It is optional.
+	Implies *Op
+
+	traits []Trait
+}
+
+func (op *Op) String() string { return op.Name }
+
+// Cost says whether a budget counts an operation as an action.
+type Cost int
+
+// The costs.
+const (
+	Free Cost = iota + 1
+	Metered
 )
 
-// All stands for every operation.
-const All = "all"
+// FrozenRule says whether an operation may be done to a frozen session.
+type FrozenRule int
 
-// Groups has every operation, each in one group. Stored tokens and policies use these names.
-var Groups = map[string][]string{
-	"input":       strings.Fields("move click button_down button_up drag scroll type key key_down key_up focus close resize set_value secret_use safety_acknowledge"),
-	"screenshots": strings.Fields("screenshot settle cursor windows tree wait_window wait_element watch recording"),
-	"clipboard":   strings.Fields("clipboard_get clipboard_set"),
-	"commands": strings.Fields(`exec launch terminal process_list process_attach process_signal process_stdin process_resize
-		code interrupt context_create context_list context_restart context_delete`),
-	"files":     strings.Fields("file_read file_write file_pack file_unpack file_stat file_list file_mkdir file_move file_remove file_watch"),
-	"network":   strings.Fields("egress egress_set"),
-	"previews":  strings.Fields("preview connect"),
-	"lifecycle": strings.Fields("create delete pause resume reboot snapshot restore fork snapshot_delete freeze lease"),
-	"volumes":   strings.Fields("volume_write volume_attach volume_read volume_list volume_delete"),
-	"read":      strings.Fields("info wait server list journal events usage snapshot_list image_list recording_list approval_list policy_get policy_check"),
-	"people":    strings.Fields("link links revoke invite sign_in sign_out take_over hand_back take_back ask_for_help withdraw_help"),
-	"approvals": strings.Fields("approve"),
-	"secrets":   strings.Fields("secret_set secret_delete secret_list"),
-	"images":    strings.Fields("image_prepare image_build image_step image_save image_export image_remove"),
-	"policy":    strings.Fields("policy_set budget_set usage_reset thaw"),
-	"tokens":    strings.Fields("token_create token_list token_revoke token_rotate"),
-	"oversight": strings.Fields("audit metrics"),
-	"nodes":     strings.Fields("node_list node_drain node_undrain"),
-	"erasure":   strings.Fields("purge recording_delete"),
-}
+const (
+	// NotFrozen is for what needs the session to run, or would let its state run elsewhere.
+	NotFrozen FrozenRule = iota + 1
+	// EvenFrozen is for the rest.
+	EvenFrozen
+)
 
-var groupOf = func() map[string]string {
-	of := map[string]string{}
-	for group, members := range Groups {
-		for _, op := range members {
-			of[op] = group
-		}
+// TakeoverRule says who else may do an operation while a person has control.
+type TakeoverRule int
+
+const (
+	// NotInTakeover keeps it for that person.
+	NotInTakeover TakeoverRule = iota + 1
+	// PeopleInTakeover leaves it to other people too, and not to agents.
+	PeopleInTakeover
+	// EvenInTakeover is for what neither touches the guest nor shows its screen.
+	EvenInTakeover
+)
+
+// Holders are the kinds of credential that can have an operation, beside a token whose scopes were chosen to include it.
+type Holders uint
+
+const (
+	defaultToken Holders = 1 << iota
+	sessionToken
+	anyToken
+	appLink
+	manageLink
+	controlLink
+	viewLink
+	// Invitation is the link that can be exchanged for a sign-in to the app.
+	Invitation
+	// PreviewLink is the link to one port of one session.
+	PreviewLink
+
+	// ByScopeAlone is for an operation that no kind of credential has unasked.
+	ByScopeAlone Holders = 0
+)
+
+// What a weaker token may do, a stronger may too.
+const (
+	// DefaultToken is one that was made with no scopes named. It does an agent's work.
+	DefaultToken = defaultToken
+	// SessionToken is for one session. It neither reaches beyond that, nor loosens what holds it.
+	SessionToken = sessionToken | DefaultToken
+	// AnyToken is every token, whatever its scopes.
+	AnyToken = anyToken | SessionToken
+)
+
+// What a weaker link may do, a stronger may too.
+const (
+	// AppLink is a sign-in to the app.
+	AppLink = appLink
+	// ManageLink can also pause, snapshot and restore its session.
+	ManageLink = manageLink | AppLink
+	// ControlLink can type. Whoever can type can open a terminal, so its like is no further right.
+	ControlLink = controlLink | ManageLink
+	// ViewLink can only watch.
+	ViewLink = viewLink | ControlLink
+)
+
+// HeldBy reports whether a kind of credential can have the operation.
+func (op *Op) HeldBy(kind Holders) bool { return kind != ByScopeAlone && op.Holders&kind == kind }
+
+// Trait is a property that an operation is safe without.
+type Trait int
+
+const (
+	// Pointer operations are a keyboard's and a mouse's.
+	Pointer Trait = iota + 1
+	// Idempotent operations come to the same whether they are done once or twice.
+	Idempotent
+	// WorksOnFullDisk operations free disk space or withdraw access, so they go on when the journal has no room.
+	WorksOnFullDisk
+	// Deep operations touch all that is below their path.
+	Deep
+	// Step operations are what a trajectory lists, beside an agent's pointer operations.
+	Step
+	// Stops marks the ways of stopping a session, which a policy's default never blocks.
+	Stops
+	// MendsPolicy operations are never denied to the administrator by a policy.
+	MendsPolicy
+	// NeverAsked operations are what it takes to see and answer a question.
+	NeverAsked
+)
+
+// Is reports whether the operation has a trait. A nil operation has none.
+func (op *Op) Is(trait Trait) bool { return op != nil && slices.Contains(op.traits, trait) }
+
+var (
+	table  []*Op
+	byName = map[string]*Op{}
+	groups = map[string][]string{}
+)
+
+func row(name, group string, cost Cost, frozen FrozenRule, takeover TakeoverRule, holders Holders, traits ...Trait) *Op {
+	op := &Op{Name: name, Group: group, Cost: cost, Frozen: frozen, Takeover: takeover, Holders: holders, traits: traits}
+	table = append(table, op)
+	byName[name] = op
+	if group != "" {
+		groups[group] = append(groups[group], name)
 	}
-	return of
-}()
-
-// GroupOf is "" for what only the server does.
-func GroupOf(op string) string { return groupOf[op] }
-
-// IsAction reports whether an operation works the guest, as a budget counts them.
-func IsAction(op string) bool {
-	return op != "watch" && op != "recording" && op != "secret_use" && slices.Contains([]string{"input", "screenshots", "clipboard", "commands", "files"}, groupOf[op])
+	return op
 }
 
-// Set is some operations, as names of operations and of groups.
-type Set []string
-
-// Members lists the operations that a name stands for.
-func Members(name string) ([]string, error) {
-	if name == All {
-		return slices.Sorted(maps.Keys(groupOf)), nil
-	} else if members := Groups[name]; members != nil {
-		return members, nil
-	} else if groupOf[name] != "" {
-		return []string{name}, nil
-	}
-	groups := slices.Sorted(maps.Keys(Groups))
-	hint := cmp.Or(proto.Suggest(name, slices.Concat(groups, slices.Sorted(maps.Keys(groupOf)))), "; the groups are "+strings.Join(groups, ", ")+" and all")
-	return nil, fmt.Errorf("%s is not an operation or a group of them%s", proto.Quote(name), hint)
+func serversOwn(name string) *Op {
+	return row(name, "", Free, EvenFrozen, EvenInTakeover, ByScopeAlone)
 }
 
-// Check refuses a name that stands for nothing.
-func (s Set) Check() error {
-	for _, name := range s {
-		if _, err := Members(name); err != nil {
-			return err
-		}
-	}
-	return nil
+func (op *Op) implying(other *Op) *Op {
+	op.Implies = other
+	return op
 }
 
-// Has reports whether an operation is in the set.
-func (s Set) Has(op string) bool {
-	return slices.ContainsFunc(s, func(name string) bool { return name == All || name == op || name == groupOf[op] })
-}
+// Table lists every operation.
+func Table() []*Op { return slices.Clone(table) }
 
-// Lacks returns an operation of another set that this one does not have, or "".
-func (s Set) Lacks(other Set) string {
-	for _, name := range other {
-		members, _ := Members(name) // One that stands for nothing asks for nothing.
-		if i := slices.IndexFunc(members, func(op string) bool { return !s.Has(op) }); i >= 0 {
-			return members[i]
-		}
-	}
-	return ""
-}
-
-// Within is the part of the set that another has too.
-func (s Set) Within(other Set) (both Set) {
-	for _, name := range s {
-		if other.Lacks(Set{name}) == "" {
-			both = append(both, name)
-			continue
-		}
-		members, _ := Members(name)
-		both = append(both, slices.DeleteFunc(slices.Clone(members), func(op string) bool { return !other.Has(op) })...)
-	}
-	return both
-}
+// Named finds an operation by a name that is stored or that a user gave. It returns nil if there is none.
+func Named(name string) *Op { return byName[name] }

@@ -15,8 +15,7 @@ import (
 var (
 	byStrictness = []proto.Effect{proto.EffectAllow, proto.EffectAsk, proto.EffectDeny}
 	// A policy's default is about these, apart from the ways of stopping a session.
-	surface  = ops.Set{"input", "screenshots", "clipboard", "commands", "files", "network", "previews", "lifecycle", "volumes"}
-	stopping = ops.Set{"pause", "freeze", "delete"}
+	surface = ops.Set{"input", "screenshots", "clipboard", "commands", "files", "network", "previews", "lifecycle", "volumes"}
 )
 
 // Stricter is the stricter of two effects.
@@ -114,7 +113,7 @@ func (p *Policy) decide(s subject, op, level string) (effect proto.Effect, numbe
 			return r.effect, i + 1, why
 		}
 	}
-	if p.fallback == proto.EffectAllow || !surface.Has(op) || stopping.Has(op) {
+	if p.fallback == proto.EffectAllow || !surface.Has(op) || ops.Named(op).Is(ops.Stops) {
 		return proto.EffectAllow, 0, "no rule of the " + level + "'s policy matches"
 	}
 	return p.fallback, 0, "the default of the " + level + "'s policy"

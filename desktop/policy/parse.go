@@ -199,7 +199,7 @@ func (r *rule) cover(name string) error {
 		}
 	}
 	if r.effect == proto.EffectAsk && err == nil {
-		if members = slices.DeleteFunc(slices.Clone(members), neverAsked.Has); len(members) == 0 {
+		if members = slices.DeleteFunc(slices.Clone(members), neverAsked); len(members) == 0 {
 			err = fmt.Errorf("%s cannot be asked about, since answering needs it", name)
 		}
 	}
@@ -209,8 +209,7 @@ func (r *rule) cover(name string) error {
 	return err
 }
 
-// neverAsked is what it takes to see and answer a question.
-var neverAsked = ops.Set{"approve", "approval_list", "events", "info"}
+func neverAsked(name string) bool { return ops.Named(name).Is(ops.NeverAsked) }
 
 // shadowOf returns one of the earlier rules, if between them they leave a rule nothing to match.
 func (p *Policy) shadowOf(r *rule) (shadow *rule) {

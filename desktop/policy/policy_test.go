@@ -92,7 +92,7 @@ rules:
 
 func TestNoLevelLoosensAnother(t *testing.T) {
 	all, _ := ops.Members(ops.All)
-	names := slices.Concat(slices.Sorted(maps.Keys(ops.Groups)), []string{"all", "click", "exec"})
+	names := slices.Concat(slices.Sorted(maps.Keys(ops.Groups())), []string{"all", "click", "exec"})
 	policies := rapid.Custom(func(t *rapid.T) *Policy {
 		text := fmt.Sprintf("default: %s\nrules:\n", rapid.SampledFrom(byStrictness).Draw(t, "default"))
 		for i := range rapid.IntRange(1, 4).Draw(t, "rules") {

@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/carrel-vm/carrel/desktop/identity"
 	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/test/rig"
@@ -25,7 +24,7 @@ func TestFullOurSuiteIsSolvedByItsScriptsAndNotByIdling(t *testing.T) {
 		var actions []proto.Action
 		require.NoError(t, proto.Decode(must(os.ReadFile(path))(t), &actions, 8))
 		for _, a := range actions {
-			require.True(t, identity.Pointer.Has(a.Type) && a.Ref == "" || ops.GroupOf(a.Type) == "screenshots", "%s has a %s", path, a.Type)
+			require.True(t, ops.Named(a.Type).Is(ops.Pointer) && a.Ref == "" || ops.GroupOf(a.Type) == "screenshots", "%s has a %s", path, a.Type)
 		}
 	}
 	// One run has every agent, so that each task is set up once.

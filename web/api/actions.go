@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/reply"
 )
@@ -30,7 +31,7 @@ type toolsQuery struct {
 
 func (a *router) routeActions() {
 	stream[body[eitherBatch], eitherResults](a,
-		route{pattern: "POST /sessions/{id}/actions", name: "act", summary: "Run a batch of actions, or of a model's tool calls", right: "type"},
+		route{pattern: "POST /sessions/{id}/actions", name: "act", summary: "Run a batch of actions, or of a model's tool calls", right: ops.Type},
 		func(r *request, in body[eitherBatch]) error {
 			if in.Body.id != nil {
 				return proto.Errorf(proto.Invalid, `unknown field "id"; only a batch on the socket has one`)
@@ -49,7 +50,7 @@ func (a *router) routeActions() {
 			return r.session.Tools(r.ctx, proto.Model{Dialect: in.Dialect, ModelWidth: in.ModelWidth, ModelHeight: in.ModelHeight}, in.Version)
 		})
 
-	stream[none, none](a, route{pattern: "GET /sessions/{id}/ws", name: "open-socket", summary: "Open the action socket", status: http.StatusSwitchingProtocols, right: "watch", door: desktop.DoorSocket},
+	stream[none, none](a, route{pattern: "GET /sessions/{id}/ws", name: "open-socket", summary: "Open the action socket", status: http.StatusSwitchingProtocols, right: ops.Watch, door: desktop.DoorSocket},
 		a.serveSocket)
 
 	stream[shotQuery, none](a, route{pattern: "GET /sessions/{id}/screenshot", name: "screenshot", summary: "Take a screenshot", gives: "image/*"}, screenshot)

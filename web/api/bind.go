@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -40,7 +41,7 @@ func (a *router) bind(r *request, rt route, in reflect.Value) error {
 	if err != nil {
 		return proto.Errorf(proto.Invalid, "the query is not properly escaped: %.200s", err)
 	}
-	if rt.right == "watch" {
+	if rt.right == ops.Watch {
 		query.Del("link")
 	}
 	if values := query[humanWait]; values != nil {

@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/reply"
 )
@@ -34,19 +35,19 @@ func (r *request) upload() desktop.Upload {
 }
 
 func (a *router) routeFiles() {
-	stream[pathQuery, none](a, route{pattern: "GET /sessions/{id}/files", name: "read-file", summary: "Download a file", gives: mediaBytes, right: "file_read"},
+	stream[pathQuery, none](a, route{pattern: "GET /sessions/{id}/files", name: "read-file", summary: "Download a file", gives: mediaBytes, right: ops.FileRead},
 		func(r *request, in pathQuery) error {
 			return reply.Download(r.w, mediaBytes, func(out io.Writer) error { return r.session.ReadFile(r.ctx, in.Path, out) })
 		})
 
-	handle(a, route{pattern: "PUT /sessions/{id}/files", name: "write-file", summary: "Upload a file, making its parent folders", takes: mediaBytes, right: "file_write"}, writeFile)
+	handle(a, route{pattern: "PUT /sessions/{id}/files", name: "write-file", summary: "Upload a file, making its parent folders", takes: mediaBytes, right: ops.FileWrite}, writeFile)
 
 	handle(a, route{pattern: "DELETE /sessions/{id}/files", name: "delete-file", summary: "Delete a file or folder", status: http.StatusNoContent},
 		func(r *request, in treeQuery) (none, error) {
 			return none{}, r.session.Remove(r.ctx, in.Path, in.Recursive)
 		})
 
-	stream[pathQuery, none](a, route{pattern: "GET /sessions/{id}/files/archive", name: "read-folder", summary: "Download a folder's contents", gives: mediaTar, right: "file_pack"},
+	stream[pathQuery, none](a, route{pattern: "GET /sessions/{id}/files/archive", name: "read-folder", summary: "Download a folder's contents", gives: mediaTar, right: ops.FilePack},
 		func(r *request, in pathQuery) error {
 			return reply.Download(r.w, mediaTar, func(out io.Writer) error { return r.session.ReadFolder(r.ctx, in.Path, out) })
 		})
@@ -59,7 +60,7 @@ func (a *router) routeFiles() {
 	handle(a, route{pattern: "GET /sessions/{id}/files/stat", name: "stat-file", summary: "Describe a file or folder"},
 		func(r *request, in pathQuery) (proto.File, error) { return r.session.Stat(r.ctx, in.Path) })
 
-	handle(a, route{pattern: "GET /sessions/{id}/files/list", name: "list-folder", summary: "List a folder", right: "file_list"},
+	handle(a, route{pattern: "GET /sessions/{id}/files/list", name: "list-folder", summary: "List a folder", right: ops.FileList},
 		func(r *request, in listQuery) (proto.FileList, error) {
 			return r.session.List(r.ctx, in.Path, in.page())
 		})

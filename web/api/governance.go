@@ -3,6 +3,7 @@ package api
 import (
 	"net/http"
 
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -54,20 +55,20 @@ func (a *router) routePolicies() {
 			return r.caller.CheckPolicy(r.ctx, in.Body)
 		})
 
-	handle(a, route{pattern: "GET /approvals", name: "list-approvals", summary: "List the operations that await approval", right: "approval_list"},
+	handle(a, route{pattern: "GET /approvals", name: "list-approvals", summary: "List the operations that await approval", right: ops.ApprovalList},
 		func(r *request, in sessionFilter) (proto.ApprovalList, error) {
 			return r.caller.Approvals(r.ctx, in.Session)
 		})
 
-	handle(a, route{pattern: "POST /approvals/{approval}", name: "answer-approval", summary: "Approve or deny a held operation", status: http.StatusNoContent, right: "approve"},
+	handle(a, route{pattern: "POST /approvals/{approval}", name: "answer-approval", summary: "Approve or deny a held operation", status: http.StatusNoContent, right: ops.Approve},
 		func(r *request, in body[proto.Answer]) (none, error) {
 			return none{}, r.caller.Answer(r.ctx, r.PathValue("approval"), in.Body)
 		})
 
-	handle(a, route{pattern: "POST /sessions/{id}/freeze", name: "freeze-session", summary: "Stop a session at once, until it is thawed", right: "freeze"},
+	handle(a, route{pattern: "POST /sessions/{id}/freeze", name: "freeze-session", summary: "Stop a session at once, until it is thawed", right: ops.Freeze},
 		func(r *request, _ body[none]) (proto.Session, error) { return r.info(r.session.Freeze(r.ctx)) })
 
-	handle(a, route{pattern: "POST /sessions/{id}/thaw", name: "thaw-session", summary: "Let a frozen session run again", right: "thaw"},
+	handle(a, route{pattern: "POST /sessions/{id}/thaw", name: "thaw-session", summary: "Let a frozen session run again", right: ops.Thaw},
 		func(r *request, _ body[none]) (proto.Session, error) { return r.info(r.session.Thaw(r.ctx)) })
 
 	a.allowObject("Policy", "CheckPolicy", "CreateSession", "Fork", "OneShot")

@@ -4,12 +4,13 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/reply"
 )
 
 func (a *router) routeImages() {
-	handle(a, route{pattern: "GET /images", name: "list-images", summary: "List images", right: "image_list"},
+	handle(a, route{pattern: "GET /images", name: "list-images", summary: "List images", right: ops.ImageList},
 		func(r *request, _ none) (proto.ImageList, error) { return r.caller.Images(r.ctx) })
 
 	handle(a, route{pattern: "DELETE /images/{name}", name: "delete-image", summary: "Delete an image", status: http.StatusNoContent},
@@ -32,7 +33,7 @@ func (a *router) routeImages() {
 			})
 		})
 
-	stream[none, none](a, route{pattern: "GET /images/{name}/archive", name: "export-image", summary: "Download an image, in the format of docker save", gives: mediaTar, right: "image_export"},
+	stream[none, none](a, route{pattern: "GET /images/{name}/archive", name: "export-image", summary: "Download an image, in the format of docker save", gives: mediaTar, right: ops.ImageExport},
 		func(r *request, _ none) error {
 			return reply.Download(r.w, mediaTar, func(out io.Writer) error { return r.caller.ExportImage(r.ctx, r.PathValue("name"), out) })
 		})

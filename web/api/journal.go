@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/telemetry"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/reply"
@@ -28,7 +29,7 @@ type keyQuery struct {
 func auditFailure(err *proto.Error) proto.AuditLine { return proto.AuditLine{Error: err} }
 
 func (a *router) routeJournal() {
-	handle(a, route{pattern: "GET /sessions/{id}/journal", name: "get-journal", summary: "Read a session's journal", outlives: true, right: "journal"},
+	handle(a, route{pattern: "GET /sessions/{id}/journal", name: "get-journal", summary: "Read a session's journal", outlives: true, right: ops.Journal},
 		func(r *request, in journalQuery) (proto.Journal, error) {
 			return r.caller.Journal(r.ctx, r.PathValue("id"), desktop.JournalQuery{Page: in.page(), Outcome: in.Outcome, Last: in.Last})
 		})

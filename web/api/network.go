@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/carrel-vm/carrel/desktop/agent"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/tunnel"
 	"github.com/carrel-vm/carrel/web/preview"
@@ -14,10 +15,10 @@ import (
 )
 
 func (a *router) routeNetwork() {
-	handle(a, route{pattern: "GET /sessions/{id}/egress", name: "get-egress", summary: "Read a session's egress rules", right: "journal"},
+	handle(a, route{pattern: "GET /sessions/{id}/egress", name: "get-egress", summary: "Read a session's egress rules", right: ops.Journal},
 		func(r *request, _ none) (proto.Egress, error) { return r.session.Egress(r.ctx) })
 
-	handle(a, route{pattern: "PUT /sessions/{id}/egress", name: "set-egress", summary: "Replace a session's egress rules", right: "egress_set"},
+	handle(a, route{pattern: "PUT /sessions/{id}/egress", name: "set-egress", summary: "Replace a session's egress rules", right: ops.EgressSet},
 		func(r *request, in body[proto.Egress]) (proto.Egress, error) {
 			err := r.session.SetEgress(r.ctx, in.Body)
 			return *cmp.Or(r.session.Info().Egress, &proto.Egress{Allow: []proto.EgressRule{}}), err

@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/reply"
 )
@@ -28,7 +29,7 @@ func Link(page string, credential desktop.SignedLink) proto.Link {
 }
 
 func (a *router) routeLinks() {
-	handle(a, route{pattern: "POST /sessions/{id}/links", name: "create-link", summary: "Sign a link to the viewer", status: http.StatusCreated, right: "link"},
+	handle(a, route{pattern: "POST /sessions/{id}/links", name: "create-link", summary: "Sign a link to the viewer", status: http.StatusCreated, right: ops.Link},
 		func(r *request, in body[proto.CreateLink]) (proto.Link, error) {
 			credential, err := r.session.Link(r.ctx, in.Body)
 			return Link(Origin(a.svc, r.Request)+"/view/"+r.session.Info().ID, credential), err
@@ -49,28 +50,28 @@ func (a *router) routeLinks() {
 			return Link(Origin(a.svc, r.Request)+"/", credential), err
 		})
 
-	handle(a, route{pattern: "POST /sign-in", name: "sign-in", summary: "Exchange the token or an invitation for the app's credential", right: "sign_in"},
+	handle(a, route{pattern: "POST /sign-in", name: "sign-in", summary: "Exchange the token or an invitation for the app's credential", right: ops.SignIn},
 		func(r *request, _ body[none]) (proto.SignIn, error) {
 			credential, err := r.caller.SignIn(r.ctx)
 			return proto.SignIn{Credential: credential.Text, ExpiresAt: credential.Expires}, err
 		})
 
-	handle(a, route{pattern: "DELETE /sign-in", name: "sign-out", summary: "End this sign-in, or with the token every one", status: http.StatusNoContent, right: "sign_out"},
+	handle(a, route{pattern: "DELETE /sign-in", name: "sign-out", summary: "End this sign-in, or with the token every one", status: http.StatusNoContent, right: ops.SignOut},
 		func(r *request, _ none) (none, error) { return none{}, r.caller.SignOut(r.ctx) })
 }
 
 func (r *request) control(err error) (proto.Control, error) { return r.session.Control(), err }
 
 func (a *router) routeControl() {
-	handle(a, route{pattern: "GET /sessions/{id}/control", name: "get-control", summary: "Say who is driving a session", right: "watch"},
+	handle(a, route{pattern: "GET /sessions/{id}/control", name: "get-control", summary: "Say who is driving a session", right: ops.Watch},
 		func(r *request, in waitQuery) (proto.Control, error) {
 			return r.control(r.session.AwaitAgentsTurn(r.ctx, in.WaitMS))
 		})
 
-	handle(a, route{pattern: "POST /sessions/{id}/takeover", name: "take-over", summary: "Take a session over from its agent", right: "take_over"},
+	handle(a, route{pattern: "POST /sessions/{id}/takeover", name: "take-over", summary: "Take a session over from its agent", right: ops.TakeOver},
 		func(r *request, _ body[none]) (proto.Control, error) { return r.control(r.session.TakeOver(r.ctx)) })
 
-	handle(a, route{pattern: "DELETE /sessions/{id}/takeover", name: "hand-back", summary: "Hand a session back to its agent", right: "hand_back"},
+	handle(a, route{pattern: "DELETE /sessions/{id}/takeover", name: "hand-back", summary: "Hand a session back to its agent", right: ops.HandBack},
 		func(r *request, in forceQuery) (proto.Control, error) {
 			return r.control(r.session.HandBack(r.ctx, in.Force))
 		})

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/recording"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -14,10 +15,10 @@ type trajectoryQuery struct {
 }
 
 func (a *router) routeRecordings() {
-	handle(a, route{pattern: "GET /recordings", name: "list-recordings", summary: "List recordings, those of deleted sessions too", right: "recording_list"},
+	handle(a, route{pattern: "GET /recordings", name: "list-recordings", summary: "List recordings, those of deleted sessions too", right: ops.RecordingList},
 		func(r *request, in paging) (proto.RecordingList, error) { return r.caller.Recordings(r.ctx, in.page()) })
 
-	stream[none, none](a, route{pattern: "GET /sessions/{id}/recording", name: "get-recording", summary: "Download a session's video so far", gives: mediaWebM, outlives: true, right: "recording"},
+	stream[none, none](a, route{pattern: "GET /sessions/{id}/recording", name: "get-recording", summary: "Download a session's video so far", gives: mediaWebM, outlives: true, right: ops.Recording},
 		func(r *request, _ none) error {
 			return r.caller.Recording(r.ctx, r.PathValue("id"), func(video recording.Recording) error {
 				content := video.Seekable(video.Log)
@@ -35,7 +36,7 @@ func (a *router) routeRecordings() {
 		})
 
 	stream[trajectoryQuery, proto.Step](a,
-		route{pattern: "GET /sessions/{id}/trajectory", name: "get-trajectory", summary: "List what was done to a recorded session", gives: mediaLines, outlives: true, right: "recording"},
+		route{pattern: "GET /sessions/{id}/trajectory", name: "get-trajectory", summary: "List what was done to a recorded session", gives: mediaLines, outlives: true, right: ops.Recording},
 		func(r *request, in trajectoryQuery) error {
 			return lines(r, func(err *proto.Error) proto.Step { return proto.Step{Error: err} }, func(emit func(proto.Step) error) error {
 				return r.caller.Trajectory(r.ctx, r.PathValue("id"), in.Images, emit)

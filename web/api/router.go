@@ -13,6 +13,7 @@ import (
 	"github.com/gorilla/websocket"
 
 	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/telemetry"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/reply"
@@ -72,7 +73,7 @@ type route struct {
 	// takes and gives are the media types of bodies that are not JSON.
 	takes, gives string
 	// right lets a link that allows this operation stand in for the token.
-	right string
+	right *ops.Op
 	// outlives marks a route that works after its session has been deleted.
 	outlives bool
 	// secret marks one whose answer must not be stored, even for a repeat.
@@ -175,10 +176,10 @@ func Traced(ctx context.Context, r *http.Request) context.Context {
 const linkProtocol = "carrel.link."
 
 // Authenticate checks a request's bearer token or, if it has a right that allows one, its link.
-func Authenticate(svc *desktop.Service, r *http.Request, door desktop.Door, right string) (*desktop.Caller, error) {
+func Authenticate(svc *desktop.Service, r *http.Request, door desktop.Door, right *ops.Op) (*desktop.Caller, error) {
 	scheme, credential, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	credential, isLink := strings.TrimSpace(credential), strings.EqualFold(scheme, "Link")
-	if r.URL.Query().Has("link") && right == "watch" {
+	if r.URL.Query().Has("link") && right == ops.Watch {
 		credential, isLink = r.URL.Query().Get("link"), true
 	}
 	for _, protocol := range websocket.Subprotocols(r) {
@@ -193,7 +194,7 @@ func Authenticate(svc *desktop.Service, r *http.Request, door desktop.Door, righ
 	switch {
 	case err != nil || !isLink:
 		return caller, err
-	case right == "":
+	case right == nil:
 		return nil, proto.Errorf(proto.Denied, "a link with the right to %s does not allow this route", caller.Identity().Role.Access())
 	}
 	return caller, caller.Identity().Check(right)

@@ -3,6 +3,7 @@ package api
 import (
 	"net/http"
 
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -16,22 +17,22 @@ func forked(sessions []proto.Session, err error) (proto.Forked, error) {
 }
 
 func (a *router) routeSnapshots() {
-	handle(a, route{pattern: "POST /sessions/{id}/snapshots", name: "create-snapshot", summary: "Take a snapshot", status: http.StatusCreated, right: "snapshot"},
+	handle(a, route{pattern: "POST /sessions/{id}/snapshots", name: "create-snapshot", summary: "Take a snapshot", status: http.StatusCreated, right: ops.Snapshot},
 		func(r *request, in body[proto.CreateSnapshot]) (proto.Snapshot, error) {
 			return r.session.Snapshot(r.ctx, in.Body)
 		})
 
-	handle(a, route{pattern: "POST /sessions/{id}/restore", name: "restore-session", summary: "Take a session back to a snapshot", right: "restore"},
+	handle(a, route{pattern: "POST /sessions/{id}/restore", name: "restore-session", summary: "Take a session back to a snapshot", right: ops.Restore},
 		func(r *request, in body[proto.Restore]) (proto.Session, error) {
 			return r.info(r.session.Restore(r.ctx, in.Body))
 		})
 
-	handle(a, route{pattern: "POST /sessions/{id}/fork", name: "fork-session", summary: "Start copies of a session, all or none", status: http.StatusCreated, right: "fork"},
+	handle(a, route{pattern: "POST /sessions/{id}/fork", name: "fork-session", summary: "Start copies of a session, all or none", status: http.StatusCreated, right: ops.Fork},
 		func(r *request, in body[proto.Fork]) (proto.Forked, error) {
 			return forked(r.session.Fork(r.ctx, in.Body))
 		})
 
-	handle(a, route{pattern: "GET /snapshots", name: "list-snapshots", summary: "List snapshots; parent links them into a tree", right: "snapshot_list"},
+	handle(a, route{pattern: "GET /snapshots", name: "list-snapshots", summary: "List snapshots; parent links them into a tree", right: ops.SnapshotList},
 		func(r *request, in snapshotQuery) (proto.SnapshotList, error) {
 			return r.caller.Snapshots(r.ctx, in.Session, in.page())
 		})

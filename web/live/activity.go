@@ -3,6 +3,7 @@ package live
 import (
 	"context"
 
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -42,7 +43,7 @@ func (v *viewer) describe(ctx context.Context, wrap func(status) any) error {
 		info := s.Info()
 		err := v.Send(wrap(status{
 			info.ID, info.Name, info.Image, info.State, info.Accel, info.Width > 0, info.Record, info.Snapshot, s.Control(),
-			s.Identity().Name, s.May("type"), s.May("restore"), s.May("list"), info.Frozen, info.Held, s.May("approve"), s.May("freeze"), s.May("thaw"),
+			s.Identity().Name, s.May(ops.Type), s.May(ops.Restore), s.May(ops.List), info.Frozen, info.Held, s.May(ops.Approve), s.May(ops.Freeze), s.May(ops.Thaw),
 		}))
 		if err != nil {
 			return err

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/tunnel"
 	"github.com/carrel-vm/carrel/web/api"
@@ -33,7 +34,7 @@ func (v *viewer) also(work func() error) { v.helpers.Go(func() { v.stop(work()) 
 
 // Register adds the sockets to a mux. video is nil if there is no WebRTC. Work that must outlive its socket ends with ctx.
 func Register(ctx context.Context, mux *http.ServeMux, svc *desktop.Service, video *rtc.Server) {
-	route := func(name, right string, serve func(*viewer, context.Context) error) {
+	route := func(name string, right *ops.Op, serve func(*viewer, context.Context) error) {
 		mux.HandleFunc("GET /v1/sessions/{id}/"+name, func(w http.ResponseWriter, r *http.Request) {
 			door := desktop.DoorViewer
 			if name == "vnc" {
@@ -61,17 +62,17 @@ func Register(ctx context.Context, mux *http.ServeMux, svc *desktop.Service, vid
 }
 
 type socket struct {
-	right string
+	right *ops.Op
 	serve func(*viewer, context.Context) error
 }
 
 func sockets(server context.Context, video *rtc.Server) map[string]socket {
 	return map[string]socket{
-		"screen":   {"watch", (*viewer).servePictures},
-		"activity": {"watch", (*viewer).serveActivity},
-		"terminal": {"terminal", (*viewer).serveTerminal},
-		"video":    {"watch", func(v *viewer, ctx context.Context) error { return v.serveVideo(ctx, video) }},
-		"vnc":      {"watch", func(v *viewer, ctx context.Context) error { return v.serveVNC(ctx, server) }},
+		"screen":   {ops.Watch, (*viewer).servePictures},
+		"activity": {ops.Watch, (*viewer).serveActivity},
+		"terminal": {ops.Terminal, (*viewer).serveTerminal},
+		"video":    {ops.Watch, func(v *viewer, ctx context.Context) error { return v.serveVideo(ctx, video) }},
+		"vnc":      {ops.Watch, func(v *viewer, ctx context.Context) error { return v.serveVNC(ctx, server) }},
 	}
 }
 
@@ -116,7 +117,7 @@ func (v *viewer) serveVNC(ctx, server context.Context) error {
 	defer hands.Release(server)
 	return v.session.Watch(ctx, "vnc", func(ctx context.Context, screen desktop.Screen) error {
 		options := vnc.Options{Name: "Carrel " + v.session.Info().ID + ", operated by an AI agent", Screen: screen.Feed}
-		if v.session.May("type") {
+		if v.session.May(ops.Type) {
 			// RFB has no way to say that input was refused.
 			options.Act = func(action proto.Action) { _, _ = hands.Act(ctx, []proto.Action{action}) }
 		}

@@ -47,7 +47,7 @@ func Register(mux *http.ServeMux, svc *desktop.Service) {
 		DisableLocalhostProtection: true, // web.Guard checks Host, and knows of public_url.
 	})
 	mux.HandleFunc("/mcp", func(w http.ResponseWriter, r *http.Request) {
-		caller, err := api.Authenticate(svc, r, desktop.DoorMCP, "")
+		caller, err := api.Authenticate(svc, r, desktop.DoorMCP, nil)
 		if err != nil {
 			reply.Error(w, err)
 			return

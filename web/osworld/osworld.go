@@ -53,7 +53,7 @@ func Routes() []string { return slices.Sorted(maps.Keys(routes)) }
 // Register adds the door to a mux.
 func Register(mux *http.ServeMux, svc *desktop.Service) {
 	serve := func(w http.ResponseWriter, r *http.Request) error {
-		caller, err := api.Authenticate(svc, r, desktop.DoorOSWorld, "")
+		caller, err := api.Authenticate(svc, r, desktop.DoorOSWorld, nil)
 		if err != nil {
 			return err
 		}
