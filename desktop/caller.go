@@ -79,7 +79,9 @@ func (s *Service) identify(ctx context.Context, given Credential) (identity.Iden
 	}
 	session.mu.Lock()
 	defer session.mu.Unlock()
-	return s.keys.CheckSession(session.tokenLife, given.Text, session.tenant, session.rec.TokenGeneration)
+	return s.keys.CheckSession(given.Text, identity.OwnToken{
+		Tenant: session.tenant, Generation: session.rec.TokenGeneration, Life: session.tokenLife,
+	})
 }
 
 const (

@@ -14,7 +14,7 @@ const (
 // CreateToken asks for a token.
 type CreateToken struct {
 	Name       string   `json:"name" doc:"The agent or person, as the journal will name them"`
-	Person     bool     `json:"person,omitempty" doc:"It is a person's, who may take over, and whose typing is not journalled"`
+	Person     bool     `json:"person,omitempty" doc:"It is a person's, who may take over. Their typing is not journalled, unless an agent makes the token"`
 	Tenant     string   `json:"tenant,omitempty" doc:"Default: the caller's. * is every tenant"`
 	Scopes     []string `json:"scopes,omitempty" doc:"Groups and operations, or all. Default: an agent's work"`
 	Session    string   `json:"session,omitempty" doc:"Make it good for this session alone"`
@@ -29,6 +29,7 @@ type Token struct {
 	Scopes    []string  `json:"scopes"`
 	Session   string    `json:"session,omitempty"`
 	MadeBy    string    `json:"made_by"`
+	MadeWith  string    `json:"made_with,omitempty" doc:"The id of the token that made it, and with which it ends"`
 	CreatedAt time.Time `json:"created_at"`
 	ExpiresAt time.Time `json:"expires_at"`
 	Token     string    `json:"token,omitempty" doc:"Given once, when it is made"`

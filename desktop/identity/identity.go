@@ -68,6 +68,8 @@ type Grant struct {
 	Token string `json:"token,omitempty"`
 	// Until is when the token expires, unless it is zero. Nothing that it makes lasts longer.
 	Until time.Time `json:"until,omitzero"`
+	// SignIn is optional. It is the id of the sign-in to the app through which the token's holder made a link.
+	SignIn string `json:"sign_in,omitempty"`
 }
 
 var adminGrant = Grant{Actor: AdminName, Tenant: proto.EveryTenant, Scopes: ops.Set{ops.All}}
@@ -83,8 +85,11 @@ type Identity struct {
 	// Session and Expires bound it, unless they are zero.
 	Session string
 	Expires time.Time
-	// life is optional, and ends when the credential is revoked.
-	life context.Context
+	// Makers are the actors that it comes from, nearest first. The rules about each of them hold for it too.
+	// The administrator, who can change any rule, is not listed.
+	Makers []string
+	// It is revoked when any of lives ends.
+	lives []context.Context
 }
 
 // Unbounded is an actor that is part of the server.
@@ -95,10 +100,33 @@ func Unbounded(name string) Identity {
 // IsOperator reports whether it stands above the tenants.
 func (who Identity) IsOperator() bool { return who.Tenant == proto.EveryTenant }
 
-// IsPerson is true of links, and of people's tokens.
-func (who Identity) IsPerson() bool { return IsPersonsName(who.Name) }
+// MayTakeOver is true of the kinds of credential that are given to people: links, and people's tokens.
+func (who Identity) MayTakeOver() bool { return IsPersonsName(who.Name) }
 
-// IsPersonsName is IsPerson for an actor in the journal.
+// IsPerson reports whether the holder is taken to be a person, whose input is neither budgeted nor journalled.
+// A credential that an agent made never is, since the agent may have kept it.
+func (who Identity) IsPerson() bool { return who.MayTakeOver() && who.AgentBehind() == "" }
+
+// AgentBehind is the nearest of the makers that is an agent, or "".
+func (who Identity) AgentBehind() string {
+	for _, maker := range who.Makers {
+		if !IsPersonsName(maker) {
+			return maker
+		}
+	}
+	return ""
+}
+
+// AsMaker is what a credential that this one makes keeps of it.
+func (who Identity) AsMaker() Grant {
+	maker := who.Grant
+	if who.Role == Operator {
+		maker.SignIn, maker.Until = strings.TrimPrefix(who.Name, linkPrefix), who.Expires
+	}
+	return maker
+}
+
+// IsPersonsName reports whether an actor is a link, or has a person's token.
 func IsPersonsName(name string) bool {
 	return strings.HasPrefix(name, linkPrefix) || strings.HasPrefix(name, personPrefix)
 }
@@ -116,8 +144,11 @@ func (who Identity) Principal() string {
 func (who Identity) Lapsed() error {
 	if !who.Expires.IsZero() && !time.Now().Before(who.Expires) {
 		return who.errExpired()
-	} else if who.life != nil && who.life.Err() != nil {
-		return who.errRevoked()
+	}
+	for _, life := range who.lives {
+		if life.Err() != nil {
+			return who.errRevoked()
+		}
 	}
 	return nil
 }
@@ -143,8 +174,8 @@ func (who Identity) While(ctx context.Context) (context.Context, context.CancelC
 	if !who.Expires.IsZero() {
 		stops = append(stops, time.AfterFunc(time.Until(who.Expires), func() { cancel(who.errExpired()) }).Stop)
 	}
-	if who.life != nil {
-		stops = append(stops, context.AfterFunc(who.life, func() { cancel(who.errRevoked()) }))
+	for _, life := range who.lives {
+		stops = append(stops, context.AfterFunc(life, func() { cancel(who.errRevoked()) }))
 	}
 	return ctx, func(cause error) {
 		for _, stop := range stops {

@@ -91,15 +91,40 @@ func SessionOf(token string) string {
 	return ""
 }
 
-// CheckSession checks a session's own token, which is good until life ends.
-func (k *Keys) CheckSession(life context.Context, token, tenant string, generation int) (Identity, error) {
+// OwnToken is what is known of a session's own token.
+type OwnToken struct {
+	Tenant     string
+	Generation int
+	// Maker is whoever made the session, or last replaced its token. It is nil if that was not recorded.
+	Maker *Grant
+	// Life ends when the token is replaced.
+	Life context.Context
+}
+
+// CheckSession checks a session's own token, which lasts no longer than its maker's.
+func (k *Keys) CheckSession(token string, own OwnToken) (Identity, error) {
 	session := SessionOf(token)
-	if !hmac.Equal([]byte(token), []byte(k.SessionToken(session, generation))) {
+	if !hmac.Equal([]byte(token), []byte(k.SessionToken(session, own.Generation))) {
 		return Identity{}, ErrUnknown
 	}
 	name := sessionPrefix + session
-	return Identity{Name: name, Grant: Grant{Actor: name, Tenant: tenant, Scopes: SessionScopes}, Session: session, life: life}, nil
+	who := Identity{Name: name, Session: session, lives: []context.Context{own.Life}}
+	who.Grant = Grant{Actor: name, Tenant: own.Tenant, Scopes: SessionScopes}
+	if own.Maker == nil {
+		return who, nil
+	}
+	makers, life := k.Tokens.lineage(*own.Maker)
+	who.Makers, who.lives = makers, append(who.lives, life)
+	who.Until, who.Expires = own.Maker.Until, own.Maker.Until
+	if who.Lapsed() != nil {
+		return Identity{}, proto.Errorf(proto.Unauthorized,
+			"the session's token has ended with the token of %s, which made it; carrel token rotate makes a new one", own.Maker.Actor)
+	}
+	return who, nil
 }
+
+// IsSessionsOwn reports whether the credential is a session's own token.
+func (who Identity) IsSessionsOwn() bool { return strings.HasPrefix(who.Name, sessionPrefix) }
 
 // Lasts reports whether a person in the journal may still have a good credential.
 func (k *Keys) Lasts(name string) bool {

@@ -31,19 +31,31 @@ type link struct {
 	role    Role
 	expires time.Time
 	maker   Grant
-	// life ends when it is revoked, or its maker's token is.
+	makers  []string
+	// life ends when it is revoked, or the token or the sign-in that made it is.
 	life   context.Context
 	revoke context.CancelFunc
 }
 
+// newLink is called with mu held.
 func (l *Links) newLink(session string, role Role, expires time.Time, maker Grant) *link {
-	made := &link{session: session, role: role, expires: expires, maker: maker}
-	made.life, made.revoke = context.WithCancel(l.tokens.lifeOf(maker))
+	makers, makersLife := l.tokens.lineage(maker)
+	if maker.SignIn != "" {
+		makers, makersLife = append([]string{linkPrefix + maker.SignIn}, makers...), ended()
+		if signIn := l.known[maker.SignIn]; signIn != nil {
+			makersLife = signIn.life
+		}
+	}
+	made := &link{session: session, role: role, expires: expires, maker: maker, makers: makers}
+	made.life, made.revoke = context.WithCancel(makersLife)
 	return made
 }
 
 func (l *link) identity(id string) Identity {
-	return Identity{Name: linkPrefix + id, Grant: l.maker, Role: l.role, Session: l.session, Expires: l.expires, life: l.life}
+	return Identity{
+		Name: linkPrefix + id, Grant: l.maker, Role: l.role, Session: l.session, Expires: l.expires,
+		Makers: l.makers, lives: []context.Context{l.life},
+	}
 }
 
 // Links signs, checks and revokes links.
@@ -59,7 +71,8 @@ type Links struct {
 }
 
 func (l *Links) load(ctx context.Context) error {
-	rows, err := l.db.QueryContext(ctx, "SELECT id, session, role, expires_at, revoked, maker FROM links")
+	// Sign-ins have no session, and so come before the links that they made.
+	rows, err := l.db.QueryContext(ctx, "SELECT id, session, role, expires_at, revoked, maker FROM links ORDER BY session")
 	if err != nil {
 		return err
 	}
@@ -108,17 +121,14 @@ func (l *Links) sign(claim string) string {
 	return base64.RawURLEncoding.EncodeToString(mac.Sum(nil))
 }
 
-// boundMark ends the id of a link that is worth nothing without its row, which says who made it.
+// boundMark ends each link's id. It has a fleet's nodes that are yet to be upgraded wait for the link's record too.
 const boundMark = "0"
 
 // Issue makes a link, and returns its id and its credential. session is empty for the roles that have them all.
 func (l *Links) Issue(session string, role Role, expires time.Time, maker Grant) (id, credential string, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	id = strings.ToLower(rand.Text()[:10])
-	if maker.Actor != AdminName {
-		id += boundMark
-	}
+	id = strings.ToLower(rand.Text()[:10]) + boundMark
 	claim := fmt.Sprintf("%s.%s.%d.%s", session, role, expires.Unix(), id)
 	return id, claim + "." + l.sign(claim), l.keep(id, l.newLink(session, role, expires, maker))
 }
@@ -131,19 +141,38 @@ func (l *Links) Check(credential string) (Identity, error) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	session, id := parts[0], parts[3]
-	found := l.known[id]
-	// It has expired, or was signed before links were stored.
-	if found == nil {
-		seconds, _ := strconv.ParseInt(parts[2], 10, 64) // We wrote it.
-		if found = l.newLink(session, Role(parts[1]), time.Unix(seconds, 0), adminGrant); l.known["*"+session] != nil || strings.HasSuffix(id, boundMark) {
-			found.revoke()
-		} else if time.Now().Before(found.expires) {
-			_ = l.keep(id, found) // If it cannot be stored, it is found again in the same way.
-		}
+	id := parts[3]
+	if found := l.known[id]; found != nil {
+		who := found.identity(id)
+		return who, who.Lapsed()
 	}
-	who := found.identity(id)
-	return who, who.Lapsed()
+	seconds, _ := strconv.ParseInt(parts[2], 10, 64) // We wrote it.
+	if err := (Identity{Role: Role(parts[1]), Expires: time.Unix(seconds, 0)}).Lapsed(); err != nil {
+		return Identity{}, err
+	}
+	// Only the record says who made a link, and for which tenant.
+	return Identity{}, proto.Errorf(proto.Unauthorized, "this server has no record of the link; if it is new, try again in a moment")
+}
+
+// EndsWith reports whether a person in the journal would lose their link if Revoke were given a session and an id,
+// or, with no id, if RevokeAll were given the session and a tenant.
+func (l *Links) EndsWith(person, session, id, tenant string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	own, isLink := strings.CutPrefix(person, linkPrefix)
+	for isLink && l.known[own] != nil {
+		found := l.known[own]
+		chosen := own == strings.TrimPrefix(id, linkPrefix) || id == "" && found.madeIn(tenant)
+		if chosen && found.session == session {
+			return true
+		}
+		own = found.maker.SignIn
+	}
+	return false
+}
+
+func (l *link) madeIn(tenant string) bool {
+	return tenant == proto.EveryTenant || tenant == l.maker.Tenant
 }
 
 func (l *Links) isGood(id string) bool {
@@ -186,12 +215,9 @@ func (l *Links) Revoke(ctx context.Context, session, name string) error {
 func (l *Links) RevokeAll(ctx context.Context, session, tenant string) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if tenant == proto.EveryTenant {
-		l.known["*"+session] = l.newLink(session, "", time.Now().Add(LongestLink+time.Minute), adminGrant)
-	}
 	var err error
 	for id, found := range l.known {
-		if found.session == session && found.life.Err() == nil && (tenant == proto.EveryTenant || tenant == found.maker.Tenant) {
+		if found.session == session && found.life.Err() == nil && found.madeIn(tenant) {
 			found.revoke()
 			err = cmp.Or(err, l.keep(id, found))
 		}

@@ -34,7 +34,7 @@ func ShareToken(described proto.Token, text string) []byte {
 	return data
 }
 
-// Import takes in a token that another node has issued, or with nil revoked.
+// Import takes in a token that another node has issued, or with nil revoked. It fails until its maker's token has come.
 func (ts *Tokens) Import(id string, data []byte) error {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
@@ -48,6 +48,14 @@ func (ts *Tokens) Import(id string, data []byte) error {
 	var shared sharedToken
 	if err := json.Unmarshal(data, &shared); err != nil || known != nil {
 		return err
+	}
+	maker := shared.Token.MadeWith
+	if ts.revoked[maker] || time.Now().After(shared.Token.ExpiresAt) {
+		ts.revoked[id] = true
+		return nil
+	}
+	if maker != "" && ts.byID[maker] == nil {
+		return fmt.Errorf("token %s, which made token %s, is not known", maker, id)
 	}
 	t := &token{Token: shared.Token}
 	copy(t.hash[:], shared.Hash)
@@ -86,7 +94,16 @@ func (l *Links) Import(id string, data []byte) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if signIn := shared.Maker.SignIn; signIn != "" && l.known[signIn] == nil {
+		return fmt.Errorf("sign-in %s, which made the link, is not known", signIn)
+	}
 	found := l.known[id]
+	// An earlier Carrel may have stored a link that it met before its record, with the wrong tenant.
+	if found != nil && found.maker.Tenant != shared.Maker.Tenant {
+		shared.Revoked = shared.Revoked || found.life.Err() != nil
+		found.revoke()
+		found = nil
+	}
 	if found == nil {
 		found = l.newLink(shared.Session, shared.Role, shared.Expires, shared.Maker)
 	}

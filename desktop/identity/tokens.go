@@ -17,16 +17,26 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 )
 
+// MaxMakers bounds a line of tokens that were each made with the one before, since every operation is decided for each.
+const MaxMakers = 8
+
 // token is one that has been made here. The JSON of its description is a stored format.
 type token struct {
 	proto.Token
-	hash   [sha256.Size]byte
+	hash [sha256.Size]byte
+	// makers are the actors that it comes from, nearest first.
+	makers []string
+	// life ends when it is revoked, or the token that it was made with is.
 	life   context.Context
 	revoke context.CancelFunc
 }
 
 func (t *token) identity() Identity {
-	return Identity{Name: t.Actor, Grant: Grant{t.Actor, t.Tenant, t.Scopes, t.ID, t.ExpiresAt}, Session: t.Session, Expires: t.ExpiresAt, life: t.life}
+	return Identity{
+		Name:    t.Actor,
+		Grant:   Grant{Actor: t.Actor, Tenant: t.Tenant, Scopes: t.Scopes, Token: t.ID, Until: t.ExpiresAt},
+		Session: t.Session, Expires: t.ExpiresAt, Makers: t.makers, lives: []context.Context{t.life},
+	}
 }
 
 // Tokens makes, checks and revokes tokens. It keeps only their hashes.
@@ -36,7 +46,7 @@ type Tokens struct {
 	mu     sync.Mutex
 	byID   map[string]*token
 	byHash map[[sha256.Size]byte]*token
-	// revoked has those that another node has said are.
+	// revoked has the ids of those that have ended, for the records of a fleet's that come later and name them.
 	revoked map[string]bool
 	// sweepAt is how many may be known before the expired are dropped.
 	sweepAt int
@@ -44,6 +54,7 @@ type Tokens struct {
 
 func loadTokens(ctx context.Context, db *store.DB) (*Tokens, error) {
 	ts := &Tokens{db: db, byID: map[string]*token{}, revoked: map[string]bool{}, byHash: map[[sha256.Size]byte]*token{}}
+	// A token is stored after the one that it was made with.
 	_, err := store.Rows(ctx, db, func(rows *sql.Rows) (t *token, err error) {
 		var hash, record []byte
 		t = &token{}
@@ -52,25 +63,44 @@ func loadTokens(ctx context.Context, db *store.DB) (*Tokens, error) {
 			ts.add(t)
 		}
 		return t, err
-	}, "SELECT hash, record FROM tokens")
+	}, "SELECT hash, record FROM tokens ORDER BY rowid")
 	ts.sweepAt = 2*len(ts.byID) + 100
 	return ts, err
 }
 
+func (t *token) maker() Grant { return Grant{Actor: t.MadeBy, Token: t.MadeWith} }
+
 func (ts *Tokens) add(t *token) {
-	t.life, t.revoke = context.WithCancel(context.Background())
+	makers, makersLife := ts.lineageLocked(t.maker())
+	t.makers = makers
+	t.life, t.revoke = context.WithCancel(makersLife)
 	ts.byID[t.ID], ts.byHash[t.hash] = t, t
 }
 
+// remove ends a token and those that come from it. If the database fails, it stays listed, and can be revoked again.
 func (ts *Tokens) remove(t *token) error {
 	t.revoke()
 	delete(ts.byHash, t.hash)
-	_, err := ts.db.Exec("DELETE FROM tokens WHERE id = ?", t.ID)
-	// If that failed, it stays listed, and can be revoked again.
-	if err == nil {
-		delete(ts.byID, t.ID)
+	for _, other := range ts.byID {
+		if other.MadeWith != t.ID {
+			continue
+		}
+		if err := ts.remove(other); err != nil {
+			return err
+		}
 	}
-	return store.Explain(err)
+	ts.revoked[t.ID] = true
+	return ts.forget(t)
+}
+
+func (ts *Tokens) forget(t *token) error {
+	if _, err := ts.db.Exec("DELETE FROM tokens WHERE id = ?", t.ID); err != nil {
+		return store.Explain(err)
+	}
+	t.revoke()
+	delete(ts.byHash, t.hash)
+	delete(ts.byID, t.ID)
+	return nil
 }
 
 // Describe gives a token that is yet to be issued its id and its actor.
@@ -89,8 +119,13 @@ func (ts *Tokens) Issue(described proto.Token) (string, error) {
 	return text, ts.db.Flush()
 }
 
+var errMakerEnded = proto.Errorf(proto.Unauthorized, "the token has been revoked")
+
 // keep is called with mu held.
 func (ts *Tokens) keep(t *token) error {
+	if _, life := ts.lineageLocked(t.maker()); life.Err() != nil {
+		return errMakerEnded
+	}
 	record, _ := json.Marshal(t.Token) // Its fields are plain.
 	if _, err := ts.db.Exec("INSERT INTO tokens VALUES (?, ?, ?)", t.ID, t.hash[:], string(record)); err != nil {
 		return store.Explain(err)
@@ -98,7 +133,7 @@ func (ts *Tokens) keep(t *token) error {
 	if ts.add(t); len(ts.byID) > ts.sweepAt {
 		for _, old := range ts.byID {
 			if time.Now().After(old.ExpiresAt) {
-				_ = ts.remove(old) // It does no harm until the next time.
+				_ = ts.forget(old) // It does no harm until the next time.
 			}
 		}
 		ts.sweepAt = 2*len(ts.byID) + 100
@@ -116,18 +151,32 @@ func (ts *Tokens) check(hash [sha256.Size]byte) (Identity, error) {
 	return t.identity(), t.identity().Lapsed()
 }
 
-// lifeOf ends when the token behind a grant is revoked.
-func (ts *Tokens) lifeOf(grant Grant) context.Context {
+// lineage gives what a credential takes from its maker: the actors whose rules hold for it, and a context that ends
+// when the maker's token is revoked.
+func (ts *Tokens) lineage(maker Grant) (makers []string, life context.Context) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
-	if t := ts.byID[grant.Token]; t != nil {
-		return t.life
-	} else if grant.Token == "" {
-		return context.Background()
+	return ts.lineageLocked(maker)
+}
+
+func (ts *Tokens) lineageLocked(maker Grant) (makers []string, life context.Context) {
+	if maker.Actor != AdminName {
+		makers = []string{maker.Actor}
 	}
-	ended, end := context.WithCancel(context.Background())
+	if maker.Token == "" {
+		return makers, context.Background()
+	}
+	t := ts.byID[maker.Token]
+	if t == nil {
+		return makers, ended()
+	}
+	return append(makers, t.makers...), t.life
+}
+
+func ended() context.Context {
+	ctx, end := context.WithCancel(context.Background())
 	end()
-	return ended
+	return ctx
 }
 
 func (ts *Tokens) anyFor(actor string) bool {
@@ -148,7 +197,7 @@ func (ts *Tokens) List(keep func(proto.Token) bool) []proto.Token {
 	return list
 }
 
-// Revoke ends a token, its sockets, and the links that it made.
+// Revoke ends a token, its sockets, and every credential that comes from it.
 func (ts *Tokens) Revoke(id string) error {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
