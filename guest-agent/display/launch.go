@@ -32,7 +32,11 @@ func (c *Conn) Launch(ctx context.Context, spawner *process.Spawner, launch gues
 	if err != nil {
 		return proto.Window{}, err
 	}
-	command, err := spawner.Run(guest.Exec{Argv: argv, Env: launch.Env, Background: true})
+	run := spawner.Run
+	if launch.ScratchHome {
+		run = spawner.RunInScratchHome
+	}
+	command, err := run(guest.Exec{Argv: argv, Env: launch.Env, Background: true})
 	if err != nil {
 		return proto.Window{}, err
 	}

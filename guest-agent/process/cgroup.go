@@ -11,25 +11,52 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// userGroup holds every program but the agent and the X server. Its limits keep memory, process slots
-// and CPU time for those two, whatever the rest do.
-const userGroup = "/sys/fs/cgroup/user"
+const (
+	// userGroup holds every program but the agent and the X server. Its limits keep memory, process slots
+	// and CPU time for those two, whatever the rest do.
+	userGroup = "/sys/fs/cgroup/user"
+	// rescueGroup holds the programs that were started while userGroup was crowded, as by a fork bomb.
+	// It has process slots and CPU time of its own, and can use the memory that userGroup cannot.
+	rescueGroup = "/sys/fs/cgroup/rescue"
+)
 
-func prepareGroups() error {
+// limits are those of userGroup, and rescueTasks that of rescueGroup.
+type limits struct {
+	memory, tasks, rescueTasks uint64
+}
+
+func limitsFor(totalMemory uint64) limits {
+	reserve := min(48<<20+totalMemory/20, 256<<20)
+	// The kernel's own limit is a thread for each 128 KiB of memory, and 32,768 in all.
+	tasks := min(totalMemory/(256<<10), 24000)
+	return limits{memory: totalMemory - reserve, tasks: tasks, rescueTasks: min(tasks/2, 6000)}
+}
+
+func setValue(path string, value any) error { return os.WriteFile(path, fmt.Append(nil, value), 0) }
+
+func prepareGroups() (limits, error) {
 	var info unix.Sysinfo_t
 	if err := unix.Sysinfo(&info); err != nil {
-		return err
+		return limits{}, err
 	}
-	total := info.Totalram * uint64(info.Unit)
-	reserve := min(48<<20+total/20, 256<<20)
-	set := func(path string, value any) error { return os.WriteFile(path, fmt.Append(nil, value), 0) }
+	l := limitsFor(info.Totalram * uint64(info.Unit))
+	// The limit on one user's processes counts across cgroups, so it must be above the sum of theirs.
+	perUser := 2 * l.tasks
+	return l, errors.Join(
+		unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Cur: perUser, Max: perUser}),
+		setValue("/sys/fs/cgroup/cgroup.subtree_control", "+memory +pids +cpu"),
+		makeGroup(userGroup, l.memory, l.tasks),
+		makeGroup(rescueGroup, l.memory, l.rescueTasks),
+		setValue(rescueGroup+"/cgroup.subtree_control", "+pids +cpu"),
+	)
+}
+
+func makeGroup(path string, memory, tasks uint64) error {
 	return errors.Join(
-		set("/sys/fs/cgroup/cgroup.subtree_control", "+memory +pids +cpu"),
-		os.Mkdir(userGroup, 0o755),
-		set(userGroup+"/memory.max", total-reserve),
-		// The kernel's own limit is a thread for each 128 KiB of memory.
-		set(userGroup+"/pids.max", min(total/(192<<10), 24000)),
-		set(userGroup+"/cpu.weight", 20),
+		os.Mkdir(path, 0o755),
+		setValue(path+"/memory.max", memory),
+		setValue(path+"/pids.max", tasks),
+		setValue(path+"/cpu.weight", 20),
 	)
 }
 
@@ -47,16 +74,26 @@ func (g group) populated() bool {
 
 // groups makes and removes the children's cgroups. The Spawner's lock guards it.
 type groups struct {
-	next int
+	limits limits
+	next   int
 	// retired groups have lost their first process, and stay for as long as they hold others.
 	retired []group
 }
 
+// open makes a cgroup in which a new child has room, and returns it with a descriptor of its folder.
 func (gs *groups) open() (group, int, error) {
 	gs.next++
-	path := userGroup + "/" + strconv.Itoa(gs.next)
+	parent := userGroup
+	if gs.limits.crowded(readLoad(gs.limits)) {
+		parent = rescueGroup
+	}
+	path := parent + "/" + strconv.Itoa(gs.next)
 	if err := os.Mkdir(path, 0o755); err != nil {
 		return "", 0, err
+	}
+	if parent == rescueGroup {
+		// If this fails, the limit of rescueGroup still holds.
+		_ = setValue(path+"/pids.max", gs.limits.rescueShare(readNumber(rescueGroup+"/pids.current", "")))
 	}
 	fd, err := unix.Open(path, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	return group(path), fd, err

@@ -25,6 +25,8 @@ type Spawner struct {
 	children map[int]*Child
 	env      map[string]string
 	groups   groups
+	// scratch has the children that RunInScratchHome started.
+	scratch []*Child
 }
 
 // NewSpawner starts reaping. There can be only one.
@@ -40,7 +42,9 @@ func NewSpawner() (*Spawner, error) {
 			s.reap()
 		}
 	}()
-	return s, prepareGroups()
+	var err error
+	s.groups.limits, err = prepareGroups()
+	return s, err
 }
 
 // AddEnv adds variables to the environment of all later children.
@@ -48,6 +52,17 @@ func (s *Spawner) AddEnv(env map[string]string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	maps.Copy(s.env, env)
+}
+
+// FillEnv is AddEnv for the variables that are not set yet.
+func (s *Spawner) FillEnv(env map[string]string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for name, value := range env {
+		if _, set := s.env[name]; !set {
+			s.env[name] = value
+		}
+	}
 }
 
 func (s *Spawner) reap() {

@@ -32,6 +32,13 @@ const (
 	OpIdle  Op = "idle"  // → Idle, once the CPU has gone quiet
 	OpSync  Op = "sync"  // writes to the disk all that is waiting
 
+	OpSeal   Op = "seal"   // readies the guest to be saved as a template
+	OpUnseal Op = "unseal" // Unseal
+
+	// These two copy the files of the writable disk from one VM to another. Neither VM has been given OpStart.
+	OpDiskPack   Op = "disk_pack"   // → data
+	OpDiskUnpack Op = "disk_unpack" // what OpDiskPack gave, as data
+
 	OpTrust Op = "trust" // Roots
 	// OpConnect joins the call to a TCP port of the guest. A Message says that it is open; then data goes
 	// both ways, each up to its own End. The stream carries no other call after it.
@@ -47,6 +54,7 @@ const (
 	OpLaunch       Op = "launch"        // Launch → proto.Window
 	OpClipboardGet Op = "clipboard_get" // → data
 	OpClipboardSet Op = "clipboard_set" // data
+	OpTakeover     Op = "takeover"      // the id of the takeover under way, or 0; the end of one restores the clipboard
 	OpResize       Op = "resize"        // Size
 	OpFrame        Op = "frame"         // whole bool → Frame, then the pixels as data
 	OpDamage       Op = "damage"        // returns once something is drawn that no frame has carried
@@ -110,6 +118,8 @@ type Welcome struct {
 	Screen  Size `json:"screen"`
 	// Roots is the digest of the Roots that the guest has.
 	Roots string `json:"roots,omitempty"`
+	// Takeover is the id that OpTakeover last gave.
+	Takeover int64 `json:"takeover,omitempty"`
 }
 
 // Start sets up a guest that has just booted.
@@ -120,6 +130,13 @@ type Start struct {
 	Services [][]string `json:"services,omitempty"`
 	// User is set for an imported image.
 	User *User `json:"user,omitempty"`
+}
+
+// Unseal makes a copy of a template a session's own, and starts what each session must start for itself.
+type Unseal struct {
+	Services [][]string `json:"services,omitempty"`
+	// Preload lists Python modules for the template's kernel to import.
+	Preload []string `json:"preload,omitempty"`
 }
 
 // Idle says how long the CPU had been quiet when OpIdle returned. It is zero if it never was.
@@ -193,6 +210,8 @@ type Launch struct {
 	Open    string            `json:"open,omitempty"`
 	Env     map[string]string `json:"env,omitempty"`
 	Timeout time.Duration     `json:"timeout"`
+	// ScratchHome discards what the program writes in the user's home. OpSeal ends the program.
+	ScratchHome bool `json:"scratch_home,omitempty"`
 }
 
 // Rest waits, for at most Limit, until the desktop's programs have had little to do for Quiet.
