@@ -70,6 +70,12 @@ func (a *agent) routeDisplay(routes map[guest.Op]handler) {
 			return err
 		})
 	})
+	routes[guest.OpTakeover] = with(func(ctx context.Context, _ *call, id int64) (any, error) {
+		if desktop := a.desktop.Load(); desktop != nil {
+			return nil, desktop.SetTakeover(ctx, id)
+		}
+		return nil, nil
+	})
 	routes[guest.OpClipboardGet] = onDisplay(a, func(ctx context.Context, c *call, x *display.Conn, _ none) (any, error) {
 		text, err := x.Clipboard(ctx)
 		if err == nil {

@@ -28,7 +28,8 @@ import (
 )
 
 var atomNames = []string{
-	"CLIPBOARD", "INCR", "TARGETS", "TEXT", "UTF8_STRING", "text/plain", "text/plain;charset=utf-8", "CARREL_PASTE", "WM_PROTOCOLS",
+	"CLIPBOARD", "INCR", "TARGETS", "TEXT", "UTF8_STRING", "text/plain", "text/plain;charset=utf-8", "CARREL_PASTE", "CARREL_MARK",
+	"WM_PROTOCOLS",
 	"_NET_ACTIVE_WINDOW", "_NET_CLIENT_LIST_STACKING", "_NET_CLOSE_WINDOW", "_NET_FRAME_EXTENTS", "_NET_SUPPORTING_WM_CHECK", "_NET_WM_NAME", "_NET_WM_PING",
 	"_NET_WM_WINDOW_TYPE", "_NET_WM_WINDOW_TYPE_DESKTOP", "_NET_WM_WINDOW_TYPE_DOCK", "_NET_WM_WINDOW_TYPE_SPLASH",
 }
@@ -65,6 +66,7 @@ func connect(serverPID int) (*Conn, error) {
 	c := &Conn{
 		serverPID: serverPID, socket: &batchingConn{Conn: socket, in: bufio.NewReader(fast), out: fast}, atoms: map[string]xproto.Atom{}, lost: make(chan struct{}),
 		listeners: map[chan xgb.Event]func(xgb.Event) bool{},
+		clipboard: clipboard{offers: map[xproto.Atom]content{}, changes: map[xproto.Atom]uint64{}},
 	}
 	if c.x, err = xgb.NewConnNet(c.socket); err != nil {
 		return nil, errors.Join(err, socket.Close())
@@ -164,6 +166,8 @@ func (c *Conn) dispatch() {
 			}
 		case xproto.SelectionRequestEvent:
 			go c.answerPaste(event)
+		case xfixes.SelectionNotifyEvent:
+			c.clipboard.noteChange(event.Selection)
 		}
 		c.mu.Lock()
 		for listener, wants := range c.listeners {

@@ -29,6 +29,7 @@ type Desktop struct {
 	spawner  *process.Spawner
 	services [][]string
 	bus      string
+	takeover takeover
 
 	mu   sync.Mutex
 	size guest.Size
