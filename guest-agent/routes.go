@@ -30,6 +30,8 @@ func (a *agent) routes() map[guest.Op]handler {
 	a.routeElements(routes)
 	a.routeCode(routes)
 	a.routeCommands(routes)
+	a.routeTemplate(routes)
 	routeFiles(routes)
+	routeDisk(routes)
 	return routes
 }

@@ -36,6 +36,8 @@ type link struct {
 	socket *net.UnixConn
 	io     rawio.IO
 	serial uint32
+	// guid is what the daemon calls the socket that it listens on.
+	guid string
 	// in is what has been read and not yet decoded, within buffer.
 	in, buffer []byte
 }
@@ -98,6 +100,7 @@ func (b *bus) dial(ctx context.Context) (*link, error) {
 	if err != nil {
 		return nil, errors.Join(cmp.Or(ctx.Err(), err), socket.Close())
 	}
+	l.guid = strings.TrimSpace(strings.TrimPrefix(string(verdict), "OK "))
 	return l, nil
 }
 

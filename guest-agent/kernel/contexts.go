@@ -4,8 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
-	"regexp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -17,15 +15,6 @@ import (
 )
 
 const maxContexts = 64
-
-// adoption makes a template's kernel a session's own. Every session has a copy of it, with the same random state.
-const adoption = `import json, os, random, sys
-request = json.loads(%s)
-os.environ.update(request.get("env", {}))
-try: os.chdir(request["cwd"])
-except OSError: raise ValueError("cwd " + request["cwd"] + " is not a folder in the guest")
-random.seed()
-if "numpy.random" in sys.modules: sys.modules["numpy.random"].seed()`
 
 // lending sets variables until the end of the next run that is not silent.
 const lending = `import IPython, json, os
@@ -44,9 +33,6 @@ func withJSON(script string, value any) string {
 	quoted, _ := json.Marshal(string(data))
 	return fmt.Sprintf(script, quoted)
 }
-
-// readAtStart matches the variables that would come too late for a kernel that is already running.
-var readAtStart = regexp.MustCompile(`^(PATH$|PYTHON|LD_|MPL|LANG$|LC_|TZ$|OMP_|OPENBLAS_)`)
 
 // Contexts are the guest's named kernels.
 type Contexts struct {
@@ -69,35 +55,6 @@ type named struct {
 
 // NewContexts makes an empty set.
 func NewContexts(spawner *process.Spawner) *Contexts { return &Contexts{spawner: spawner} }
-
-// Preload starts a kernel, and imports modules into it, for the first context to take.
-func (c *Contexts) Preload(ctx context.Context, modules []string) error {
-	k, err := start(ctx, c.spawner, "", nil)
-	for i := 0; i < len(modules) && err == nil; i++ {
-		if err = k.setUp(ctx, "import "+modules[i]); err != nil {
-			k.kill()
-			return fmt.Errorf("preload %s: %w", modules[i], err)
-		}
-	}
-	if err == nil {
-		_ = k.setUp(ctx, "raise ValueError") // The first traceback imports much.
-	}
-	c.spare.Store(k)
-	return err
-}
-
-func (c *Contexts) kernelFor(ctx context.Context, request proto.CreateContext) (*kernel, error) {
-	if !slices.ContainsFunc(slices.Collect(maps.Keys(request.Env)), readAtStart.MatchString) {
-		if k := c.spare.Swap(nil); k != nil && !k.isDead() {
-			err := k.setUp(ctx, withJSON(adoption, request))
-			if err != nil {
-				k.kill()
-			}
-			return k, err
-		}
-	}
-	return start(ctx, c.spawner, request.Cwd, request.Env)
-}
 
 func (c *Contexts) find(name string) (*named, error) {
 	if i := slices.IndexFunc(c.all, func(n *named) bool { return n.Name == name }); i >= 0 {

@@ -58,8 +58,8 @@ func start(ctx context.Context, spawner *process.Spawner, cwd string, env map[st
 		return nil, err
 	}
 	// Only the user can reach the sockets, so messages need no signature.
-	dir, err := os.MkdirTemp(boot.RunDir, "kernel-")
-	if err != nil {
+	dir := boot.RunDir + "/kernel-" + rand.Text()
+	if err := os.Mkdir(dir, 0o700); err != nil {
 		return nil, err
 	}
 	settings := fmt.Appendf(nil, `{"transport":"ipc","ip":"%s/k","key":"","shell_port":1,"iopub_port":2,"stdin_port":3,"control_port":4,"hb_port":5}`, dir)
