@@ -15,8 +15,21 @@ func CheckName(what, name string) error {
 	return nil
 }
 
+const (
+	// maxVariableBytes is Linux's limit on NAME=VALUE, with the NUL that ends it.
+	maxVariableBytes = 128 << 10
+	// maxEnvBytes is half of what Linux allows for a program's variables and arguments together.
+	maxEnvBytes = 1 << 20
+	// maxVariables keeps a shell's start quick, and the pointers to the variables within the other half.
+	maxVariables = 4096
+)
+
 // CheckEnv refuses variables that no process could be given. Its errors never show a value.
 func CheckEnv(env map[string]string) error {
+	if len(env) > maxVariables {
+		return Errorf(TooLarge, "env has %d variables, past the limit of %d", len(env), maxVariables)
+	}
+	total := 0
 	for name, value := range env {
 		if name == "" || strings.ContainsAny(name, "=\x00") {
 			return Errorf(Invalid, "env name %s must not be empty, or hold = or NUL", Quote(name))
@@ -24,6 +37,14 @@ func CheckEnv(env map[string]string) error {
 		if strings.ContainsRune(value, 0) {
 			return Errorf(Invalid, "the value of env %s holds a NUL character", Quote(name))
 		}
+		if len(name)+len("=")+len(value) >= maxVariableBytes {
+			return Errorf(TooLarge, "env %s is past Linux's limit of %d KiB for one variable; put the value in a file",
+				Quote(name), maxVariableBytes>>10)
+		}
+		total += len(name) + len(value)
+	}
+	if total > maxEnvBytes {
+		return Errorf(TooLarge, "env is past the limit of %d KiB", maxEnvBytes>>10)
 	}
 	return nil
 }
