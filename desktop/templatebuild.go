@@ -16,7 +16,7 @@ import (
 
 const (
 	// templateRecipe is raised when the steps below change in a way that old templates should not outlive.
-	templateRecipe = 3
+	templateRecipe = 4
 	openPatience   = 10 * time.Minute
 )
 
@@ -91,7 +91,11 @@ func prepareGuest(ctx context.Context, inst *instance, image images.Image, began
 	if err := writeFiles(ctx, inst, image.Files, image.User); err != nil {
 		return 0, err
 	}
-	if err := inst.agent.Start(ctx, inst.stacks.Start); err != nil {
+	// The manifest keeps all the services, for a reboot to start.
+	shared, _ := image.Programs()
+	start := inst.stacks.Start
+	start.Services = shared.Services
+	if err := inst.agent.Start(ctx, start); err != nil {
 		return 0, err
 	}
 	bootTime := time.Since(began)
@@ -109,11 +113,12 @@ func prepareGuest(ctx context.Context, inst *instance, image images.Image, began
 	}
 	if len(image.Preload) > 0 {
 		progress("starting a Jupyter kernel")
-		limited, cancel := context.WithTimeout(ctx, openPatience)
-		defer cancel()
-		if err := inst.agent.Preload(limited, image.Preload); err != nil {
+		if err := prepareKernel(ctx, inst, image); err != nil {
 			return 0, err
 		}
+	}
+	if err := inst.agent.Seal(ctx); err != nil {
+		return 0, err
 	}
 	// This puts the common programs in the cache that all sessions share, and leaves no writes for each to flush.
 	warm := guest.Exec{ID: "warm", Argv: []string{"bash", "-c", "python3 -c 'import json, subprocess'; sudo true; git --version; sync"}, Shell: true, Timeout: openPatience}
@@ -124,18 +129,33 @@ func prepareGuest(ctx context.Context, inst *instance, image images.Image, began
 	return bootTime, err
 }
 
+// prepareKernel leaves a kernel that has the shared modules. An earlier one checks and caches those that sessions import.
+func prepareKernel(ctx context.Context, inst *instance, image images.Image) error {
+	ctx, cancel := context.WithTimeout(ctx, openPatience)
+	defer cancel()
+	shared, own := image.Programs()
+	if len(own.Preload) > 0 {
+		if err := inst.agent.Preload(ctx, image.Preload); err != nil {
+			return err
+		}
+	}
+	return inst.agent.Preload(ctx, shared.Preload)
+}
+
+// preparePrograms puts the files of the image's programs in the cache that all sessions share.
 func preparePrograms(ctx context.Context, inst *instance, image images.Image, progress images.Progress) error {
-	for i, argv := range slices.Concat(image.Warm, image.Open) {
-		stays := i >= len(image.Warm)
-		progress(map[bool]string{false: "warming ", true: "opening "}[stays] + argv[0])
-		_, err := inst.agent.Launch(ctx, guest.Launch{Argv: argv, Timeout: openPatience})
-		if err == nil {
-			_, err = inst.agent.AwaitIdle(ctx)
+	shared, own := image.Programs()
+	for i, argv := range slices.Concat(shared.Warm, own.Warm, own.Open) {
+		progress("warming " + argv[0])
+		_, err := inst.agent.Launch(ctx, guest.Launch{Argv: argv, Timeout: openPatience, ScratchHome: i >= len(shared.Warm)})
+		// A program that exits may need a service that only sessions run.
+		if err != nil && (len(own.Services) == 0 || proto.CodeOf(err) != proto.Invalid) {
+			return err
 		}
-		if err == nil && !stays {
-			err = closeAll(ctx, inst)
+		if _, err := inst.agent.AwaitIdle(ctx); err != nil {
+			return err
 		}
-		if err != nil {
+		if err := closeAll(ctx, inst); err != nil {
 			return err
 		}
 	}

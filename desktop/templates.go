@@ -42,6 +42,7 @@ type loadedTemplate struct {
 	// small has the smallest disk, and usual the default one, which most sessions then need not grow.
 	small, usual *snapshot.Manifest
 	hold         *snapshot.Hold
+	usedAt       time.Time
 }
 
 func newTemplates(s *Service) (*templates, error) {
@@ -86,6 +87,8 @@ func (t *templates) get(ctx context.Context, image images.Image, shape proto.Sha
 		t.mu.Lock()
 		if found, ok := t.loaded[key]; ok {
 			defer t.mu.Unlock()
+			found.usedAt = time.Now()
+			t.loaded[key] = found
 			m := found.usual
 			if diskMB < m.DiskMB {
 				m = found.small
@@ -94,6 +97,10 @@ func (t *templates) get(ctx context.Context, image images.Image, shape proto.Sha
 		}
 		j := t.jobs[key]
 		if j == nil {
+			if err := t.checkRoomForJob(image, shape); err != nil {
+				t.mu.Unlock()
+				return nil, nil, err
+			}
 			j = newJob(t.svc.Log)
 			if !t.svc.spawn(func() { j.finish(t.provide(key, image, shape, j.report)) }) {
 				t.mu.Unlock()
@@ -122,6 +129,7 @@ func (t *templates) provide(key string, image images.Image, shape proto.Shape, p
 	}
 	if err == nil {
 		t.svc.fleet.storeTemplate(t.svc.ctx, dir)
+		t.evict(image, key)
 	}
 	usual := m
 	if err == nil && !m.Whole && m.DiskMB < t.svc.usualDiskMB(image) {
@@ -133,7 +141,7 @@ func (t *templates) provide(key string, image images.Image, shape proto.Shape, p
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if delete(t.jobs, key); err == nil {
-		t.loaded[key] = loadedTemplate{m, usual, hold}
+		t.loaded[key] = loadedTemplate{m, usual, hold, time.Now()}
 	}
 	return err
 }
@@ -144,6 +152,19 @@ func (t *templates) layers() (all []snapshot.Layer) {
 	defer t.mu.Unlock()
 	for _, loaded := range t.loaded {
 		all = slices.Concat(all, loaded.small.Layers(), loaded.usual.Layers())
+	}
+	return all
+}
+
+// layersOf lists those of an image's loaded templates.
+func (t *templates) layersOf(image images.Image) (all []snapshot.Layer) {
+	prefix := t.prefix(image)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for key, loaded := range t.loaded {
+		if strings.HasPrefix(key, prefix) {
+			all = slices.Concat(all, loaded.small.Layers(), loaded.usual.Layers())
+		}
 	}
 	return all
 }

@@ -120,6 +120,11 @@ func (c *Client) SetClipboard(ctx context.Context, text string) error {
 	return c.upload(ctx, guest.OpClipboardSet, nil, strings.NewReader(text), nil, patience)
 }
 
+// SetTakeover says which takeover is under way, or with 0 that none is. The end of one restores the clipboard.
+func (c *Client) SetTakeover(ctx context.Context, id int64) error {
+	return c.ask(ctx, guest.OpTakeover, id, nil, patience)
+}
+
 // Cursor returns the pointer's picture.
 func (c *Client) Cursor(ctx context.Context) (guest.Cursor, error) {
 	var cursor guest.Cursor
