@@ -88,7 +88,8 @@ func (c *Caller) makeImage(ctx context.Context, op operation, name string, shape
 	svc := c.svc
 	var image images.Image
 	op = c.placed(op)
-	op.args, op.result = args{"image": clip(name)}, func() args { return args{"imported": image.Root.Imported, "disk": image.Disk} }
+	op.args = merged(op.args, args{"image": clip(name)})
+	op.result = func() args { return args{"imported": image.Root.Imported, "disk": image.Disk} }
 	err := c.pass(ctx, op, func() (err error) {
 		if err := images.CheckName(name); err != nil {
 			return err
@@ -101,6 +102,9 @@ func (c *Caller) makeImage(ctx context.Context, op operation, name string, shape
 		}
 		image.Name = name
 		if err := svc.makeTemplate(ctx, image, shape, progress); err != nil {
+			return err
+		}
+		if err := svc.checkNotErased(image, op.kind == ops.ImageSave); err != nil {
 			return err
 		}
 		data, err := images.Encode(image)

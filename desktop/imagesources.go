@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop/disk"
 	"github.com/carrel-vm/carrel/desktop/ops"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -88,60 +86,4 @@ func (c *Caller) ExportImage(ctx context.Context, name string, to io.Writer) err
 		}
 		return c.library().Export(ctx, image, to)
 	})
-}
-
-// SaveImage makes an image, in the session's tenant, of its disk as it is now. The session runs on.
-func (h *Handle) SaveImage(ctx context.Context, request proto.SaveImage, progress images.Progress) (proto.Image, error) {
-	s, op := h.session, h.op(ops.ImageSave, nil)
-	// The image has all the session's files.
-	op.facts.Paths, op.facts.Deep, op.refusal = []string{"/"}, true, h.who.Check(ops.FilePack)
-	return h.makeImage(ctx, op, request.Name, s.record().Stacks.Hardware.Shape, progress, func() (images.Image, error) {
-		inst, done, err := s.use(ctx)
-		if err != nil {
-			return images.Image{}, err
-		}
-		defer done()
-		progress("saving the session's disk")
-		if err := inst.agent.Sync(ctx); err != nil {
-			return images.Image{}, err
-		}
-		var m *snapshot.Manifest
-		var hold *snapshot.Hold
-		if err := s.locked(ctx, func() (err error) { m, hold, err = s.present(ctx); return err }); err != nil {
-			return images.Image{}, err
-		}
-		defer hold.Release()
-		image, err := h.svc.imageOf(ctx, m)
-		image.Description = cmp.Or(request.Description, fmt.Sprintf("saved from a session of %s", m.Image))
-		return image, err
-	})
-}
-
-// imageOf stores the root and the disk of a held manifest.
-func (s *Service) imageOf(ctx context.Context, m *snapshot.Manifest) (image images.Image, err error) {
-	// Its files are on the disk by now, and may have been changed there.
-	from, _ := s.library.For(tenantOf(m)).Get(m.Image) // Without it there are no programs to open.
-	image = images.Image{
-		Env: merged(m.Start.Env, m.Env), Services: m.Start.Services, User: m.Start.User, DiskMB: m.DiskMB, Firmware: m.Hardware.Firmware,
-		Preload: from.Preload, Entrypoint: from.Entrypoint, EntrypointAs: from.EntrypointAs,
-	}
-	if m.Start.Screen.Width > 0 {
-		image.Screen, image.Warm, image.Open = new(images.Screen(m.Start.Screen)), from.Warm, from.Open
-	}
-	if err := s.layers.Verify(append([]snapshot.Layer{m.Root}, m.Disk...)); err != nil {
-		return image, err
-	}
-	root := func(path string) error { return snapshot.LinkOrCopy(s.layers.Path(m.Root.ID), path) }
-	var key string
-	if image.Firmware == "" {
-		image.Root, err = s.library.AddRoot(ctx, root)
-	} else {
-		key, err = s.library.AddDisk(ctx, root)
-		image.Disk = []string{key}
-	}
-	if err == nil {
-		key, err = s.library.AddDisk(ctx, func(path string) error { return disk.Merge(ctx, path, s.layers.Paths(m.Disk)) })
-		image.Disk = append(image.Disk, key)
-	}
-	return image, err
 }

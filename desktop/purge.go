@@ -13,6 +13,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/desktop/volume"
+	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/audit"
 )
@@ -81,6 +82,11 @@ func (p *purging) run(ctx context.Context, targets []string, cascade bool) error
 			}
 			done[id] = true
 		}
+		if cascade {
+			if err := p.removeImages(ctx, done); err != nil {
+				return err
+			}
+		}
 		var err error
 		if heirs, err = svc.heirs(ctx, targets); err != nil {
 			return err
@@ -90,7 +96,7 @@ func (p *purging) run(ctx context.Context, targets []string, cascade bool) error
 			next = slices.Sorted(maps.Keys(heirs))
 		}
 	}
-	return cmp.Or(p.settle(ctx), p.findHolders(ctx, heirs))
+	return cmp.Or(p.settle(ctx), p.findHolders(ctx, done, heirs))
 }
 
 // settle leaves no copy of what has been destroyed in this server's memory or files.
@@ -198,8 +204,8 @@ func (p *purging) awaitLayers() {
 	}
 }
 
-// findHolders lists what is stored of the heirs from since they took on the data.
-func (p *purging) findHolders(ctx context.Context, heirs map[string]time.Time) error {
+// findHolders lists what is stored of the heirs from since they took on the data, and the images of the purged sessions.
+func (p *purging) findHolders(ctx context.Context, purged map[string]bool, heirs map[string]time.Time) error {
 	svc := p.svc
 	hold := func(kind, id, session string) {
 		p.receipt.HeldBy = append(p.receipt.HeldBy, proto.Holder{Kind: kind, ID: id, Session: session})
@@ -228,6 +234,9 @@ func (p *purging) findHolders(ctx context.Context, heirs map[string]time.Time) e
 	}
 	for _, v := range svc.volumes.List(func(v *volume.Version) bool { return holds(v.Session, v.CreatedAt) }) {
 		hold("volume", v.String(), v.Session)
+	}
+	for _, image := range p.savedImages(func(from images.Source) bool { return purged[from.Session] || holds(from.Session, from.At) }) {
+		hold("image", image.Name, image.Source.Session)
 	}
 	return err
 }

@@ -91,12 +91,25 @@ func imageKey(tenant, name string) string { return tenant + "/" + name }
 
 func (s *Service) applyImage(key string, data []byte) error {
 	tenant, name, _ := strings.Cut(key, "/")
+	library := s.library.For(tenant)
+	old, _ := library.Get(name) // If there is none, there is nothing to erase.
+	if err := replaceImage(library, name, data); err != nil || old.Source == nil {
+		return err
+	}
+	// A purge finds a session's data by the images' records, so the files must not outlast the record.
+	if _, err := s.eraseImage(old); err != nil {
+		s.Log.Warn("the files of a saved image could not be removed", "image", name, "error", err)
+	}
+	return nil
+}
+
+func replaceImage(library *images.Library, name string, data []byte) error {
 	if data == nil {
-		return s.library.For(tenant).Forget(name)
+		return library.Forget(name)
 	}
 	image, err := images.Decode(data, name)
 	if err != nil {
 		return err
 	}
-	return s.library.For(tenant).Put(image)
+	return library.Put(image)
 }

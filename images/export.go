@@ -36,6 +36,7 @@ func (l *Library) Export(ctx context.Context, image Image, to io.Writer) error {
 	for i, path := range l.DiskPaths(image) {
 		files = append(files, oci.File{Name: exportedDisk(i), From: path})
 	}
+	image.Source = nil // It means nothing elsewhere.
 	label, err := json.Marshal(recordOf(image))
 	if err != nil {
 		return err
@@ -53,6 +54,7 @@ func (l *Library) adopt(ctx context.Context, name string, source *oci.Image, lim
 	if err != nil {
 		return Image{}, proto.Errorf(proto.Invalid, "its label %s: %v", recordLabel, err)
 	}
+	image.Source = nil // No record from elsewhere can make an image a session's.
 	extract := func(member string) func(string) error {
 		return func(path string) error {
 			content, err := source.Open(member)

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
@@ -26,9 +27,9 @@ type Image struct {
 	Services [][]string `json:"services,omitempty"`
 	// Warm programs are opened and closed in the template, so that sessions share their cached files.
 	Warm [][]string `json:"warm,omitempty"`
-	// Open programs are left open in the template.
+	// Open programs are opened in each session as it is created.
 	Open [][]string `json:"open,omitempty"`
-	// Preload lists Python modules. With any, the template holds a running kernel that has loaded them.
+	// Preload lists Python modules. With any, a session starts with a running kernel that has loaded them.
 	Preload []string `json:"preload,omitempty"`
 	// User and Entrypoint are an imported image's.
 	User       *guest.User `json:"user,omitempty"`
@@ -42,6 +43,8 @@ type Image struct {
 	RootStamp string `json:"root_stamp,omitempty"`
 	// Firmware is set for a stock guest, which boots from its disk and has no root.
 	Firmware string `json:"firmware,omitempty"`
+	// Source is set for an image that was saved from a session of this server or fleet, or is built on one that was.
+	Source *Source `json:"source,omitempty"`
 	// Steps are yet to be run.
 	Steps []Step `json:"-"`
 }
@@ -62,7 +65,7 @@ func (r Root) Key() string { return Digest(r) }
 
 // Key names the image's content, whatever the image is called.
 func (i Image) Key() string {
-	i.Name, i.Description = "", ""
+	i.Name, i.Description, i.Source = "", "", nil
 	return Digest(i)
 }
 
@@ -84,6 +87,9 @@ func extend(base Image, r *Recipe, desktop Image) (Image, error) {
 	image.Name, image.Description, image.BuiltIn, image.Env = r.Name, r.Description, false, map[string]string{}
 	maps.Copy(image.Env, base.Env)
 	maps.Copy(image.Env, r.Env)
+	if err := proto.CheckEnv(image.Env); err != nil {
+		return Image{}, r.source.At(fmt.Errorf("with that of its base: %w", err), "env")
+	}
 	if r.Desktop && base.Screen == nil {
 		if base.Root.Imported == "" {
 			return Image{}, r.source.At(errors.New("desktop is for an imported base; use base desktop"), "desktop")

@@ -51,6 +51,8 @@ type ImportImage struct {
 type SaveImage struct {
 	Name        string `json:"name"`
 	Description string `json:"description,omitempty"`
+	Env         bool   `json:"env,omitempty" doc:"Keep the session's env in the image, for whoever gets the image to read"`
+	WholeDisk   bool   `json:"whole_disk,omitempty" doc:"Copy the disk's blocks, with what was deleted on it. A stock guest needs this"`
 }
 
 // BuildEvent is one line of a build's progress. The last has Image or Error.

@@ -131,6 +131,7 @@ type Receipt struct {
 	Sessions   []string  `json:"sessions" doc:"Those whose keys were destroyed"`
 	Snapshots  []string  `json:"snapshots"`
 	Volumes    []string  `json:"volumes" doc:"NAME@VERSION"`
+	Images     []string  `json:"images,omitempty" doc:"Those that cascade removed"`
 	Recordings int       `json:"recordings"`
 	Layers     int       `json:"layers"`
 	Entries    int64     `json:"entries" doc:"Journal entries whose contents were erased"`
@@ -140,7 +141,7 @@ type Receipt struct {
 
 // Holder is something that still has a purged session's data.
 type Holder struct {
-	Kind    string `json:"kind" doc:"session, snapshot, recording, volume, journal, layer or node"`
+	Kind    string `json:"kind" doc:"session, snapshot, recording, volume, image, journal, layer or node"`
 	ID      string `json:"id"`
-	Session string `json:"session,omitempty" doc:"The fork that it is of"`
+	Session string `json:"session,omitempty" doc:"The session that it is of"`
 }

@@ -125,10 +125,10 @@ func purgeCommand() *cobra.Command {
 		for _, holder := range receipt.HeldBy {
 			fmt.Fprintf(os.Stderr, "incomplete: %s %s still has the data\n", holder.Kind, holder.ID)
 		}
-		fmt.Fprintln(os.Stderr, "Purge those sessions too, or purge again with --cascade.")
+		fmt.Fprintln(os.Stderr, "Purge or remove those too, or purge again with --cascade.")
 		return exitCode(2)
 	})
 	cmd.Flags().StringArrayVarP(&request.Labels, "label", "l", nil, "all that have, or had, this KEY=VALUE")
-	cmd.Flags().BoolVar(&request.Cascade, "cascade", false, "also every session that has a copy of their data")
+	cmd.Flags().BoolVar(&request.Cascade, "cascade", false, "also every session and saved image that has a copy of their data")
 	return cmd
 }

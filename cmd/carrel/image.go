@@ -31,7 +31,7 @@ func imageCommand() *cobra.Command {
 		return buildImage(ctx, c, args[0], request)
 	})
 	build.Flags().StringVar(&request.Name, "name", "", "the name for a recipe that has none (default: the file's)")
-	var firmware, description string
+	var firmware string
 	imports := sub("import REF|FILE", "Import an image from a registry, an archive, an OCI layout or a disk, and print its name", 1, 1,
 		func(ctx context.Context, c *carrel.Client, args []string) error {
 			return importImage(ctx, c, args[0], request.Name, proto.ImportImage{Shape: request.Shape, Firmware: firmware})
@@ -39,14 +39,18 @@ func imageCommand() *cobra.Command {
 	imports.Flags().StringVar(&request.Name, "name", "", "its name (default: the repository's or the file's)")
 	imports.Flags().StringVar(&firmware, "firmware", "", "what a disk boots with: bios or uefi (default bios)")
 	imports.Aliases = []string{"pull"}
+	var saving proto.SaveImage
 	save := sub("save ID NAME", "Make an image of a session's disk, and print its name", 2, 2, func(ctx context.Context, c *carrel.Client, args []string) error {
-		image, err := c.Session(args[0]).SaveImage(ctx, proto.SaveImage{Name: args[1], Description: description}, showProgress)
+		saving.Name = args[1]
+		image, err := c.Session(args[0]).SaveImage(ctx, saving, showProgress)
 		if err == nil {
 			fmt.Println(image.Name)
 		}
 		return err
 	})
-	save.Flags().StringVar(&description, "description", "", "what image ls says of it")
+	save.Flags().StringVar(&saving.Description, "description", "", "what image ls says of it")
+	save.Flags().BoolVar(&saving.Env, "env", false, "keep the session's env in the image")
+	save.Flags().BoolVar(&saving.WholeDisk, "whole-disk", false, "copy the disk's blocks, with what was deleted on it")
 	push := sub("push NAME REF", "Push an image to a registry, and print its digest", 2, 2, func(ctx context.Context, c *carrel.Client, args []string) error {
 		return pushImage(ctx, c, args[0], args[1])
 	})

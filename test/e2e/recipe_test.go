@@ -106,7 +106,7 @@ func TestASavedSessionGoesThroughARegistryToAnotherServer(t *testing.T) {
 	b.sh("echo old >changed; rm doomed")
 	must(b.Snapshot(b.ctx, ""))(t)
 	b.sh("echo unsynced >changed")
-	require.Equal(t, "desk", shell(t, server, dir, "carrel image save by-hand desk 2>/dev/null"))
+	require.Equal(t, "desk", shell(t, server, dir, "carrel image save --env by-hand desk 2>/dev/null"))
 	b.sh("echo later >changed")
 	require.Contains(t, shell(t, server, dir, "! carrel image save by-hand headless; ! carrel image push desk desk"), "cannot be replaced\ncarrel: \"desk\" must be REGISTRY/")
 	require.NoError(t, b.Delete(b.ctx))

@@ -162,7 +162,7 @@ func checkStock(t *testing.T, server *rig.Server, site *site, s *carrel.Session,
 	read(s, "/1-1")
 	require.Equal(t, "ff0000", colourAt(900, 600))
 	if firmware == proto.FirmwareBIOS {
-		must(s.SaveImage(ctx, proto.SaveImage{Name: "saved"}, nil))(t)
+		must(s.SaveImage(ctx, proto.SaveImage{Name: "saved", WholeDisk: true}, nil))(t)
 		read(must(server.Create(ctx, proto.CreateSession{Image: "saved", Shape: proto.Shape{MemoryMB: 768}, Access: proto.Access{Egress: new(proto.Allow("a.test"))}}))(t), "/-1")
 	} else {
 		require.NoError(t, s.Reboot(ctx, proto.Wake{}))

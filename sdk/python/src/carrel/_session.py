@@ -122,9 +122,15 @@ class SessionCalls(Computer, Commands, Files, SessionGovernance):
         yield self._ask("DELETE", "/recording")
 
     @streaming
-    def save_image(self, name: str, *, description: str | None = None) -> tuple[type[BuildEvent], Request]:
-        """Makes an image of the session's disk while the stream is read. The last event has the image."""
-        return BuildEvent, Request("POST", self._path("/image"), given(name=name, description=description))
+    def save_image(
+        self, name: str, *, description: str | None = None, env: bool | None = None, whole_disk: bool | None = None
+    ) -> tuple[type[BuildEvent], Request]:
+        """Makes an image of the session's files while the stream is read. The last event has the image.
+
+        `env` keeps the session's variables in it. `whole_disk` copies the disk's blocks, with what was deleted.
+        """
+        body = given(name=name, description=description, env=env, whole_disk=whole_disk)
+        return BuildEvent, Request("POST", self._path("/image"), body)
 
     @streaming
     def trajectory(self, *, images: bool = False) -> tuple[type[Step], Request]:

@@ -421,6 +421,7 @@ class Receipt(Model):
     sessions: list[str]
     snapshots: list[str]
     volumes: list[str]
+    images: list[str] = []
     recordings: int
     layers: int
     entries: int
