@@ -51,7 +51,7 @@ func (h *Handle) Control() proto.Control { return h.session.control() }
 
 // TakeOver gives the caller the session to themselves. Others' batches under way are ended, and their keys released.
 func (h *Handle) TakeOver(ctx context.Context) error {
-	if !h.who.IsPerson() {
+	if !h.who.MayTakeOver() {
 		return cmp.Or(h.look(ctx, ops.TakeOver), proto.Errorf(proto.Invalid, "this token is an agent's, so it cannot take over; use a link, as the viewer and carrel vnc do, or a person's token"))
 	}
 	s := h.session

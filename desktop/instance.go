@@ -95,11 +95,11 @@ func (i *instance) end(reason string) {
 }
 
 // newInstance prepares to run on some content, with a new writable layer.
-func (s *Service) newInstance(content snapshot.Content, base *snapshot.Base) (*instance, vm.Spec, error) {
+func (s *Service) newInstance(content snapshot.Content, base *snapshot.Base, durable bool) (*instance, vm.Spec, error) {
 	i := &instance{svc: s, name: snapshot.NewID(6), base: base, hold: s.layers.Hold()}
 	i.setStacks(stacks{content, i.hold.New(snapshot.KindDisk)})
 	spec := vm.Spec{Dir: s.vmDir(i.name), Hardware: content.Hardware, Image: s.layers.Path(content.Root.ID),
-		Frozen: s.layers.Paths(content.Disk), Writable: s.layers.Path(i.stacks.Writable)}
+		Frozen: s.layers.Paths(content.Disk), Writable: s.layers.Path(i.stacks.Writable), Durable: durable}
 	if base != nil {
 		spec.Memory = base.File
 	}
@@ -110,10 +110,14 @@ func (s *Service) newInstance(content snapshot.Content, base *snapshot.Base) (*i
 	return i, spec, nil
 }
 
-// boot starts held content from cold, and waits for its agent.
+// boot starts held content from cold, for a VM that is no session's, and waits for its agent.
 func (s *Service) boot(ctx context.Context, content snapshot.Content, hello guest.Hello) (*instance, error) {
+	return s.bootVM(ctx, content, hello, false)
+}
+
+func (s *Service) bootVM(ctx context.Context, content snapshot.Content, hello guest.Hello, durable bool) (*instance, error) {
 	content.Memory = nil
-	i, spec, err := s.newInstance(content, nil)
+	i, spec, err := s.newInstance(content, nil, durable)
 	if err != nil {
 		return nil, err
 	}
@@ -158,9 +162,18 @@ func (s *Service) prepareLoad(ctx context.Context, m *snapshot.Manifest, count i
 	return s.bases.Acquire(ctx, m.Memory, m.Hardware.MemoryMB, count)
 }
 
-// load starts a VM from a held manifest, on a base that has been acquired for it.
+// load starts a VM that is no session's from a held manifest, on a base that has been acquired for it.
 func (s *Service) load(ctx context.Context, m *snapshot.Manifest, base *snapshot.Base) (*instance, error) {
-	i, spec, err := s.newInstance(m.Content, base.Share())
+	return s.loadVM(ctx, m, base, false)
+}
+
+// load starts a VM for the session.
+func (s *session) load(ctx context.Context, m *snapshot.Manifest, base *snapshot.Base) (*instance, error) {
+	return s.svc.loadVM(ctx, m, base, s.record().isDurable())
+}
+
+func (s *Service) loadVM(ctx context.Context, m *snapshot.Manifest, base *snapshot.Base, durable bool) (*instance, error) {
+	i, spec, err := s.newInstance(m.Content, base.Share(), durable)
 	if err != nil {
 		return nil, err
 	}

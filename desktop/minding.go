@@ -34,6 +34,14 @@ func (s *session) mind() {
 
 func (s *session) handle() *Handle { return &Handle{s.svc.itself(), s} }
 
+// endOneShot deletes a session whose one command has ended.
+func (s *session) endOneShot(ctx context.Context) {
+	err := s.handle().delete(context.WithoutCancel(ctx), args{"reason": "one shot"})
+	if s.warn("removing a one-shot session", err); err != nil {
+		s.after("ttl", retryDelay, s.expire)
+	}
+}
+
 func (s *session) expire() {
 	if s.isFrozen() {
 		s.after("ttl", retryDelay, s.expire)

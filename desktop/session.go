@@ -52,6 +52,8 @@ type record struct {
 	Displaced bool `json:"displaced,omitempty"`
 }
 
+func (r record) isDurable() bool { return r.Durable == nil || *r.Durable }
+
 const recordPurpose = "record"
 
 // sealed is the record as it is stored.

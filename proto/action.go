@@ -201,6 +201,8 @@ const (
 	// SocketPaused and SocketResumed report those changes; the socket stays open.
 	SocketPaused  = "paused"
 	SocketResumed = "resumed"
+	// SocketStopped says that the guest has powered off.
+	SocketStopped = "stopped"
 	// SocketFailed says that the VM has died.
 	SocketFailed = "failed"
 	// SocketTakenOver and SocketHandedBack say that a person has control, and no longer has.

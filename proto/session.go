@@ -9,6 +9,8 @@ type State string
 const (
 	Running State = "running"
 	Paused  State = "paused"
+	// Stopped is a session whose guest has powered off. It has its disk, and no memory.
+	Stopped State = "stopped"
 	Failed  State = "failed"
 	// Lost is a session of a fleet's that was running on a node which has died or is cut off.
 	Lost State = "lost"
@@ -44,6 +46,7 @@ type CreateSession struct {
 	Record     bool    `json:"record,omitempty" doc:"Keep a video of the screen, and what the agent types"`
 	WaitMS     int     `json:"wait_ms,omitempty" doc:"How long to wait for capacity"`
 	Clock      string  `json:"clock,omitempty" doc:"From a snapshot: host (default) or keep"`
+	Durable    *bool   `json:"durable,omitempty" doc:"Default: true. With false, a guest's fsync is quicker, and need not outlast the host's power"`
 }
 
 // Lifetime says when a session stops by itself. Zero is never.
@@ -74,6 +77,22 @@ type Wake struct {
 	WaitMS int `json:"wait_ms,omitempty" doc:"How long to wait for capacity"`
 }
 
+// Reboot asks for a session to boot again from its disk.
+type Reboot struct {
+	Wake
+	Force bool `json:"force,omitempty" doc:"Cut the power, and lose what the guest has not synced"`
+}
+
+// Shutdown is how a guest's system was ended.
+type Shutdown string
+
+const (
+	// ShutdownClean means that its programs were asked to end, and all that they wrote is on its disk.
+	ShutdownClean Shutdown = "clean"
+	// ShutdownPowerCut means that its disk has only what it had synced.
+	ShutdownPowerCut Shutdown = "power_cut"
+)
+
 // Session describes one VM.
 type Session struct {
 	ID       string            `json:"id"`
@@ -81,7 +100,7 @@ type Session struct {
 	Tenant   string            `json:"tenant"`
 	State    State             `json:"state"`
 	Node     string            `json:"node,omitempty" doc:"In a fleet, the node that has it"`
-	Reason   string            `json:"reason,omitempty" doc:"Why the session failed or is lost, or which budget paused it"`
+	Reason   string            `json:"reason,omitempty" doc:"Why the session failed or is lost, or why the server paused it"`
 	Image    string            `json:"image"`
 	Accel    string            `json:"accel" doc:"kvm, or tcg for software emulation"`
 	Width    int               `json:"width" doc:"0 on a headless session"`
@@ -93,6 +112,9 @@ type Session struct {
 	Lifetime
 	Access
 	Record     bool       `json:"record,omitempty"`
+	Durable    *bool      `json:"durable,omitempty" doc:"Present, and false, if its disk need not outlast the host's power"`
+	Rebooting  bool       `json:"rebooting,omitempty" doc:"A reboot is under way, and operations wait for it"`
+	Shutdown   Shutdown   `json:"shutdown,omitempty" doc:"How its latest reboot or power-off ended the guest's system: clean or power_cut"`
 	Control    *Control   `json:"control,omitempty" doc:"Present while a person has control, or is wanted"`
 	Frozen     bool       `json:"frozen,omitempty" doc:"It cannot run until it is thawed"`
 	Held       int        `json:"held,omitempty" doc:"How many of its operations await approval"`

@@ -10,7 +10,8 @@ const (
 
 // CreateSnapshot asks for a snapshot of a session.
 type CreateSnapshot struct {
-	Name string `json:"name,omitempty" doc:"Stands for the id; among snapshots that share it, a session's own latest wins"`
+	Name    string `json:"name,omitempty" doc:"Stands for the id; among snapshots that share it, a session's own latest wins"`
+	Durable *bool  `json:"durable,omitempty" doc:"Default: true. With false, the call returns before the snapshot is synced"`
 }
 
 // Snapshot is a session's memory, processes and disk at one instant.
@@ -44,11 +45,12 @@ type Restore struct {
 
 // Fork asks for copies of a session or a snapshot.
 type Fork struct {
-	Count  *int              `json:"count,omitempty" doc:"Default: 1"`
-	Labels map[string]string `json:"labels,omitempty" doc:"Added to the parent's"`
-	Clock  string            `json:"clock,omitempty" doc:"host (default) or keep"`
-	WaitMS int               `json:"wait_ms,omitempty" doc:"How long to wait for capacity"`
-	Record bool              `json:"record,omitempty" doc:"Record the children"`
+	Count   *int              `json:"count,omitempty" doc:"Default: 1"`
+	Labels  map[string]string `json:"labels,omitempty" doc:"Added to the parent's"`
+	Clock   string            `json:"clock,omitempty" doc:"host (default) or keep"`
+	WaitMS  int               `json:"wait_ms,omitempty" doc:"How long to wait for capacity"`
+	Record  bool              `json:"record,omitempty" doc:"Record the children"`
+	Durable *bool             `json:"durable,omitempty" doc:"As for a new session"`
 	// Access is for the forks of a snapshot. Those of a session have that session's.
 	Access
 }

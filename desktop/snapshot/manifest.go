@@ -64,6 +64,8 @@ type Content struct {
 	// Start is what the guest was told when it booted, and would be told again.
 	Start  guest.Start `json:"start"`
 	DiskMB int         `json:"disk_mb"`
+	// ReadOnly are the paths in the guest of its read-only volumes, which each boot mounts again.
+	ReadOnly []string `json:"read_only,omitempty"`
 	// Disk and Memory are stacks, lowest first.
 	Disk   []Layer `json:"disk"`
 	Memory []Layer `json:"memory"`
@@ -91,6 +93,8 @@ type Manifest struct {
 	Env      map[string]string `json:"env,omitempty"`
 	Labels   map[string]string `json:"labels,omitempty"`
 	Lifetime proto.Lifetime    `json:"lifetime"`
+	// Terms are what the session was held to. They are nil in a template, a pause and an older snapshot.
+	Terms *Terms `json:"terms,omitempty"`
 	// Addresses are those that the guest has been given for names. Online means that it may hold outside connections.
 	Addresses map[string]int64 `json:"addresses,omitempty"`
 	Online    bool             `json:"online,omitempty"`
@@ -99,6 +103,15 @@ type Manifest struct {
 	Frozen   time.Duration `json:"frozen_ns"`
 	// Boot is how long a template's cold boot took.
 	Boot time.Duration `json:"boot_ns,omitempty"`
+}
+
+// Terms are a session's policy and budget, which the sessions made from its snapshots keep.
+type Terms struct {
+	Policy proto.PolicyText `json:"policy,omitempty"`
+	Budget *proto.Budget    `json:"budget,omitempty"`
+	// Used is what the session had spent, and Family the first session of those that it is a fork of.
+	Used   proto.Budget `json:"used"`
+	Family string       `json:"family"`
 }
 
 // Layers lists all that the manifest needs.

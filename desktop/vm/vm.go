@@ -44,6 +44,8 @@ type Spec struct {
 	Frozen []string
 	// Writable is an empty qcow2 layer, the size of the disk. Required.
 	Writable string
+	// Durable takes the guest's flushes to the host's disk. Optional: without it, they stop at the host's cache.
+	Durable bool
 }
 
 // Boot says how to start a machine from cold. All fields are required, unless the guest is a stock one.
