@@ -13,14 +13,17 @@ import (
 )
 
 // Decode reads one JSON value from a client into v. It refuses what encoding/json would let by or
-// quietly change: unknown fields, trailing data, deep nesting, and text that is not Unicode.
+// quietly change: unknown fields, trailing data, what CheckJSON refuses, and text that is not Unicode.
 // It takes 10.0 for 10, as a program that has scaled a coordinate writes it, and may change data to do so.
 func Decode(data []byte, v any, maxNesting int) error {
 	data = bytes.TrimPrefix(data, []byte("\ufeff"))
 	if !utf8.Valid(data) {
 		return Errorf(Invalid, "the JSON is not valid UTF-8")
 	}
-	if err := scan(data, maxNesting); err != nil {
+	if err := CheckJSON(data, maxNesting); err != nil {
+		return err
+	}
+	if err := scan(data); err != nil {
 		return err
 	}
 	return decodeStrict(data, v)
@@ -38,9 +41,9 @@ func decodeStrict(data []byte, v any) error {
 	return nil
 }
 
-// scan checks nesting and surrogate pairs in one pass, and leaves the grammar to the decoder.
-func scan(data []byte, maxNesting int) error {
-	depth, inString := 0, false
+// scan checks surrogate pairs and blanks zero fractions. It leaves the grammar to the decoder.
+func scan(data []byte) error {
+	inString := false
 	for i := 0; i < len(data); i++ {
 		switch c := data[i]; {
 		case c == '"':
@@ -56,12 +59,6 @@ func scan(data []byte, maxNesting int) error {
 		case inString:
 		case c == '.':
 			blankZeroFraction(data[i:])
-		case c == '{' || c == '[':
-			if depth++; depth > maxNesting {
-				return Errorf(TooLarge, "the JSON's nesting is past the limit of %d levels", maxNesting)
-			}
-		case c == '}' || c == ']':
-			depth--
 		}
 	}
 	return nil

@@ -53,7 +53,7 @@ func ParseRegion(text string) (Region, error) {
 	var region Region
 	for part := range strings.SplitSeq(text, ",") {
 		n, err := strconv.Atoi(strings.TrimSpace(part))
-		if err != nil {
+		if err != nil || len(region) == 4 {
 			return nil, Errorf(Invalid, "region %s must be four whole numbers: x,y,w,h", Quote(text))
 		}
 		region = append(region, n)

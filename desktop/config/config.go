@@ -82,7 +82,7 @@ func Load(home, path string) (Config, error) {
 	if optional {
 		path = filepath.Join(home, "config.yaml")
 	}
-	data, err := os.ReadFile(path)
+	data, err := proto.ReadDocument(path)
 	if optional && errors.Is(err, fs.ErrNotExist) {
 		return c, nil
 	} else if err != nil {

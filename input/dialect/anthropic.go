@@ -101,7 +101,7 @@ var anthropicVerbs = map[string]func(*script, anthropicInput){
 		s.scroll(s.pair("coordinate", in.Coordinate, false), "scroll_direction", in.Direction, *in.Amount, "", in.held())
 	},
 	"key": func(s *script, in anthropicInput) {
-		for _, key := range chords(s.keyText(in)) {
+		for _, key := range s.chords(s.keyText(in)) {
 			s.add(proto.Action{Type: "key", Key: key, Repeat: new(whole(*cmp.Or(in.Repeat, new(1.0))))})
 		}
 	},

@@ -13,7 +13,10 @@ import (
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
-const maxSeconds = 300
+const (
+	maxSeconds = 300
+	maxChords  = 100
+)
 
 // script gathers the actions of one call, and keeps the first mistake in it.
 type script struct {
@@ -106,11 +109,22 @@ func chord(keys ...string) string {
 func (s *script) key(chord string) { s.add(proto.Action{Type: "key", Key: chord}) }
 
 // chords also takes several with spaces between them, as xdotool does.
-func chords(text string) []string {
-	if _, err := input.ParseChord(text); err != nil && len(strings.Fields(text)) > 1 {
-		return strings.Fields(text)
+func (s *script) chords(text string) []string {
+	if _, err := input.ParseChord(text); err == nil {
+		return []string{text}
 	}
-	return []string{text}
+	var chords []string
+	for chord := range strings.FieldsSeq(text) {
+		if len(chords) == maxChords {
+			s.fail("the keys are past the limit of %d in one call", maxChords)
+			return nil
+		}
+		chords = append(chords, chord)
+	}
+	if len(chords) < 2 {
+		return []string{text}
+	}
+	return chords
 }
 
 func (s *script) milliseconds(field string, seconds *float64) int {

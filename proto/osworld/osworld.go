@@ -14,6 +14,9 @@ import (
 // Home is the folder that OSWorld's tasks assume.
 const Home = "/home/user"
 
+// maxLineBytes bounds a command that is split into words here.
+const maxLineBytes = 512 << 10
+
 // Argv gives a command, which was written as a list or as one text, as Python's subprocess would run it for OSWorld's guest server.
 func Argv(words []string, isList, shell bool) (argv []string, err error) {
 	switch argv = slices.Clone(words); {
@@ -21,6 +24,8 @@ func Argv(words []string, isList, shell bool) (argv []string, err error) {
 		return nil, proto.Errorf(proto.Invalid, "command is required")
 	case shell:
 		return append([]string{"/bin/sh", "-c"}, argv...), nil
+	case !isList && len(argv[0]) > maxLineBytes:
+		return nil, proto.Errorf(proto.TooLarge, "the command is past the limit of %d KiB", maxLineBytes>>10)
 	case !isList:
 		if argv, err = shlex.Split(argv[0]); err != nil || len(argv) == 0 {
 			return nil, proto.Errorf(proto.Invalid, "the command cannot be split into words; check its quotes")

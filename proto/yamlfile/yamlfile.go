@@ -18,8 +18,12 @@ import (
 // Document is a decoded file, kept so that later checks can name lines too.
 type Document struct{ root *yaml.Node }
 
-// Decode fills the struct that v points to. Unknown keys and values of the wrong kind are errors.
+// Decode fills the struct that v points to. Unknown keys and values of the wrong kind are errors, and so is a
+// document that would take much memory or time.
 func Decode(data []byte, v any) (Document, error) {
+	if err := checkSource(data); err != nil {
+		return Document{}, err
+	}
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	var file yaml.Node
 	if err := decoder.Decode(&file); errors.Is(err, io.EOF) {
@@ -39,6 +43,9 @@ func Decode(data []byte, v any) (Document, error) {
 		}
 	}
 	root := file.Content[0]
+	if err := new(expansion).add(root, nil, 0); err != nil {
+		return Document{}, err
+	}
 	if err := check(root, reflect.TypeOf(v), "the file"); err != nil {
 		return Document{}, err
 	}
@@ -103,8 +110,12 @@ func (d Document) RefuseBlanks() error {
 
 func invalid(err error, data []byte) error {
 	text := strings.TrimPrefix(strings.TrimPrefix(err.Error(), "yaml: "), "unmarshal errors:\n  ")
+	// The decoder has a line for each wrong value.
+	text, _, _ = strings.Cut(text, "\n")
+	number := 0
 	// These come with text that is pasted from a page or a chat, and the parser's words do not point to them.
-	for i, line := range strings.Split(string(data), "\n") {
+	for line := range strings.SplitSeq(string(data), "\n") {
+		number++
 		cause := ""
 		switch {
 		case strings.HasPrefix(line, "```"):
@@ -116,7 +127,7 @@ func invalid(err error, data []byte) error {
 		default:
 			continue
 		}
-		return proto.Errorf(proto.Invalid, "%s (line %d %s)", text, i+1, cause)
+		return proto.Errorf(proto.Invalid, "%s (line %d %s)", text, number, cause)
 	}
 	return proto.Errorf(proto.Invalid, "%s", text)
 }

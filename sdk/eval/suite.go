@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/yamlfile"
 )
 
@@ -55,7 +56,7 @@ func Load(where, cache string) (*Suite, error) {
 		dir = filepath.Dir(where)
 	}
 	s := &Suite{Cache: cmp.Or(cache, filepath.Join(dir, "cache"))}
-	data, err := os.ReadFile(filepath.Join(dir, settingsFile))
+	data, err := proto.ReadDocument(filepath.Join(dir, settingsFile))
 	if hash.Write(data); err == nil {
 		_, err = yamlfile.Decode(data, &s.Settings)
 	}
@@ -79,7 +80,7 @@ func Load(where, cache string) (*Suite, error) {
 		} else if info.IsDir() && (!strings.EqualFold(filepath.Ext(file), ".json") || strings.HasPrefix(entry.Name(), ".")) {
 			return nil
 		}
-		data, err := os.ReadFile(file)
+		data, err := proto.ReadDocument(file)
 		if err != nil {
 			return err
 		}

@@ -135,7 +135,7 @@ func parseTask(data []byte) (*Task, error) {
 		offset += size
 	}
 	var t Task
-	err := placeAt(data, json.Unmarshal(data, &t))
+	err := placeAt(data, proto.DecodeForeign(data, &t))
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return nil, at(int(syntax.Offset)-1, "it is not JSON: %v", err)
 	} else if wrong, ok := errors.AsType[misplaced](err); ok {

@@ -2,7 +2,6 @@ package api
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -37,10 +36,12 @@ func ReadForeignJSON(r *http.Request, limit int, into any) error {
 	data, err := ReadBody(r, limit)
 	if err != nil || len(bytes.TrimSpace(data)) == 0 {
 		return err
-	} else if err := json.Unmarshal(data, into); err != nil {
+	}
+	err = proto.DecodeForeign(data, into)
+	if err != nil && proto.CodeOf(err) != proto.TooLarge {
 		return proto.Errorf(proto.Invalid, "the body cannot be read: %.300s", err)
 	}
-	return nil
+	return err
 }
 
 // Upload is data of a request's, of a length that is not known, on its way to a guest.
