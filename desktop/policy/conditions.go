@@ -15,14 +15,20 @@ import (
 
 // Facts are what a rule's conditions look at. Each operation has only some.
 type Facts struct {
-	// Command is a shell's line, or arguments with spaces between.
+	// Command is a shell's line, or Argv with spaces between.
 	Command string
+	// Argv is set for a program that is run with no shell. Stdin is optional, and matters if the program is a shell.
+	Argv  []string
+	Stdin string
 	// Paths are as the caller gave them. Deep means that all below them is touched too.
 	Paths []string
 	Deep  bool
 	Host  rules.Target
 	Port  int
 	Image string
+
+	// readings are made from the command when a rule first looks at it.
+	readings *commandReadings
 }
 
 // subject is a request with one of its paths, made absolute.
@@ -54,7 +60,7 @@ var conditionKinds = []*conditionKind{
 // condition is true if any of its tests is.
 type condition struct {
 	kind  *conditionKind
-	given list
+	given map[string]bool
 	tests []test
 }
 
@@ -64,16 +70,18 @@ func (c condition) holds(s subject) bool {
 
 // includes reports whether the condition is plainly true wherever another is.
 func (c condition) includes(other condition) bool {
-	return c.kind == other.kind && !slices.ContainsFunc(other.given, func(text string) bool { return !slices.Contains(c.given, text) })
+	if c.kind != other.kind || len(other.given) > len(c.given) {
+		return false
+	}
+	for text := range other.given {
+		if !c.given[text] {
+			return false
+		}
+	}
+	return true
 }
 
-// glob matches a whole text, with star in place of each *.
-func glob(pattern, star string) (*regexp.Regexp, error) {
-	if pattern == "" {
-		return nil, errors.New("it is empty")
-	}
-	return regexp.Compile(`(?s)^` + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, star) + `$`)
-}
+var errEmpty = errors.New("it is empty")
 
 var actorPattern = regexp.MustCompile(`^(admin$|guest$|(agent|person|session|link):.|[a-z]*\*)`)
 
@@ -87,34 +95,11 @@ func parseActor(text string, effect proto.Effect) (test, error) {
 // named is for a condition on a name, in which * stands for any text.
 func named(name func(subject) string) func(string, proto.Effect) (test, error) {
 	return func(text string, _ proto.Effect) (test, error) {
-		pattern, err := glob(text, ".*")
-		return func(s subject) bool { return pattern.MatchString(name(s)) }, err
-	}
-}
-
-var (
-	blanks = regexp.MustCompile(`[ \t]+`)
-	// joiners are what a shell can start another command with.
-	joiners = "\n\r;&|()`"
-)
-
-func tidyCommand(line string) string { return blanks.ReplaceAllString(strings.TrimSpace(line), " ") }
-
-// parseCommand leans to the strict side. Where it allows, * covers no second command; otherwise any command of a line can match.
-func parseCommand(text string, effect proto.Effect) (test, error) {
-	if effect == proto.EffectAllow {
-		pattern, err := glob(tidyCommand(text), "[^$<>"+joiners+"]*")
-		return func(s subject) bool { return pattern.MatchString(s.Command) }, err
-	}
-	pattern, err := glob(tidyCommand(text), ".*")
-	return func(s subject) bool {
-		for part := range strings.FieldsFuncSeq(s.Command, func(r rune) bool { return strings.ContainsRune(joiners, r) }) {
-			if pattern.MatchString(strings.TrimSpace(part)) {
-				return true
-			}
+		if text == "" {
+			return nil, errEmpty
 		}
-		return pattern.MatchString(s.Command)
-	}, err
+		return func(s subject) bool { return matches(text, name(s)) }, nil
+	}
 }
 
 func segments(absolute string) []string {
@@ -127,25 +112,18 @@ func parsePath(text string, effect proto.Effect) (test, error) {
 	} else if text = strings.TrimSuffix(text, "**"); strings.Contains(text, "**") {
 		return nil, errors.New("* stands for text within one name, and there is no **; a path covers all below it")
 	}
-	var patterns []*regexp.Regexp
 	text, inHome := strings.CutPrefix(text, "~")
 	if inHome && slices.Contains(segments(text), "..") {
 		return nil, errors.New("a path under ~ cannot have .. in it")
 	}
-	for _, segment := range segments(path.Clean("/" + text)) {
-		pattern, err := glob(segment, ".*")
-		if err != nil {
-			return nil, err
-		}
-		patterns = append(patterns, pattern)
-	}
+	patterns := segments(path.Clean("/" + text))
 	return func(s subject) bool {
 		names, home := segments(s.path), []string(nil)
 		if inHome {
 			home = segments(s.User.Resolve("~"))
 		}
 		for i := range min(len(names), len(home)+len(patterns)) {
-			if i < len(home) && names[i] != home[i] || i >= len(home) && !patterns[i-len(home)].MatchString(names[i]) {
+			if i < len(home) && names[i] != home[i] || i >= len(home) && !matches(patterns[i-len(home)], names[i]) {
 				return false
 			}
 		}

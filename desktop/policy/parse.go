@@ -164,8 +164,12 @@ func (p *Policy) add(source ruleSource, file yamlfile.Document, index int) error
 		if given != nil && len(given) == 0 {
 			return file.At(fmt.Errorf("%s is empty, so the rule could never match", kind.key), "rules", index, kind.key)
 		}
-		c := condition{kind: kind, given: given}
+		c := condition{kind: kind, given: map[string]bool{}}
 		for i, text := range given {
+			if c.given[text] {
+				continue
+			}
+			c.given[text] = true
 			test, err := kind.parse(text, r.effect)
 			if err != nil {
 				return file.At(fmt.Errorf("%s %s: %w", kind.key, proto.Quote(text), err), "rules", index, kind.key, i)
@@ -177,6 +181,9 @@ func (p *Policy) add(source ruleSource, file yamlfile.Document, index int) error
 		}
 	}
 	for i, name := range names {
+		if slices.Index(names, name) < i {
+			continue
+		}
 		if err := r.cover(name); err != nil {
 			return file.At(err, "rules", index, string(r.effect), i)
 		}
