@@ -15,49 +15,49 @@ import (
 	carrel "github.com/carrel-vm/carrel/sdk/go"
 )
 
-// mcpCommand passes tools on to the server's own endpoint, so the two transports cannot differ.
-func mcpCommand() *cobra.Command {
-	return clientCommand("mcp", "Serve the Model Context Protocol on standard input and output", 0, 0, func(ctx context.Context, c *carrel.Client, _ []string) error {
-		upstream, err := dialMCP(ctx, c)
-		if err != nil {
-			return err
-		}
-		defer upstream.Close()
-		hello := upstream.InitializeResult()
-		server := mcp.NewServer(hello.ServerInfo, &mcp.ServerOptions{Instructions: hello.Instructions, Capabilities: hello.Capabilities})
-		for tool, err := range upstream.Tools(ctx, nil) {
-			if err != nil {
-				return err
-			}
-			server.AddTool(tool, func(ctx context.Context, request *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-				result, err := forward(ctx, c, request.Params)
-				if err != nil {
-					result = &mcp.CallToolResult{}
-					result.SetError(err)
-				}
-				return result, nil
-			})
-		}
-		return server.Run(ctx, &mcp.StdioTransport{})
-	})
+// mcpFlags are what the user gives a model, beyond the sessions that it makes.
+type mcpFlags struct {
+	allow, sessions, labels, snapshots []string
 }
 
-// forward connects anew for each call, so that a restart of the server breaks only the calls under way.
-func forward(ctx context.Context, c *carrel.Client, call *mcp.CallToolParamsRaw) (*mcp.CallToolResult, error) {
+func mcpCommand() *cobra.Command {
+	var given mcpFlags
+	cmd := clientCommand("mcp", "Serve the Model Context Protocol on standard input and output", 0, 0,
+		func(ctx context.Context, c *carrel.Client, _ []string) error { return serveMCP(ctx, c, given) })
+	flags := cmd.Flags()
+	flags.StringArrayVar(&given.allow, "allow", nil, "for each new session, "+allowUsage)
+	flags.StringArrayVar(&given.sessions, "session", nil, "also let the model use this session and its snapshots")
+	flags.StringArrayVarP(&given.labels, "label", "l", nil, "also let the model use the sessions that have all these labels, each KEY or KEY=VALUE")
+	flags.StringArrayVar(&given.snapshots, "snapshot", nil, "also let the model start from this snapshot")
+	return cmd
+}
+
+// serveMCP offers the tools of the server's own endpoint, so the two transports have the same ones.
+func serveMCP(ctx context.Context, c *carrel.Client, given mcpFlags) error {
+	network, err := newMCPNetwork(given.allow)
+	if err != nil {
+		return err
+	}
+	scope, err := newMCPScope(ctx, c, given)
+	if err != nil {
+		return err
+	}
 	upstream, err := dialMCP(ctx, c)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer upstream.Close()
-	params := &mcp.CallToolParams{Name: call.Name}
-	if len(call.Arguments) > 0 {
-		params.Arguments = call.Arguments
+	hello := upstream.InitializeResult()
+	options := &mcp.ServerOptions{Instructions: hello.Instructions + "\n" + network.describe(), Capabilities: hello.Capabilities}
+	server := mcp.NewServer(hello.ServerInfo, options)
+	relay := &mcpRelay{client: c, scope: scope, network: network}
+	for tool, err := range upstream.Tools(ctx, nil) {
+		if err != nil {
+			return fmt.Errorf("list the server's tools: %w", err)
+		}
+		server.AddTool(tool, relay.handle)
 	}
-	result, err := upstream.CallTool(ctx, params)
-	if err != nil {
-		return nil, err
-	}
-	return &mcp.CallToolResult{Content: result.Content, IsError: result.IsError}, nil
+	return server.Run(ctx, &mcp.StdioTransport{})
 }
 
 func dialMCP(ctx context.Context, c *carrel.Client) (*mcp.ClientSession, error) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/tools"
 )
 
 // maxPictures bounds those in one answer.
@@ -41,7 +42,7 @@ func sections(pairs ...string) string {
 	var out strings.Builder
 	for i := 0; i < len(pairs); i += 2 {
 		if pairs[i+1] != "" {
-			fmt.Fprintf(&out, "[%s]\n%s\n", pairs[i], strings.TrimSuffix(shorten(pairs[i+1]), "\n"))
+			fmt.Fprintf(&out, "[%s]\n%s\n", pairs[i], strings.TrimSuffix(tools.Shorten(pairs[i+1]), "\n"))
 		}
 	}
 	return out.String()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/tools"
 )
 
 // maxFile is the largest picture that every vendor takes, once it is base64.
@@ -68,7 +69,7 @@ func readFile(ctx context.Context, session *desktop.Handle, in readFileInput) (c
 		if list.Next != "" {
 			text += "There are more."
 		}
-		return say("%s", shorten(cmp.Or(text, "The folder is empty."))), nil
+		return say("%s", tools.Shorten(cmp.Or(text, "The folder is empty."))), nil
 	}
 	data := file.data
 	if picture := asPicture(data); picture != nil {
@@ -85,7 +86,7 @@ func readFile(ctx context.Context, session *desktop.Handle, in readFileInput) (c
 		return i
 	}
 	start := toCharacter(int(in.Offset))
-	end := toCharacter(min(start+maxText, len(data)))
+	end := toCharacter(min(start+tools.MaxText, len(data)))
 	said := say("%s", data[start:end])
 	if end < len(data) {
 		said = append(said, say("The file has %d bytes. Go on with offset %d.", len(data), end)...)

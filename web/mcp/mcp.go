@@ -3,10 +3,11 @@
 package mcp
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"net/http"
-	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -17,7 +18,7 @@ import (
 )
 
 const instructions = `Carrel gives you disposable Linux machines, called sessions, with or without a desktop.
-Call create_session first, and pass its id to the other tools. A session has no network unless it was made with allow.
+Call create_session first, and pass its id to the other tools. A session reaches only the hosts that were allowed when it was made.
 computer waits for the screen to settle and returns a screenshot, so do not sleep or ask for another.
 read_screen gives the controls as text, each with a ref that computer can use in place of coordinates.
 Take a snapshot before a risky step: restore takes back files, windows and memory.
@@ -52,10 +53,24 @@ func Register(mux *http.ServeMux, svc *desktop.Service) {
 			reply.Error(w, err)
 			return
 		}
+		if err := checkBody(r, svc.Config.Limits); err != nil {
+			reply.Error(w, err)
+			return
+		}
 		ctx, cancel := caller.Identity().While(r.Context())
 		defer cancel(nil)
 		handler.ServeHTTP(w, r.WithContext(context.WithValue(ctx, visitKey{}, visit{caller, ctx, api.Origin(svc, r)})))
 	})
+}
+
+// checkBody refuses a body that would be costly to decode, and leaves any other to be read again.
+func checkBody(r *http.Request, limits proto.Limits) error {
+	data, err := api.ReadBody(r, limits.BodyBytes)
+	if err != nil {
+		return err
+	}
+	r.Body = io.NopCloser(bytes.NewReader(data))
+	return proto.CheckJSON(data, limits.Nesting)
 }
 
 // content is what a tool says.
@@ -100,15 +115,4 @@ func addOn[In interface{ ref() string }](server *mcp.Server, tool mcp.Tool, run 
 		}
 		return run(v.ctx, session, in)
 	})
-}
-
-// maxText is in bytes. It keeps one answer from filling a model's context.
-const maxText = 30_000
-
-// shorten keeps the two ends of a long text.
-func shorten(text string) string {
-	if len(text) <= maxText {
-		return text
-	}
-	return strings.ToValidUTF8(fmt.Sprintf("%s\n[%d bytes left out]\n%s", text[:maxText/2], len(text)-maxText, text[len(text)-maxText/2:]), "")
 }

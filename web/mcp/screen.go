@@ -13,6 +13,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/input/dialect"
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/tools"
 )
 
 const (
@@ -188,7 +189,7 @@ func outline(result proto.Result, space dialect.Space) string {
 	for i, node := range result.Nodes {
 		result.Nodes[i].Box = space.BoxInPicture(node.Box)
 	}
-	return shorten(cmp.Or(proto.Outline(result.Nodes, *result.Truncated), "No element was found."))
+	return tools.Shorten(cmp.Or(proto.Outline(result.Nodes, *result.Truncated), "No element was found."))
 }
 
 func readScreen(ctx context.Context, session *desktop.Handle, in readInput) (content, error) {

@@ -2,14 +2,13 @@ package mcp
 
 import (
 	"context"
-	"fmt"
 	"strings"
-	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/tools"
 	"github.com/carrel-vm/carrel/web/api"
 )
 
@@ -22,7 +21,7 @@ type createInput struct {
 	Name     string   `json:"name,omitempty" jsonschema:"Stands for the id"`
 	Width    *int     `json:"width,omitempty" jsonschema:"Of the screen. Default: 1280"`
 	Height   *int     `json:"height,omitempty" jsonschema:"Default: 800"`
-	Allow    []string `json:"allow,omitempty" jsonschema:"The only hosts that it can reach, such as example.com or *.example.com. Give only those that the user's task needs"`
+	Allow    []string `json:"allow,omitempty" jsonschema:"Hosts that it must reach, such as example.com or *.example.com. Give only those that the user's task needs; the user may be asked"`
 }
 
 type snapshotInput struct {
@@ -54,7 +53,7 @@ func addSessionTools(server *mcp.Server) {
 	addOn(server, mcp.Tool{Name: "snapshot", Annotations: adds, Description: "Save a session's files, memory and open windows, to come back to with restore."},
 		func(ctx context.Context, session *desktop.Handle, in snapshotInput) (content, error) {
 			snapshot, err := session.Snapshot(ctx, proto.CreateSnapshot{Name: in.Name})
-			return done(err, "%s", describeSnapshot(snapshot))
+			return done(err, "%s", tools.DescribeSnapshot(snapshot))
 		})
 
 	addOn(server, mcp.Tool{Name: "restore", Annotations: changes, Description: "Take a session back to a snapshot. All that happened in it since is undone; what it sent over the network is not."},
@@ -65,7 +64,10 @@ func addSessionTools(server *mcp.Server) {
 	addOn(server, mcp.Tool{Name: "fork", Annotations: adds, Description: "Start copies of a session as it is now, to try several things side by side. Returns their ids."},
 		func(ctx context.Context, session *desktop.Handle, in forkInput) (content, error) {
 			children, err := session.Fork(ctx, proto.Fork{Count: in.Count})
-			return done(err, "%s", each(children, describeSession))
+			if err != nil {
+				return nil, err
+			}
+			return made(each(children, tools.DescribeSession), children...), nil
 		})
 }
 
@@ -85,45 +87,44 @@ func each[T any](items []T, describe func(T) string) string {
 	return out.String()
 }
 
-func named(name string) string {
-	if name == "" {
-		return ""
+// made describes sessions that a call has made. It also gives their ids in a form that carrel mcp reads.
+func made(text string, sessions ...proto.Session) content {
+	var ids []string
+	for _, session := range sessions {
+		ids = append(ids, session.ID)
 	}
-	return fmt.Sprintf(" (%q)", name)
-}
-
-func describeSession(s proto.Session) string {
-	screen := "a desktop"
-	if s.Width == 0 {
-		screen = "no screen"
-	}
-	return fmt.Sprintf("session %s%s: %s, image %s, %s", s.ID, named(s.Name), s.State, s.Image, screen)
-}
-
-func describeSnapshot(s proto.Snapshot) string {
-	return fmt.Sprintf("snapshot %s%s: of session %s, at %s", s.ID, named(s.Name), s.Session, s.CreatedAt.Format(time.RFC3339))
+	return content{&mcp.TextContent{Text: text, Meta: mcp.Meta{tools.MadeKey: ids}}}
 }
 
 func createSession(v visit, in createInput) (content, error) {
+	egress := proto.Allow()
+	for _, text := range in.Allow {
+		rule, err := tools.ParseRule(text)
+		if err != nil {
+			return nil, err
+		}
+		egress.Allow = append(egress.Allow, rule)
+	}
 	session, err := v.Create(v.ctx, proto.CreateSession{
 		Image: in.Image, Snapshot: in.Snapshot, Name: in.Name, Width: in.Width, Height: in.Height, Labels: map[string]string{"via": "mcp"},
-		Lifetime: proto.Lifetime{IdleSeconds: idleSeconds}, Access: proto.Access{Egress: new(proto.Allow(in.Allow...))},
+		Lifetime: proto.Lifetime{IdleSeconds: idleSeconds}, Access: proto.Access{Egress: &egress},
 	})
 	if err != nil {
 		return nil, err
 	}
 	info := session.Info()
+	text := tools.DescribeSession(info)
 	if info.Width == 0 {
-		return say("%s", describeSession(info)), nil
+		return made(text, info), nil
 	}
 	// The link passes through the model's vendor, so it gives no control.
 	link, err := session.Link(v.ctx, proto.CreateLink{Access: proto.AccessView})
 	if proto.CodeOf(err) == proto.Denied {
-		return say("%s", describeSession(info)), nil
+		return made(text, info), nil
 	} else if err != nil {
-		return say("%s", describeSession(info)), err
+		return made(text, info), err
 	}
-	return say("%s\nThe user can watch at %s", describeSession(info), api.Link(v.origin+"/view/"+info.ID, link).URL), nil
+	return made(text+"\nThe user can watch at "+api.Link(v.origin+"/view/"+info.ID, link).URL, info), nil
 }
 
 func listSessions(v visit, _ struct{}) (content, error) {
@@ -132,11 +133,12 @@ func listSessions(v visit, _ struct{}) (content, error) {
 		return nil, err
 	}
 	snapshots, err := v.Snapshots(v.ctx, "", desktop.Page{})
-	text := each(sessions.Sessions, describeSession) + each(snapshots.Snapshots, describeSnapshot)
-	if text == "" {
-		text = "There are none."
-	} else if sessions.Next != "" || snapshots.Next != "" {
+	if err != nil {
+		return nil, err
+	}
+	text := tools.List(sessions.Sessions, snapshots.Snapshots)
+	if sessions.Next != "" || snapshots.Next != "" {
 		text += "There are more."
 	}
-	return done(err, "%s", shorten(text))
+	return say("%s", text), nil
 }
