@@ -14,7 +14,7 @@ import (
 func osworldCommand() *cobra.Command {
 	var ports carrel.OSWorldPorts
 	var untilEOF bool
-	cmd := sessionCommand("osworld ID", "Serve a session to OSWorld's clients, on loopback ports that ask for no token", 0, func(ctx context.Context, s *carrel.Session, _ []string) error {
+	cmd := sessionCommand("osworld ID", "Serve a session to OSWorld's clients, on loopback ports of your own", 0, func(ctx context.Context, s *carrel.Session, _ []string) error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		if untilEOF {
@@ -29,6 +29,7 @@ func osworldCommand() *cobra.Command {
 	flags.IntVar(&ports.Server, "port", 0, "the guest server's port, which OSWorld takes to be 5000 (default: any)")
 	flags.IntVar(&ports.Browser, "browser-port", 0, "leads to the guest's 9222")
 	flags.IntVar(&ports.Player, "player-port", 0, "leads to the guest's 8080")
+	flags.BoolVar(&ports.AnyUser, "any-user", false, anyUserUsage)
 	flags.BoolVar(&untilEOF, "until-eof", false, "end when standard input does")
 	return cmd
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/signal"
 	"syscall"
@@ -51,7 +52,7 @@ func viewCommand() *cobra.Command {
 func vncCommand() *cobra.Command {
 	var listen string
 	var viewOnly, takeOver bool
-	cmd := sessionCommand("vnc ID", "Serve a session's screen to VNC clients, and print the address", 0, func(ctx context.Context, s *carrel.Session, _ []string) error {
+	cmd := sessionCommand("vnc ID", "Serve a session's screen to VNC clients, and print the address and a password", 0, func(ctx context.Context, s *carrel.Session, _ []string) error {
 		ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 		defer stop()
 		info, err := s.Info(ctx)
@@ -72,13 +73,43 @@ func vncCommand() *cobra.Command {
 			}
 			defer func() { _ = person.HandBack(context.WithoutCancel(ctx), false) }() // The end of the link does so too.
 		}
-		return serveLocally(ctx, listen, func() (*tunnel.Conn, error) { return person.VNC(ctx) })
+		listener, err := listenLocally(ctx, listen)
+		if err != nil {
+			return err
+		}
+		password := newVNCPassword()
+		fmt.Println("password:", password)
+		return serveTunnels(ctx, listener, func(client net.Conn) (*tunnel.Conn, error) {
+			return admitVNCClient(ctx, client, password, person)
+		})
 	})
-	cmd.Flags().StringVar(&listen, "listen", "127.0.0.1:5900", "the address to listen on; whoever can reach it needs no password")
+	cmd.Flags().StringVar(&listen, "listen", "127.0.0.1:5900", "the address to listen on")
 	cmd.Flags().BoolVar(&viewOnly, "view-only", false, "allow no mouse or keyboard")
 	cmd.Flags().BoolVar(&takeOver, "take-over", false, "keep the agent out until this command ends")
 	cmd.MarkFlagsMutuallyExclusive("view-only", "take-over")
 	return cmd
+}
+
+// vncPasswordTimeout is long enough for a person to find the password and type it.
+const vncPasswordTimeout = 5 * time.Minute
+
+// admitVNCClient opens the session's screen for a client, once that has given the password.
+func admitVNCClient(ctx context.Context, client net.Conn, password string, s *carrel.Session) (*tunnel.Conn, error) {
+	timeout := time.AfterFunc(vncPasswordTimeout, func() { _ = client.Close() })
+	err := authenticateVNCClient(client, password)
+	timeout.Stop()
+	if err != nil {
+		return nil, err
+	}
+	screen, err := s.VNC(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := greetVNCServer(screen); err != nil {
+		_ = screen.Close() // The first error says more.
+		return nil, err
+	}
+	return screen, nil
 }
 
 func linksCommand() *cobra.Command {

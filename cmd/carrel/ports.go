@@ -14,6 +14,7 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/tunnel"
 	carrel "github.com/carrel-vm/carrel/sdk/go"
+	"github.com/carrel-vm/carrel/sdk/go/sameuser"
 )
 
 func parsePort(text string) (int, error) {
@@ -41,8 +42,11 @@ func previewCommand() *cobra.Command {
 	return cmd
 }
 
+const anyUserUsage = "take connections from every user of this machine; on Linux the default is only yours"
+
 func forwardCommand() *cobra.Command {
-	return sessionCommand("forward ID [[ADDRESS:]LOCAL:]PORT", "Forward a local TCP port to one of the session's", 1, func(ctx context.Context, s *carrel.Session, args []string) error {
+	var anyUser bool
+	cmd := sessionCommand("forward ID [[ADDRESS:]LOCAL:]PORT", "Forward a local TCP port to one of the session's", 1, func(ctx context.Context, s *carrel.Session, args []string) error {
 		local, remote := args[0], args[0]
 		if at := strings.LastIndex(local, ":"); at >= 0 {
 			local, remote = local[:at], local[at+1:]
@@ -57,21 +61,44 @@ func forwardCommand() *cobra.Command {
 		if _, err := s.Info(ctx); err != nil {
 			return err
 		}
-		return serveLocally(ctx, local, func() (*tunnel.Conn, error) { return s.Dial(ctx, port) })
+		listener, err := listenLocally(ctx, local)
+		if err != nil {
+			return err
+		}
+		// Other machines cannot say who their user is, so naming an address that they reach opens the port.
+		if !anyUser && !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
+			fmt.Fprintln(os.Stderr, "carrel: whoever can reach this address can use the port")
+			anyUser = true
+		}
+		return serveTunnels(ctx, listener, func(conn net.Conn) (*tunnel.Conn, error) {
+			if !anyUser {
+				if err := sameuser.Check(conn); err != nil {
+					return nil, fmt.Errorf("%w; --any-user takes every connection", err)
+				}
+			}
+			return s.Dial(ctx, port)
+		})
 	})
+	cmd.Flags().BoolVar(&anyUser, "any-user", false, anyUserUsage)
+	return cmd
 }
 
-// serveLocally prints the address that it listens on, and joins each connection to a tunnel of its own. It runs until ctx ends.
-func serveLocally(ctx context.Context, address string, dial func() (*tunnel.Conn, error)) error {
+// listenLocally listens, and prints the address.
+func listenLocally(ctx context.Context, address string) (*net.TCPListener, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	fmt.Println(listener.Addr())
+	return listener.(*net.TCPListener), nil
+}
+
+// serveTunnels joins each connection to the tunnel that admit opens for it, until ctx ends. It closes the listener.
+func serveTunnels(ctx context.Context, listener *net.TCPListener, admit func(net.Conn) (*tunnel.Conn, error)) error {
 	defer listener.Close()
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
-	fmt.Println(listener.Addr())
 	for {
-		conn, err := listener.(*net.TCPListener).AcceptTCP()
+		conn, err := listener.AcceptTCP()
 		if ctx.Err() != nil {
 			return nil
 		} else if err != nil {
@@ -79,7 +106,7 @@ func serveLocally(ctx context.Context, address string, dial func() (*tunnel.Conn
 		}
 		go func() {
 			defer conn.Close()
-			remote, err := dial()
+			remote, err := admit(conn)
 			if err != nil {
 				fmt.Fprintln(os.Stderr, "carrel:", printable(err.Error(), ""))
 				return

@@ -18,20 +18,26 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/carrel-vm/carrel/sdk/go/sameuser"
 )
 
 // The guest's ports on which OSWorld's tasks have the browser's debugger and VLC listen.
 const browserPort, playerPort = 9222, 8080
 
 // OSWorldPorts are on 127.0.0.1.
-type OSWorldPorts struct{ Server, Browser, Player int }
+type OSWorldPorts struct {
+	Server, Browser, Player int
+	// AnyUser opens them to every user of this machine. On Linux they otherwise take only this user's connections.
+	AnyUser bool
+}
 
 // String is as an OSWorld provider's get_ip_address gives them. There is no port for VNC.
 func (p OSWorldPorts) String() string {
 	return fmt.Sprintf("127.0.0.1:%d:%d:0:%d", p.Server, p.Browser, p.Player)
 }
 
-// ServeOSWorld serves the session to OSWorld's own clients, which send no token, until ctx ends. Any program on this machine can
+// ServeOSWorld serves the session to OSWorld's own clients, which send no token, until ctx ends. This user's programs can
 // then use the session as this client could; a page in a browser cannot. It picks the ports that are zero, and tells ready all three.
 func (s *Session) ServeOSWorld(ctx context.Context, ports OSWorldPorts, ready func(OSWorldPorts)) error {
 	info, err := s.Info(ctx)
@@ -55,6 +61,9 @@ func (s *Session) ServeOSWorld(ctx context.Context, ports OSWorldPorts, ready fu
 		}
 		*port = listener.Addr().(*net.TCPAddr).Port
 		server := &http.Server{Handler: forProgramsOnly(handler), ReadHeaderTimeout: 30 * time.Second, BaseContext: func(net.Listener) context.Context { return ctx }}
+		if !ports.AnyUser {
+			forSameUserOnly(server)
+		}
 		context.AfterFunc(ctx, func() { _ = server.Close() })
 		group.Go(func() error {
 			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
@@ -65,6 +74,24 @@ func (s *Session) ServeOSWorld(ctx context.Context, ports OSWorldPorts, ready fu
 	}
 	ready(ports)
 	return group.Wait()
+}
+
+// peerRefusal is the key, in a connection's context, of why it is not served.
+type peerRefusal struct{}
+
+// forSameUserOnly makes a server refuse each request on another user's connection.
+func forSameUserOnly(server *http.Server) {
+	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
+		return context.WithValue(ctx, peerRefusal{}, sameuser.Check(conn))
+	}
+	next := server.Handler
+	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err, refused := r.Context().Value(peerRefusal{}).(error); refused {
+			http.Error(w, "denied: "+err.Error()+"; carrel osworld --any-user takes every connection", http.StatusForbidden)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
 }
 
 // forProgramsOnly refuses what a browser sends for a page: another Host after DNS rebinding, an Origin, or its word on where the request came from.
