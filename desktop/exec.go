@@ -12,6 +12,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/policy"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/input/typing"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
@@ -69,21 +70,13 @@ func (h *Handle) run(ctx context.Context, request proto.Exec, how manner, emit a
 	} else if command.Linger = how.lingering; how.lingering && request.Command != "" {
 		command.Argv = append(LoginShell(), request.Command)
 	}
-	entry := args{"process": command.ID, "cwd": request.Cwd, "user": request.User, "env_lengths": lengths(request.Env), "stdin_length": len(request.Stdin)}
-	if entry["background"] = how.background; request.Command != "" {
-		entry["command"] = clip(request.Command)
-	} else {
-		argv := make([]string, len(request.Argv))
-		for i, arg := range request.Argv {
-			argv[i] = clip(arg)
-		}
-		entry["argv"] = argv
-	}
 	command.Env, command.Keep = merged(h.session.env(), request.Env), h.attemptOf(ctx) != nil
-	op := h.op(kind, entry)
-	if op.facts.Command = cmp.Or(request.Command, strings.Join(request.Argv, " ")); !h.who.IsPerson() {
-		op.text = request.Stdin
+	entry := args{
+		"process": command.ID, "cwd": request.Cwd, "user": request.User, "background": how.background,
+		"env_lengths": lengths(request.Env), "stdin_length": len(request.Stdin),
 	}
+	op := h.op(kind, entry)
+	h.describeCommand(&op, request)
 	start := (*agent.Client).Exec
 	if earlier := h.earlier(ctx); earlier != nil {
 		command.ID, _ = earlier.Args["process"].(string)
@@ -107,6 +100,34 @@ func (h *Handle) run(ctx context.Context, request proto.Exec, how manner, emit a
 	})
 }
 
+// describeCommand gives an operation its command: whole for the policy, and for the journal without typed text.
+func (h *Handle) describeCommand(op *operation, request proto.Exec) {
+	line := cmp.Or(request.Command, strings.Join(request.Argv, " "))
+	op.facts = policy.Facts{Command: line, Argv: request.Argv, Stdin: request.Stdin}
+	text := request.Stdin
+	// These doors' clients type by running a command. Such a command is text, which the policy may have the journal keep.
+	if (h.door == DoorOSWorld || h.door == DoorE2B) && typing.Types(line) {
+		text = line + request.Stdin
+		if request.Command != "" {
+			request.Command = typing.HideLine(request.Command)
+		} else {
+			request.Argv = typing.HideArgv(request.Argv)
+		}
+	}
+	if !h.who.IsPerson() {
+		op.text = text
+	}
+	if request.Command != "" {
+		op.args["command"] = clip(request.Command)
+		return
+	}
+	argv := make([]string, len(request.Argv))
+	for i, arg := range request.Argv {
+		argv[i] = clip(arg)
+	}
+	op.args["argv"] = argv
+}
+
 // startEntrypoint is for a session that is not yet registered, so that none is ever seen without its entry point.
 func (h *Handle) startEntrypoint(ctx context.Context, argv []string, user string) error {
 	command, err := h.svc.command(proto.Exec{Argv: argv, User: user}, true)
@@ -115,7 +136,7 @@ func (h *Handle) startEntrypoint(ctx context.Context, argv []string, user string
 	}
 	line := strings.Join(argv, " ")
 	op := h.op(ops.Exec, args{"process": command.ID, "command": clip(line), "background": true, "entrypoint": true})
-	command.Env, op.facts.Command = h.session.env(), line
+	command.Env, op.facts = h.session.env(), policy.Facts{Command: line, Argv: argv}
 	return h.pass(ctx, op, func() error {
 		return h.session.inst.agent.Exec(ctx, command, func(proto.ProcessEvent) error { return nil })
 	})

@@ -30,16 +30,26 @@ import (
 
 // background runs a program until the test ends. With firstLine, it returns that of its output.
 func background(t *testing.T, firstLine bool, build func(context.Context) *exec.Cmd) string {
+	if firstLine {
+		return backgroundLines(t, 1, build)[0]
+	}
+	backgroundLines(t, 0, build)
+	return ""
+}
+
+// backgroundLines is background, and returns so many lines.
+func backgroundLines(t *testing.T, count int, build func(context.Context) *exec.Cmd) []string {
 	ctx, stop := context.WithCancel(context.Background())
 	cmd := build(ctx)
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	output := must(cmd.StdoutPipe())(t)
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() { stop(); _ = cmd.Wait() })
-	if !firstLine {
-		return ""
+	reader, lines := bufio.NewReader(output), make([]string, count)
+	for i := range lines {
+		lines[i] = strings.TrimSpace(must(reader.ReadString('\n'))(t))
 	}
-	return strings.TrimSpace(must(bufio.NewReader(output).ReadString('\n'))(t))
+	return lines
 }
 
 func TestVNCClientsReadWhatAScreenshotShows(t *testing.T) {
@@ -54,12 +64,15 @@ func TestVNCClientsReadWhatAScreenshotShows(t *testing.T) {
 	for _, command := range []string{"load desktop.png", "show 0", "pattern"} {
 		must(probe.Do(b.ctx, command))(t)
 	}
-	serve := func(t *testing.T, flags ...string) string {
-		return background(t, true, func(ctx context.Context) *exec.Cmd {
+	// port is what carrel vnc prints.
+	type port struct{ address, password string }
+	serve := func(t *testing.T, flags ...string) port {
+		lines := backgroundLines(t, 2, func(ctx context.Context) *exec.Cmd {
 			return server.Command(ctx, append([]string{"vnc", b.ID, "--listen", "127.0.0.1:0"}, flags...)...)
 		})
+		return port{lines[0], strings.TrimPrefix(lines[1], "password: ")}
 	}
-	address := serve(t)
+	served := serve(t)
 	matches := func(t *testing.T, b *box, read func() image.Image) {
 		t.Helper()
 		for _, change := range []string{"show 0", "pattern", "scroll"} {
@@ -67,9 +80,10 @@ func TestVNCClientsReadWhatAScreenshotShows(t *testing.T) {
 			eventually(t, true, func() bool { return samePixels(read(), b.picture(proto.Shot{})) })
 		}
 	}
-	connect := func(t *testing.T, address string) (*vnc.ClientConn, func() image.Image) {
+	connect := func(t *testing.T, to port) (*vnc.ClientConn, func() image.Image) {
 		updates := make(chan vnc.ServerMessage, 1)
-		client := must(vnc.Client(must(new(net.Dialer).DialContext(b.ctx, "tcp", address))(t), &vnc.ClientConfig{ServerMessageCh: updates}))(t)
+		config := &vnc.ClientConfig{ServerMessageCh: updates, Auth: []vnc.ClientAuth{&vnc.PasswordAuth{Password: to.password}}}
+		client := must(vnc.Client(must(new(net.Dialer).DialContext(b.ctx, "tcp", to.address))(t), config))(t)
 		t.Cleanup(func() { _ = client.Close() })
 		return client, func() image.Image {
 			require.NoError(t, client.FramebufferUpdateRequest(false, 0, 0, client.FrameBufferWidth, client.FrameBufferHeight))
@@ -83,9 +97,15 @@ func TestVNCClientsReadWhatAScreenshotShows(t *testing.T) {
 		}
 	}
 
+	b.run("no one gets in without the password", func(t *testing.T, b *box) {
+		for _, auth := range []vnc.ClientAuth{new(vnc.ClientAuthNone), &vnc.PasswordAuth{Password: serve(t).password}} {
+			conn := must(new(net.Dialer).DialContext(b.ctx, "tcp", served.address))(t)
+			require.Error(t, errOf(vnc.Client(conn, &vnc.ClientConfig{Auth: []vnc.ClientAuth{auth}})))
+		}
+	})
 	b.run("go-vnc, with input", func(t *testing.T, b *box) {
 		watcher, readOnly := connect(t, serve(t, "--view-only"))
-		client, read := connect(t, address)
+		client, read := connect(t, served)
 		matches(t, b, read)
 		require.NoError(t, watcher.KeyEvent('x', true))
 		require.NoError(t, watcher.PointerEvent(vnc.ButtonLeft, 5, 5))
@@ -110,11 +130,11 @@ func TestVNCClientsReadWhatAScreenshotShows(t *testing.T) {
 			})
 			onDisplay := func(ctx context.Context, argv ...string) *exec.Cmd {
 				cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-				cmd.Env = append(os.Environ(), "DISPLAY="+display, "HOME="+t.TempDir())
+				cmd.Env = append(os.Environ(), "DISPLAY="+display, "HOME="+t.TempDir(), "VNC_PASSWORD="+served.password)
 				return cmd
 			}
 			background(t, false, func(ctx context.Context) *exec.Cmd {
-				return onDisplay(ctx, "xtigervncviewer", "-ViewOnly", "-AutoSelect=0", "-PreferredEncoding="+encoding, "-MenuKey=", "-geometry", "+50+50", strings.Replace(address, ":", "::", 1))
+				return onDisplay(ctx, "xtigervncviewer", "-ViewOnly", "-AutoSelect=0", "-PreferredEncoding="+encoding, "-MenuKey=", "-geometry", "+50+50", strings.Replace(served.address, ":", "::", 1))
 			})
 			file := filepath.Join(t.TempDir(), "x.png")
 			matches(t, b, func() image.Image {
