@@ -34,7 +34,7 @@ func (s *Service) checkAccess(tenant string, asked proto.Access, env map[string]
 		return a, err
 	}
 	if asked.Egress != nil {
-		if a.rules, err = s.network.Parse(asked.Egress.Allow); err != nil {
+		if a.rules, err = s.network.ParseEgress(*asked.Egress); err != nil {
 			return a, err
 		}
 	}
@@ -44,10 +44,14 @@ func (s *Service) checkAccess(tenant string, asked proto.Access, env map[string]
 
 func (a access) describe() proto.Access {
 	described := proto.Access{Secrets: a.grants, Policy: a.policy.Text(), Budget: a.budget}
-	if a.rules.Source != nil {
-		described.Egress = &proto.Egress{Allow: a.rules.Source}
+	if a.rules.Source != nil || a.rules.Hint != "" {
+		described.Egress = new(egressOf(a.rules))
 	}
 	return described
+}
+
+func egressOf(set rules.Set) proto.Egress {
+	return proto.Egress{Allow: append([]proto.EgressRule{}, set.Source...), Hint: set.Hint}
 }
 
 func (s *session) access() access {
@@ -74,6 +78,7 @@ func (s *session) reopenGateway(ledger egress.Ledger) {
 		var err error
 		set, err = rules.Parse(stored.Allow, nil)
 		s.warn("reading the egress rules, without which all is denied,", err)
+		set.Hint = stored.Hint
 	}
 	s.openGateway(set, ledger)
 }
@@ -81,6 +86,7 @@ func (s *session) reopenGateway(ledger egress.Ledger) {
 func (s *session) openGateway(set rules.Set, ledger egress.Ledger) {
 	s.gateway = s.svc.network.NewGateway(egress.Options{
 		Session: s.id, Tenant: s.tenant, Warden: s.warden(), Rules: set, Ledger: ledger, Secrets: s.bindings, Record: s.journalDecision,
+		IsStock: func() bool { return s.record().Stacks.Hardware.Firmware != "" },
 		Keep: func(book, key string, value int64) error {
 			return s.svc.db.PutEntry(context.Background(), s.id, book, key, value)
 		},
@@ -96,6 +102,7 @@ func (i *instance) plugClosed(ctx context.Context) (unplug func(), err error) {
 	}
 	gateway := i.svc.network.NewGateway(egress.Options{
 		Secrets: func() []egress.Secret { return nil }, Record: func(egress.Decision) {}, Keep: func(string, string, int64) error { return nil },
+		IsStock: func() bool { return false },
 	})
 	gateway.Plug(cable)
 	return gateway.Unplug, nil
@@ -152,7 +159,7 @@ func (s *session) plug(inst *instance) {
 
 // Egress is the session's rules.
 func (h *Handle) Egress(ctx context.Context) (proto.Egress, error) {
-	return proto.Egress{Allow: append([]proto.EgressRule{}, h.session.gateway.Rules().Source...)}, h.look(ctx, ops.Info)
+	return egressOf(h.session.gateway.Rules()), h.look(ctx, ops.Info)
 }
 
 // SetEgress replaces the session's rules, and cuts the connections that they do not allow. It does not wake a paused session.
@@ -161,16 +168,19 @@ func (h *Handle) SetEgress(ctx context.Context, request proto.Egress) error {
 	if request.Allow == nil {
 		return proto.Errorf(proto.Invalid, `the field "allow" is required: a list of rules, which may be empty`)
 	}
-	set, err := h.svc.network.Parse(request.Allow)
+	set, err := h.svc.network.ParseEgress(request)
 	if err != nil {
 		return fmt.Errorf("%w; the rules are as they were", err)
 	}
 	s, op := h.session, h.op(ops.EgressSet, args{"allow": set.Source})
+	if set.Hint != "" {
+		op.args["hint"] = set.Hint
+	}
 	checkNarrower := func() error {
 		if h.who.Session == "" {
 			return nil
 		} else if wider := s.gateway.Rules().Lacks(set); wider != nil {
-			return proto.Errorf(proto.Denied, "a session's token can only narrow its rules, and %q allows more than they do", wider.Text)
+			return proto.Errorf(proto.Denied, "a session's token can only narrow its rules, and %q allows more than they do", wider.Describe())
 		}
 		return nil
 	}

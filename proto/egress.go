@@ -18,7 +18,50 @@ type Access struct {
 // Egress says what a session may reach. Everything else is denied.
 type Egress struct {
 	Allow []EgressRule `json:"allow"`
+	Hint  string       `json:"hint,omitempty" doc:"Added to each denial for want of a rule, to say whom to ask or what to set"`
 }
+
+const (
+	// MaxEgressRules is how many rules a session may have.
+	MaxEgressRules = 1000
+	// MaxEgressList is how many ports, methods or paths a rule may list.
+	MaxEgressList = 100
+)
+
+// UnmarshalJSON implements json.Unmarshaler. It counts the rules before it decodes any.
+func (e *Egress) UnmarshalJSON(data []byte) error {
+	type plain Egress
+	var lists struct{ Allow listLength }
+	_ = json.Unmarshal(data, &lists) // Decoding it below explains what is malformed.
+	if err := CheckEgressCount(int(lists.Allow)); err != nil {
+		return err
+	}
+	return decodeStrict(data, (*plain)(e))
+}
+
+// CheckEgressCount refuses more rules than a session may have.
+func CheckEgressCount(rules int) error {
+	if rules > MaxEgressRules {
+		return Errorf(TooLarge, "%d egress rules are past the limit of %d", rules, MaxEgressRules)
+	}
+	return nil
+}
+
+// listLength decodes a JSON list as its length, and takes no memory for its items.
+type listLength int
+
+// UnmarshalJSON implements json.Unmarshaler. Of a key that is repeated, it keeps the longest list.
+func (n *listLength) UnmarshalJSON(data []byte) error {
+	var items []skipped
+	err := json.Unmarshal(data, &items)
+	*n = max(*n, listLength(len(items)))
+	return err
+}
+
+// skipped stands for any JSON value, and has no size.
+type skipped struct{}
+
+func (*skipped) UnmarshalJSON([]byte) error { return nil }
 
 // Allow makes rules that have only a host.
 func Allow(hosts ...string) Egress {
@@ -31,13 +74,14 @@ func Allow(hosts ...string) Egress {
 
 // EgressRule allows something. In JSON, a rule that has only a host is that string.
 type EgressRule struct {
-	Host           string   `json:"host" doc:"A name, *.name, an address or a CIDR, or public; each may end in :PORT, :LOW-HIGH or :*. Or preset:NAME"`
+	Host           string   `json:"host" doc:"A name, *.name, an address or a CIDR, or public; each may end in :PORT, :LOW-HIGH or :*. Or preset:NAME, or passthrough:HOST"`
 	Ports          []int    `json:"ports,omitzero" required:"false" doc:"In place of a port after the host. Default: 80 and 443"`
 	Methods        []string `json:"methods,omitzero" required:"false" doc:"HTTP methods, and WEBSOCKET. GET includes HEAD"`
 	Paths          []string `json:"paths,omitzero" required:"false" doc:"Each allows itself and all below it; * stands for any text within a segment"`
 	MaxBodyBytes   *int64   `json:"max_body_bytes,omitempty" doc:"For each request"`
 	MaxUploadBytes *int64   `json:"max_upload_bytes,omitempty" doc:"For all that the session sends under this rule: URLs, headers and bodies"`
 	Raw            bool     `json:"raw,omitempty" doc:"On ports 80 and 443, also allow what is neither HTTP nor TLS"`
+	Passthrough    *bool    `json:"passthrough,omitempty" doc:"Pass TLS through unread, for pinning and client certificates. By default the gateway ends TLS on port 443 of a named host; false ends it on every port"`
 }
 
 // MarshalJSON implements json.Marshaler.
@@ -52,6 +96,11 @@ func (r EgressRule) MarshalJSON() ([]byte, error) {
 // UnmarshalJSON implements json.Unmarshaler.
 func (r *EgressRule) UnmarshalJSON(data []byte) error {
 	type plain EgressRule
+	var lists struct{ Ports, Methods, Paths listLength }
+	_ = json.Unmarshal(data, &lists) // Decoding it below explains what is malformed.
+	if longest := max(lists.Ports, lists.Methods, lists.Paths); longest > MaxEgressList {
+		return Errorf(TooLarge, "an egress rule lists %d ports, methods or paths, which is past the limit of %d", longest, MaxEgressList)
+	}
 	return decodeShortOrLong("an egress rule", data, &r.Host, (*plain)(r))
 }
 

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -20,7 +21,7 @@ func networkCommands() []*cobra.Command {
 }
 
 const (
-	allowUsage  = "allow HOST[:PORT], *.HOST, a CIDR, preset:NAME, public, or a rule in JSON"
+	allowUsage  = "allow HOST[:PORT], *.HOST, a CIDR, preset:NAME, public, passthrough:HOST, or a rule in JSON"
 	jsonNesting = 8
 )
 
@@ -42,6 +43,9 @@ func ruleText(rule proto.EgressRule) string {
 	data, _ := json.Marshal(rule) // It was JSON a moment ago.
 	if data[0] == '"' {
 		return rule.Host
+	}
+	if reflect.DeepEqual(rule, proto.EgressRule{Host: rule.Host, Passthrough: new(true)}) {
+		return "passthrough:" + rule.Host
 	}
 	return string(data)
 }

@@ -26,6 +26,8 @@ type Egress struct {
 	CAFile   string `yaml:"ca_file"`
 	// Connections is how many one session may have open.
 	Connections int `yaml:"connections"`
+	// E2BInternet gives the public internet to an E2B SDK whose request for it may be only its default.
+	E2BInternet bool `yaml:"e2b_internet"`
 }
 
 // Host is an entry of Egress.Hosts. In YAML, one that has only an address is that string.

@@ -50,7 +50,12 @@ type denial struct {
 
 func (d denial) Error() string { return d.reason }
 
-func noRule(to rules.Target) denial { return denial{"no rule allows it", to.Rule()} }
+func (g *Gateway) noRule(to rules.Target) denial {
+	if hint := g.Rules().Hint; hint != "" {
+		return denial{"no rule allows it (" + hint + ")", to.Rule()}
+	}
+	return denial{"no rule allows it", to.Rule()}
+}
 
 func (d denial) explain(what, session string) string {
 	text := fmt.Sprintf("Carrel's egress policy denied %s: %s.", what, d.reason)

@@ -47,7 +47,7 @@ func (g *Gateway) lookUp(question dns.Question, reply *dns.Msg) {
 	}
 	name, err := rules.ParseName(question.Name)
 	to := rules.Target{Name: name}
-	refusal := noRule(to)
+	refusal := g.noRule(to)
 	if err != nil {
 		to.Name, refusal = clip(question.Name), denial{reason: err.Error()}
 	}

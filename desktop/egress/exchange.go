@@ -27,12 +27,14 @@ type exchange struct {
 	broker  broker
 	cancel  context.CancelCauseFunc
 	// unqueue gives back the request's token.
-	unqueue func()
+	unqueue   func()
+	forwarder *httputil.ReverseProxy
 }
 
 func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	p.handling.RLock()
 	defer p.handling.RUnlock()
+	p.heardRequest.Store(true)
 	ctx, cancel := context.WithCancelCause(r.Context())
 	defer cancel(nil)
 	e := &exchange{proxy: p, request: r.WithContext(ctx), method: r.Method, path: rules.ParsePath(r.URL.EscapedPath()), cancel: cancel}
@@ -96,7 +98,7 @@ func (e *exchange) admit() error {
 		}
 	}
 	if texts == nil {
-		return noRule(e.to)
+		return e.noRule(e.to)
 	}
 	return cmp.Or(overCap, error(denial{reason: "the rule " + strings.Join(texts[:min(len(texts), 5)], " or ") + " does not allow that method and path"}))
 }
@@ -159,25 +161,26 @@ func (e *exchange) forward(w http.ResponseWriter) {
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	// This keeps net/http from guessing one.
 	w.Header()["Content-Type"] = nil
-	transport := e.transport
-	if e.scheme == "http" && e.request.ProtoMajor == 2 {
-		transport = e.h2c
+	transport := e.http1
+	if e.request.ProtoMajor == 2 {
+		transport = e.http2
 	}
 	e.broker = newBroker(e.options.Secrets(), e.to, e.scheme == "https")
 	if e.broker.masks != nil {
 		w = &maskedHeaders{w, e.broker.masks}
 		defer e.broker.masks.header(w.Header())
 	}
-	(&httputil.ReverseProxy{
+	e.forwarder = &httputil.ReverseProxy{
 		Transport: transport, Rewrite: e.rewrite, ModifyResponse: e.review, FlushInterval: -1, BufferPool: buffers, ErrorLog: quiet,
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
 			if cause := context.Cause(r.Context()); cause != nil {
 				e.explain(w, cause) // If it is a denial, it has been recorded.
 			} else {
-				e.fail(w, err)
+				e.fail(w, e.explainUpstream(err))
 			}
 		},
-	}).ServeHTTP(w, e.request)
+	}
+	e.forwarder.ServeHTTP(w, e.request)
 }
 
 func (e *exchange) rewrite(r *httputil.ProxyRequest) {
@@ -194,6 +197,7 @@ func (e *exchange) rewrite(r *httputil.ProxyRequest) {
 	}
 	// After any other upgrade, the gateway could not follow what is said.
 	if e.method != rules.Websocket {
+		e.noteUpgrade()
 		drop("upgrade", "connection")
 	}
 	if e.rule.LimitsMethods() {
@@ -212,7 +216,19 @@ func (e *exchange) rewrite(r *httputil.ProxyRequest) {
 	e.broker.fill(out)
 }
 
+// noteUpgrade records that a request inside TLS goes on without the upgrade that it asked for. One to HTTP/2 is only an offer.
+func (e *exchange) noteUpgrade() {
+	protocol := e.request.Header.Get("Upgrade")
+	if e.scheme == "https" && protocol != "" && !strings.EqualFold(protocol, "h2c") {
+		e.record(0, e.needsPassthrough(fmt.Sprintf("it was sent on without its upgrade to %.40q, which the gateway cannot read", protocol)))
+	}
+}
+
 func (e *exchange) review(response *http.Response) (err error) {
+	if response.ContentLength == 0 {
+		// Its headers must end the stream, and not be flushed first: that is how gRPC sends an error.
+		e.forwarder.FlushInterval = 0
+	}
 	// It would only send the client to try QUIC.
 	response.Header.Del("Alt-Svc")
 	if socket, ok := response.Body.(io.ReadWriteCloser); ok && response.StatusCode == http.StatusSwitchingProtocols {
@@ -230,6 +246,10 @@ func (e *exchange) record(status int, err error) {
 	d.Method, d.Path, d.Status = clip(e.method), clip(e.path.Normal), status
 	if d.Outcome != Denied && e.rule != nil {
 		d.Rule = e.rule.Text
+	}
+	if status >= http.StatusBadRequest && e.askedForCertificate.Load() {
+		advice := e.needsPassthrough(askedForCertificate)
+		d.Reason, d.Allow = clip(advice.reason), advice.allow
 	}
 	d.Secrets, d.Withheld = e.broker.report()
 	e.recorder.record(d)

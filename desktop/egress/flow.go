@@ -2,7 +2,6 @@ package egress
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -71,7 +70,7 @@ func (f *flow) run(request *tcp.ForwarderRequest) {
 // answered, so that a closed port is seen as one.
 func (f *flow) decide() (end func()) {
 	if f.access.rule == nil || handedOut.Contains(f.to.Addr) {
-		if f.refusal = noRule(f.to); handedOut.Contains(f.to.Addr) {
+		if f.refusal = f.noRule(f.to); handedOut.Contains(f.to.Addr) {
 			f.refusal = denial{reason: "this session was not given that address; look the name up again"}
 		}
 		f.record("tcp", f.refusal)
@@ -140,7 +139,7 @@ func (f *flow) serve() error {
 		if sent > 0 {
 			f.dropUpstream()
 		}
-		f.serveHTTP(replay(f.guest, first), "http")
+		f.newProxy("http").serve(replay(f.guest, first))
 		return nil
 	case f.upstream == nil:
 		return f.refuse("tcp", "it is neither HTTP nor TLS, which is all that the rule allows on this port")
@@ -211,36 +210,4 @@ func (f *flow) agrees(host string) bool {
 	}
 	named := rules.Target{Name: name, Port: f.to.Port}
 	return accessTo(f.Rules(), named).whole && f.options.Warden.Effect(named) == proto.EffectAllow
-}
-
-func (f *flow) serveTLS(first []byte, sent int) error {
-	name, first, err := readHello(f.guest, first)
-	if err != nil {
-		return f.refuse("tls", "its TLS hello cannot be read")
-	}
-	if name != "" && !f.agrees(name) {
-		_ = f.refuse("tls", "its TLS name is %s", proto.Quote(name))
-		_, err := f.guest.Write(accessDenied)
-		return err
-	}
-	if f.refusal == nil && f.access.whole && !slices.ContainsFunc(f.options.Secrets(), func(s Secret) bool { return s.boundTo(f.to) }) {
-		if f.upstream == nil {
-			f.refusal = f.dialUpstream("tls")
-		}
-		if f.refusal == nil {
-			return f.relay(first[sent:])
-		}
-		// The client can still be told why.
-	}
-	if sent > 0 {
-		f.dropUpstream()
-	}
-	leaf, err := f.network.authority.leaf(f.to.Host())
-	if err != nil {
-		return err
-	}
-	f.serveHTTP(tls.Server(replay(f.guest, first), &tls.Config{
-		Certificates: []tls.Certificate{*leaf}, NextProtos: []string{"h2", "http/1.1"}, SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true,
-	}), "https")
-	return nil
 }

@@ -22,6 +22,8 @@ type Options struct {
 	Record func(Decision)
 	// Secrets lists those that the session may use, as they are now.
 	Secrets func() []Secret
+	// IsStock reports whether the guest has no agent to make it trust the gateway's authority.
+	IsStock func() bool
 	// Warden is optional.
 	Warden Warden
 }

@@ -86,7 +86,8 @@ func TestANameThatDisagreesIsRefused(t *testing.T) {
 		w.tls.ServerName = "A.test"
 		conn := tls.Client(w.dial("a.test:"+port), w.tls)
 		require.NoError(t, conn.Handshake())
-		require.Equal(t, "Mock authority", conn.ConnectionState().PeerCertificates[0].Issuer.CommonName, "it is passed through")
+		passed := conn.ConnectionState().PeerCertificates[0].Issuer.CommonName == "Mock authority"
+		require.Equal(t, port != "443", passed)
 	}
 	const good, bad = "GET /good HTTP/1.1\r\nHost: a.test\r\n\r\n", "GET /bad HTTP/1.1\r\nHost: b.test\r\nConnection: close\r\n\r\n"
 	for _, address := range []string{"a.test:80", "a.test:8080"} {

@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -68,7 +69,9 @@ type world struct {
 	client        *http.Client
 	tls           *tls.Config
 	plain, secure *mock.Host
+	authority     *mock.Authority
 	secrets       []Secret
+	stock         atomic.Bool
 	// dns is what the resolver answers.
 	dns map[string][]string
 
@@ -83,7 +86,7 @@ const ownAddress = "93.184.0.1"
 func newWorld(t *testing.T, allow string, adjust ...func(*config.Egress)) *world {
 	t.Parallel()
 	authority := mock.NewAuthority(t)
-	w := &world{T: t, plain: mock.NewHost(t, nil), secure: mock.NewHost(t, authority.Valid())}
+	w := &world{T: t, authority: authority, plain: mock.NewHost(t, nil), secure: mock.NewHost(t, authority.Valid())}
 	settings := config.Egress{Connections: 1024, CAFile: authority.File, Hosts: map[string]config.Host{
 		"*.test": {Address: w.plain.Address}, "*.test:443": {Address: w.secure.Address}, "*.test:8443": {Address: w.secure.Address},
 		"expired.test": {Address: mock.NewHost(t, authority.Expired()).Address},
@@ -98,7 +101,7 @@ func newWorld(t *testing.T, allow string, adjust ...func(*config.Egress)) *world
 	network.OwnAddresses = func() ([]net.Addr, error) { return []net.Addr{&net.IPNet{IP: net.ParseIP(ownAddress)}}, nil }
 	w.Gateway = network.NewGateway(Options{
 		Session: "ID", Tenant: "ours", Keep: func(string, string, int64) error { return nil }, Secrets: func() []Secret { return w.secrets },
-		Record: func(d Decision) { w.locked(func() { w.decisions = append(w.decisions, d) }) },
+		IsStock: w.stock.Load, Record: func(d Decision) { w.locked(func() { w.decisions = append(w.decisions, d) }) },
 	})
 	w.allow(allow)
 	w.plugGuest()

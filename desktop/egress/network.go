@@ -2,8 +2,8 @@
 // a TCP/IP stack in this process, which makes its own connections for what the session's rules allow.
 //
 // link.go takes the card's frames. dns.go answers allowed names with addresses from ledger.go. flow.go
-// decides each TCP connection, and either relays it or hands it to proxy.go, which reads HTTP.
-// Only dial.go reaches the outside.
+// decides each TCP connection, and either relays it or hands it to proxy.go, which reads HTTP. tls.go
+// decides which of those a TLS connection gets. Only dial.go reaches the outside.
 package egress
 
 import (
@@ -19,6 +19,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"unicode"
 
 	"github.com/carrel-vm/carrel/desktop/config"
 	"github.com/carrel-vm/carrel/desktop/egress/rules"
@@ -94,8 +95,25 @@ func readRoots(path string) (roots []*x509.Certificate, err error) {
 	return roots, nil
 }
 
+// ParseEgress is Parse for rules that may come with a hint.
+func (n *Network) ParseEgress(given proto.Egress) (rules.Set, error) {
+	const maxHint = 250
+	if len(given.Hint) > maxHint {
+		return rules.Set{}, proto.Errorf(proto.TooLarge, "the egress hint is past the limit of %d bytes", maxHint)
+	}
+	if strings.ContainsFunc(given.Hint, unicode.IsControl) {
+		return rules.Set{}, proto.Errorf(proto.Invalid, "the egress hint must be one line of text")
+	}
+	set, err := n.Parse(given.Allow)
+	set.Hint = given.Hint
+	return set, err
+}
+
 // Parse checks a session's new rules. It also refuses those that could never allow anything on this server.
 func (n *Network) Parse(given []proto.EgressRule) (rules.Set, error) {
+	if err := rules.CheckSize(given); err != nil {
+		return rules.Set{}, err
+	}
 	return rules.Parse(given, func(p rules.Pattern) error {
 		mapped := slices.ContainsFunc(n.hosts, func(h mappedHost) bool { return h.pattern.Matches(rules.Target{Name: p.Name}) })
 		switch {

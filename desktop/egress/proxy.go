@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -24,36 +25,53 @@ var quiet = log.New(io.Discard, "", 0)
 type proxy struct {
 	*flow
 	scheme string
-	// h2c is for HTTP/2 without TLS, which a client must know beforehand that the host speaks.
-	transport, h2c *http.Transport
+	// http1 and http2 carry the requests that come in those versions. Over TLS, http2 falls back if the host lacks it.
+	http1, http2 *http.Transport
 	// dialled holds the connection that the flow has made already, if any.
 	dialled  chan net.Conn
 	handling sync.RWMutex
+	// heardBytes and heardRequest say how far the client got.
+	heardBytes, heardRequest atomic.Bool
+	// askedForCertificate is set once the host has asked for a client's certificate.
+	askedForCertificate atomic.Bool
 }
 
-func (f *flow) serveHTTP(conn net.Conn, scheme string) {
+func (f *flow) newProxy(scheme string) *proxy {
 	p := &proxy{flow: f, scheme: scheme, dialled: make(chan net.Conn, 1)}
 	if f.upstream != nil {
 		p.dialled <- f.upstream
 	}
-	var served, usual, h2c http.Protocols
+	var http1, http2 http.Protocols
+	http1.SetHTTP1(true)
+	http2.SetHTTP1(scheme == "https")
+	http2.SetHTTP2(scheme == "https")
+	http2.SetUnencryptedHTTP2(scheme == "http")
+	p.http1, p.http2 = p.newTransport(http1), p.newTransport(http2)
+	return p
+}
+
+// serve answers the requests of a connection until it ends.
+func (p *proxy) serve(conn net.Conn) {
+	var served http.Protocols
 	served.SetHTTP1(true)
 	served.SetHTTP2(true)
-	usual = served
 	served.SetUnencryptedHTTP2(true)
-	h2c.SetUnencryptedHTTP2(true)
-	p.transport, p.h2c = p.newTransport(usual), p.newTransport(h2c)
 	server := &http.Server{
 		Handler: p, Protocols: &served, ErrorLog: quiet, MaxHeaderBytes: maxHeaderBytes, DisableGeneralOptionsHandler: true,
-		ReadHeaderTimeout: idlePatience, IdleTimeout: idlePatience, BaseContext: func(net.Listener) context.Context { return f.ctx },
+		ReadHeaderTimeout: idlePatience, IdleTimeout: idlePatience, BaseContext: func(net.Listener) context.Context { return p.ctx },
 		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 100, MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerConnection: 256 << 10},
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			if state == http.StateActive {
+				p.heardBytes.Store(true)
+			}
+		},
 	}
 	// It ends when the connection is closed.
-	_ = server.Serve(&oneConnection{conn, f.guest})
+	_ = server.Serve(&oneConnection{conn, p.guest})
 	p.handling.Lock()
 	defer p.handling.Unlock()
-	p.transport.CloseIdleConnections()
-	p.h2c.CloseIdleConnections()
+	p.http1.CloseIdleConnections()
+	p.http2.CloseIdleConnections()
 }
 
 func (p *proxy) newTransport(protocols http.Protocols) *http.Transport {
@@ -63,9 +81,14 @@ func (p *proxy) newTransport(protocols http.Protocols) *http.Transport {
 		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: largeBuffer, MaxReceiveBufferPerConnection: 4 * largeBuffer},
 	}
 	if p.scheme == "https" {
-		t.TLSClientConfig = &tls.Config{RootCAs: p.network.upstreamRoots()}
+		t.TLSClientConfig = &tls.Config{RootCAs: p.network.upstreamRoots(), GetClientCertificate: p.noCertificate}
 	}
 	return t
+}
+
+func (p *proxy) noCertificate(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+	p.askedForCertificate.Store(true)
+	return new(tls.Certificate), nil
 }
 
 // dialFor ignores the address that it is given. Its connections end with the flow.

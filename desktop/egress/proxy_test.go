@@ -119,7 +119,7 @@ func TestASecretGoesOnlyWhereItIsBoundAndDoesNotComeBack(t *testing.T) {
 	for _, d := range w.journal() {
 		used, withheld = used+len(d.Secrets)*d.Count, withheld+len(d.Withheld)*d.Count
 	}
-	require.Equal(t, []int{2 * len("key"), 2 * len("key")}, []int{used, withheld})
+	require.Equal(t, []int{2 * len("key"), 3 * len("key")}, []int{used, withheld})
 
 	masked := "Bearer " + strings.Repeat("*", len(value))
 	response := w.open("GET", "https://a.test/echo", nil, "Authorization", "Bearer "+placeholder)

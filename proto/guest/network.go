@@ -11,6 +11,9 @@ var (
 // MTU is as large as IPv4 allows. The link is a socket, and most of its cost is for each packet.
 const MTU = 65520
 
+// RootsFile is where a guest has the certificates of its Roots, and no others.
+const RootsFile = "/etc/carrel/roots.pem"
+
 // Roots are certificates for the guest's programs to trust, in place of those that it was given before.
 type Roots struct {
 	// Digest names them in later Welcomes.

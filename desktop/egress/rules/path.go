@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
 // Path is a request's path. Servers differ in how they read one, so a rule must allow every reading.
@@ -66,8 +67,8 @@ func ParsePath(escaped string) Path {
 	return p
 }
 
-// pathPattern has a pattern for each segment.
-type pathPattern []*regexp.Regexp
+// pathPattern has a pattern for each segment, in which * stands for any text.
+type pathPattern []string
 
 func parsePathPattern(text string) (pathPattern, error) {
 	const longest = 1024
@@ -83,18 +84,33 @@ func parsePathPattern(text string) (pathPattern, error) {
 		if err != nil || decoded == "." || decoded == ".." || strings.Contains(decoded, "**") || strings.ContainsAny(decoded, `/\;`) {
 			return nil, errors.New("must be plain: no dot segments, semicolons or escaped slashes, and ** only at its end")
 		}
-		one, err := regexp.Compile(`^(?s)` + strings.ReplaceAll(regexp.QuoteMeta(decoded), `\*`, ".*") + "$")
-		if err != nil {
+		if !utf8.ValidString(decoded) {
 			return nil, errors.New("must be UTF-8")
 		}
-		pattern = append(pattern, one)
+		pattern = append(pattern, decoded)
 	}
 	return pattern, nil
 }
 
+func segmentMatches(pattern, segment string) bool {
+	start, pattern, wild := strings.Cut(pattern, "*")
+	rest, ok := strings.CutPrefix(segment, start)
+	if !wild {
+		return ok && rest == ""
+	}
+	for ok {
+		var middle string
+		if middle, pattern, wild = strings.Cut(pattern, "*"); !wild {
+			return strings.HasSuffix(rest, middle)
+		}
+		_, rest, ok = strings.Cut(rest, middle)
+	}
+	return false
+}
+
 func (p Path) isUnder(pattern pathPattern) bool {
 	for _, segments := range p.readings {
-		if len(segments) < len(pattern) || !slices.EqualFunc(pattern, segments[:len(pattern)], (*regexp.Regexp).MatchString) {
+		if len(segments) < len(pattern) || !slices.EqualFunc(pattern, segments[:len(pattern)], segmentMatches) {
 			return false
 		}
 	}

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	maxRules = 1000
-	maxList  = 100
+	// maxBytes bounds the text of all the rules together.
+	maxBytes = 1 << 20
 	// Websocket is the method that a rule gives a GET which asks to become one.
 	Websocket = "WEBSOCKET"
 )
@@ -27,6 +27,7 @@ type Rule struct {
 	MaxBody, MaxUpload int64
 	Raw                bool
 
+	tls     tlsMode
 	methods []string
 	paths   []pathPattern
 }
@@ -55,6 +56,8 @@ type Set struct {
 	// Source is the rules as they were given, each in its usual form.
 	Source []proto.EgressRule
 	All    []*Rule
+	// Hint is added to each denial for want of a rule.
+	Hint string
 }
 
 // For lists the rules that have the target. With no port, that is on any.
@@ -71,13 +74,21 @@ func (s Set) For(t Target) (matching []*Rule) {
 func (s Set) Lacks(other Set) *Rule {
 	for _, narrow := range other.All {
 		if !slices.ContainsFunc(s.All, func(wide *Rule) bool {
-			// A rule that names a host may reach a private address, which the rule for the public internet may not.
-			return reflect.DeepEqual(wide, narrow) || !wide.Limited() && wide.covers(narrow.Pattern) && (wide.Raw || !narrow.Raw) && wide.IsPublic() == narrow.IsPublic()
+			return reflect.DeepEqual(wide, narrow) || wide.includes(narrow)
 		}) {
 			return narrow
 		}
 	}
 	return nil
+}
+
+// includes reports whether the rule has no limits, and allows all that another does.
+func (r *Rule) includes(other *Rule) bool {
+	// A rule that names a host may reach a private address, which the rule for the public internet may not.
+	if r.Limited() || !r.covers(other.Pattern) || r.IsPublic() != other.IsPublic() {
+		return false
+	}
+	return (r.Raw || !other.Raw) && r.tls >= other.tls
 }
 
 // HasTLSTo reports whether the rules allow some host of a pattern of names, on a port other than plain HTTP's.
@@ -88,10 +99,25 @@ func (s Set) HasTLSTo(p Pattern) bool {
 	})
 }
 
+// CheckSize refuses new rules that are too long to be worth reading.
+func CheckSize(given []proto.EgressRule) error {
+	size := 0
+	for _, rule := range given {
+		size += len(rule.Host)
+		for _, text := range slices.Concat(rule.Methods, rule.Paths) {
+			size += len(text)
+		}
+	}
+	if size > maxBytes {
+		return proto.Errorf(proto.TooLarge, "the egress rules' hosts, methods and paths have %d bytes, which is past the limit of %d", size, maxBytes)
+	}
+	return nil
+}
+
 // Parse checks rules. check is optional, and may refuse a pattern for the server's own reasons.
 func Parse(given []proto.EgressRule, check func(Pattern) error) (Set, error) {
-	if len(given) > maxRules {
-		return Set{}, proto.Errorf(proto.TooLarge, "%d egress rules are past the limit of %d", len(given), maxRules)
+	if err := proto.CheckEgressCount(len(given)); err != nil {
+		return Set{}, err
 	}
 	var set Set
 	var own []*Rule
@@ -125,6 +151,9 @@ var (
 )
 
 func parseRule(source proto.EgressRule) (_ *Rule, usual proto.EgressRule, err error) {
+	if source, err = expandPassthrough(source); err != nil {
+		return nil, usual, err
+	}
 	r := &Rule{MaxBody: -1, MaxUpload: -1, Raw: source.Raw}
 	if r.Pattern, err = ParsePattern(source.Host); err != nil {
 		return nil, usual, err
@@ -167,6 +196,9 @@ func parseRule(source proto.EgressRule) (_ *Rule, usual proto.EgressRule, err er
 	if r.Raw && r.Limited() {
 		return nil, usual, errors.New("raw allows what is not HTTP, to which methods, paths and caps cannot apply")
 	}
+	if r.tls, err = tlsModeOf(r, source.Passthrough); err != nil {
+		return nil, usual, err
+	}
 	usual.Methods = r.methods
 	r.Text = strings.Join(strings.Fields(strings.Join(r.methods, ",")+" "+r.String()+" "+strings.Join(source.Paths, " ")), " ")
 	if r.ports == nil {
@@ -177,8 +209,8 @@ func parseRule(source proto.EgressRule) (_ *Rule, usual proto.EgressRule, err er
 
 // checkList refuses an empty list, which some would take to mean all and some none.
 func checkList[T any](name string, list []T) error {
-	if list != nil && (len(list) == 0 || len(list) > maxList) {
-		return fmt.Errorf("%s must list from 1 to %d, or be left out", name, maxList)
+	if list != nil && (len(list) == 0 || len(list) > proto.MaxEgressList) {
+		return fmt.Errorf("%s must list from 1 to %d, or be left out", name, proto.MaxEgressList)
 	}
 	return nil
 }

@@ -42,6 +42,8 @@ func TestAMalformedRuleIsRefusedWithTheReason(t *testing.T) {
 		`{"host": "a.test", "paths": ["x"]}`: "start with /", `{"host": "a.test", "paths": ["/a/../b"]}`: "dot segments", `{"host": "a.test", "paths": ["/a?b"]}`: "query",
 		`{"host": "a.test:1", "ports": [2]}`: "not both", `{"host": "a.test", "max_body_bytes": -1}`: "negative", `{"host": "preset:npm", "ports": [1]}`: "no other",
 		`{"host": "a.test", "raw": true, "paths": ["/"]}`: "raw", `"*.test", {"host": "a.test", "methods": ["GET"]}`: "limit nothing",
+		`{"host": "a.test", "passthrough": true, "methods": ["GET"]}`: "unread", `"passthrough:preset:npm"`: "name its hosts", `"passthrough:"`: "no host",
+		`{"host": "passthrough:a.test", "passthrough": false}`: "not both",
 	} {
 		_, err := parse(rule)
 		require.ErrorContains(t, err, reason, rule)
@@ -94,7 +96,7 @@ func TestPresetsOnlyRead(t *testing.T) {
 }
 
 func FuzzARuleMeansTheSameInItsUsualForm(f *testing.F) {
-	for _, seed := range []string{`"HTTPS://A.test./"`, `"8.0.0.0/8:*"`, `"preset:github"`, `{"host": "*.ü.test", "methods": ["get"], "paths": ["/a*/**"]}`} {
+	for _, seed := range []string{`"HTTPS://A.test./"`, `"8.0.0.0/8:*"`, `"preset:github"`, `"passthrough:a.test"`, `{"host": "*.ü.test", "methods": ["get"], "paths": ["/a*/**"]}`} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
