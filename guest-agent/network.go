@@ -16,9 +16,11 @@ import (
 func (a *agent) trust(_ context.Context, _ *call, roots guest.Roots) (any, error) {
 	a.trusting.Lock()
 	defer a.trusting.Unlock()
-	if err := trust.Install(roots.PEM); err != nil {
+	env, err := trust.Guest.Install(roots.PEM)
+	if err != nil {
 		return nil, files.Explain(err)
 	}
+	a.spawner.FillEnv(env)
 	a.roots.Store(&roots.Digest)
 	return nil, nil
 }

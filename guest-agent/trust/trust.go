@@ -1,76 +1,187 @@
 // Package trust makes the guest's programs trust the certificates that the host gives it.
+//
+// Programs keep their roots in many places: system.go has the distributions' stores, java.go Java's, chromium.go the
+// browsers' policies, and containers.go and runc.go what containers are given. Firefox watches guest.RootsFile.
 package trust
 
 import (
 	"bytes"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+
+	"golang.org/x/crypto/x509roots/fallback/bundle"
+
+	"github.com/carrel-vm/carrel/proto/guest"
 )
 
 const (
-	bundle = "/etc/ssl/certs/ca-certificates.crt"
-	// list holds only the host's certificates. The desktop image's Firefox watches it.
-	list = "/etc/carrel/roots.pem"
-	// sources are what update-ca-certificates makes the bundle from again, when a package has it run.
-	sources = "/usr/local/share/ca-certificates/carrel"
+	// ownDir holds guest.RootsFile and the files below, and is mounted in containers.
+	ownDir = "/etc/carrel"
+	// bundleName and keystoreName have the public roots and the host's, in PEM and for Java.
+	bundleName, keystoreName = "bundle.pem", "bundle.jks"
+	sudoersFile              = "/etc/sudoers.d/carrel-trust"
+	certificateBlock         = "CERTIFICATE"
 )
 
-// Env points the programs that bring their own roots to the system's.
-func Env() map[string]string {
-	if _, err := os.Stat(bundle); err != nil {
-		return nil
-	}
-	return map[string]string{"NODE_EXTRA_CA_CERTS": bundle, "REQUESTS_CA_BUNDLE": bundle, "SSL_CERT_FILE": bundle}
+// bundleVariables point the programs that bring their own roots to a bundle in PEM.
+var bundleVariables = []string{
+	"DENO_CERT", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "HTTPLIB2_CA_CERTS", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE",
 }
 
-// Install trusts certificates in PEM, in place of those of the call before.
-func Install(certificates []string) error {
-	system, err := os.ReadFile(bundle)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+// System is the folder that stands for a system's root.
+type System string
+
+// Guest is the system that the agent runs.
+const Guest System = "/"
+
+func (s System) path(name string) string { return filepath.Join(string(s), name) }
+
+// Env points the programs that bring their own roots to the system's, if it has any.
+func Env() map[string]string { return pointingTo(Guest.publicBundle()) }
+
+func pointingTo(bundle string) map[string]string {
+	env := map[string]string{}
+	if bundle == "" {
+		return env
 	}
-	earlier, _ := os.ReadFile(list) // There is none the first time.
-	const end = "-----END CERTIFICATE-----\n"
-	for certificate := range bytes.SplitAfterSeq(earlier, []byte(end)) {
-		if len(certificate) > len(end) {
-			system = bytes.Replace(system, certificate, nil, 1)
+	for _, name := range bundleVariables {
+		env[name] = bundle
+	}
+	return env
+}
+
+// Install trusts certificates in PEM, in place of those of the call before. It returns the variables that programs
+// need from now on.
+func (s System) Install(certificates []string) (env map[string]string, err error) {
+	earlier, _ := os.ReadFile(s.path(guest.RootsFile)) // There is none the first time.
+	list := []byte(strings.Join(certificates, ""))
+	withdrawn, added := decode(earlier), decode(list)
+	public := s.publicBundle()
+	if err := s.updateSystem(withdrawn, added); err != nil {
+		return nil, fmt.Errorf("update the system's roots: %w", err)
+	}
+	javaIsServed := s.updateJava(withdrawn, added)
+	files, err := s.ownFiles(public, added)
+	if err != nil {
+		return nil, err
+	}
+	for name, file := range files {
+		if len(added) > 0 {
+			err = replace(s.path(name), file.content, file.mode)
+		} else {
+			err = remove(s.path(name))
+		}
+		if err != nil {
+			return nil, err
 		}
 	}
-	if len(system) > 0 && !bytes.HasSuffix(system, []byte("\n")) {
-		system = append(system, '\n')
+	if err := replace(s.path(guest.RootsFile), list, 0o644); err != nil || len(added) == 0 {
+		return nil, err
 	}
-	if err := os.RemoveAll(sources); err != nil {
-		return err
+	if public == "" {
+		public = s.path(filepath.Join(ownDir, bundleName))
 	}
-	for i, certificate := range certificates {
-		if err := replace(fmt.Sprintf("%s/carrel-%d.crt", sources, i), []byte(certificate)); err != nil {
-			return err
+	env = pointingTo(public)
+	if !javaIsServed {
+		env[javaVariable] = javaOption(s.path(ownDir))
+	}
+	return env, nil
+}
+
+type file struct {
+	content []byte
+	mode    fs.FileMode
+}
+
+// ownFiles are those that exist only while the host's certificates are trusted. public is the system's bundle, if any.
+func (s System) ownFiles(public string, added [][]byte) (map[string]file, error) {
+	all, err := allRoots(public, added)
+	if err != nil {
+		return nil, err
+	}
+	keystore, err := newKeystore(decode(all))
+	if err != nil {
+		return nil, fmt.Errorf("make a key store for Java: %w", err)
+	}
+	kept := strings.Join(slices.Concat(bundleVariables, []string{javaVariable}), " ")
+	files := map[string]file{
+		filepath.Join(ownDir, bundleName):   {all, 0o644},
+		filepath.Join(ownDir, keystoreName): {keystore, 0o644},
+		sudoersFile:                         {fmt.Appendf(nil, "Defaults env_keep += %q\n", kept), 0o440},
+	}
+	maps.Copy(files, chromiumFiles(added))
+	maps.Copy(files, s.containerFiles())
+	return files, nil
+}
+
+// allRoots is the system's bundle. Where there is none, it is Mozilla's roots and the added ones.
+func allRoots(public string, added [][]byte) ([]byte, error) {
+	if public != "" {
+		return os.ReadFile(public)
+	}
+	var roots [][]byte
+	for root := range bundle.Roots() {
+		if root.Constraint == nil {
+			roots = append(roots, root.Certificate)
 		}
 	}
-	all := strings.Join(certificates, "")
-	if err := replace(bundle, append(system, all...)); err != nil {
-		return err
-	} else if len(system)+len(all) == 0 {
-		// Programs would be pointed to it, in place of their own roots.
-		_ = os.Remove(bundle)
+	return encode(append(roots, added...)...), nil
+}
+
+// decode gives the certificates of a bundle in DER.
+func decode(bundle []byte) (certificates [][]byte) {
+	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == certificateBlock {
+			certificates = append(certificates, block.Bytes)
+		}
 	}
-	return replace(list, []byte(all))
+	return certificates
+}
+
+func encode(certificates ...[]byte) []byte {
+	var bundle bytes.Buffer
+	for _, certificate := range certificates {
+		bundle.Write(pem.EncodeToMemory(&pem.Block{Type: certificateBlock, Bytes: certificate}))
+	}
+	return bundle.Bytes()
+}
+
+// existing gives the files that some patterns match, each once, with links followed.
+func (s System) existing(patterns ...string) (paths []string) {
+	for _, pattern := range patterns {
+		matches, _ := filepath.Glob(s.path(pattern)) // The patterns are well formed.
+		for _, match := range matches {
+			if path, err := filepath.EvalSymlinks(match); err == nil && !slices.Contains(paths, path) {
+				paths = append(paths, path)
+			}
+		}
+	}
+	return paths
 }
 
 // replace never lets a program read half a file.
-func replace(path string, content []byte) error {
+func replace(path string, content []byte, mode fs.FileMode) error {
 	partial := path + ".partial"
-	err := os.MkdirAll(filepath.Dir(path), 0o755)
-	if err == nil {
-		err = os.WriteFile(partial, content, 0o644)
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
 	}
-	if err != nil {
+	if err := os.WriteFile(partial, content, mode); err != nil {
 		_ = os.Remove(partial) // It may not have been made.
 		return err
 	}
 	return os.Rename(partial, path)
+}
+
+func remove(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
