@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { env } from "node:process";
 import { test } from "node:test";
+import { URL } from "node:url";
 
 import { ALL_TRAFFIC, AuthenticationError, FileNotFoundError, Sandbox, SandboxNotFoundError, TimeoutError } from "e2b";
 
@@ -133,6 +134,23 @@ test("the network is closed until rules open it", async (t) => {
   await box.updateNetwork({ allowOut: ["b.test"], denyOut: [ALL_TRAFFIC] });
   assert.equal(await reach(box), "shut\nb.test\n");
   assert.deepEqual((await box.getInfo()).network.allowOut, ["b.test"]);
+});
+
+test("an SDK's own default opens no network, and its addresses name only this server", async (t) => {
+  // This is what the Python SDK, and this one before 2.51, send unless they are told otherwise.
+  const body = JSON.stringify({ templateID: "base", timeout: 3600, secure: true, allow_internet_access: true });
+  const made = await (await fetch(`${env.E2B_API_URL}/sandboxes`, { method: "POST", body, headers: { "X-API-Key": env.E2B_API_KEY } })).json();
+  const box = owned(t, await Sandbox.connect(made.sandboxID, lasting));
+  assert.deepEqual((await box.getInfo()).network.allowOut, []);
+  await inGuest(box, "getent hosts a.test");
+  await eventually(async () => (await journal(box)).some((entry) => entry.args?.reason?.includes("egress.e2b_internet")), true);
+
+  const open = owned(t, await Sandbox.create({ ...lasting, allowInternetAccess: true }));
+  assert.deepEqual((await open.getInfo()).network.allowOut, [ALL_TRAFFIC]);
+  for (const each of [box, open]) {
+    const preview = await native("POST", `/sessions/${each.sandboxId}/previews`, { port: 3000 });
+    assert.equal(each.getHost(3000), new URL(preview.url).host);
+  }
 });
 
 test("a key is a token, with its tenant, its policy and its end", async (t) => {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/config"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/api"
 	"github.com/carrel-vm/carrel/web/reply"
@@ -57,6 +58,7 @@ type request struct {
 	*http.Request
 	w      http.ResponseWriter
 	caller *desktop.Caller
+	config *config.Config
 	// session is set on routes that have {id}.
 	session *desktop.Handle
 }
@@ -72,7 +74,7 @@ func control[In any](d *door, run func(context.Context, *request, In) (int, any,
 		}
 		ctx, cancel := caller.Identity().While(r.Context())
 		defer cancel(nil)
-		req := &request{Request: r, w: w, caller: caller}
+		req := &request{Request: r, w: w, caller: caller, config: &d.svc.Config}
 		var in In
 		if err := api.ReadForeignJSON(r, d.svc.Config.Limits.BodyBytes, &in); err != nil {
 			return err

@@ -70,5 +70,5 @@ func listSandboxes(ctx context.Context, r *request, _ none) (int, any, error) {
 	sessions := slices.DeleteFunc(list.Sessions, func(s proto.Session) bool {
 		return !slices.Contains(states, string(s.State)) || s.CreatedAt.Before(after) || template != "" && s.Image != template && s.Image != templateImages[template]
 	})
-	return page(r, sessions, func(s proto.Session) (time.Time, string) { return s.CreatedAt, s.ID }, sandboxOf)
+	return page(r, sessions, func(s proto.Session) (time.Time, string) { return s.CreatedAt, s.ID }, r.sandboxOf)
 }

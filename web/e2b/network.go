@@ -24,6 +24,26 @@ type network struct {
 	MaskRequestHost    string
 }
 
+// closedHint explains the denials of a sandbox whose request for the internet was not believed.
+const closedHint = "E2B's SDK asks for the internet by default, so that opens it only if the server sets egress.e2b_internet; " +
+	"or list hosts, or 0.0.0.0/0, in allowOut"
+
+// asksOnPurpose reports whether allow_internet_access, in a request to create, can only be its user's choice.
+// The JavaScript SDK leaves the field out unless told, since the release that moved to the second version of the
+// route. Before that it sent true, as the Python SDK does.
+func asksOnPurpose(r *http.Request) bool {
+	return r.URL.Path == prefix+"/v2/sandboxes" && r.Header.Get("Lang") == "js"
+}
+
+// firstEgress gives a new sandbox's rules. believed is false if internet may be only an SDK's default.
+func (n network) firstEgress(internet, believed bool) (proto.Egress, error) {
+	egress, err := n.egress(internet && believed)
+	if internet && !believed && !slices.Contains(n.DenyOut, allTraffic) && !slices.Contains(n.AllowOut, allTraffic) {
+		egress.Hint = closedHint
+	}
+	return egress, err
+}
+
 // egress opens the internet only if it is asked for in so many words.
 func (n network) egress(internet bool) (proto.Egress, error) {
 	switch internet = internet && !slices.Contains(n.DenyOut, allTraffic); {
@@ -33,6 +53,9 @@ func (n network) egress(internet bool) (proto.Egress, error) {
 		return proto.Egress{}, notServed("public traffic to a sandbox's ports")
 	case internet && len(n.DenyOut) > 0:
 		return proto.Egress{}, notServed("an open internet less the addresses in denyOut")
+	}
+	if err := proto.CheckEgressCount(len(n.AllowOut)); err != nil {
+		return proto.Egress{}, err
 	}
 	var hosts []string
 	if internet || slices.Contains(n.AllowOut, allTraffic) {
@@ -67,6 +90,7 @@ type networkUpdate struct {
 	Internet bool `json:"allow_internet_access"`
 }
 
+// setNetwork believes allow_internet_access, which no SDK sends here unless told.
 func setNetwork(ctx context.Context, r *request, in networkUpdate) (int, any, error) {
 	egress, err := in.egress(in.Internet)
 	if err == nil {

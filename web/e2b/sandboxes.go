@@ -87,7 +87,7 @@ func (c creation) check() error {
 var errPauseWithoutMemory = notServed("a pause without memory")
 
 func create(ctx context.Context, r *request, in creation) (int, any, error) {
-	egress, err := in.Network.egress(in.Internet)
+	egress, err := in.Network.firstEgress(in.Internet, asksOnPurpose(r.Request) || r.config.Egress.E2BInternet)
 	if err = cmp.Or(in.check(), err); err != nil {
 		return 0, nil, err
 	}
@@ -127,7 +127,7 @@ func (r *request) handOver(ctx context.Context, h *desktop.Handle, seconds int, 
 
 func (r *request) withTokens(h *desktop.Handle) (object, error) {
 	token, err := h.ConfineToken(r.Header.Get(keyHeader))
-	sandbox := sandboxOf(h.Info())
+	sandbox := r.sandboxOf(h.Info())
 	sandbox["envdAccessToken"], sandbox["trafficAccessToken"] = token, token
 	return sandbox, err
 }
@@ -135,11 +135,12 @@ func (r *request) withTokens(h *desktop.Handle) (object, error) {
 // never stands for the end of a session that has none.
 var never = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
 
-func sandboxOf(s proto.Session) object {
+func (r *request) sandboxOf(s proto.Session) object {
 	end := *cmp.Or(s.ExpiresAt, &never)
 	sandbox := object{
 		"sandboxID": s.ID, "templateID": s.Image, "alias": s.Image, "clientID": "carrel", "envdVersion": envdVersion, "metadata": s.Labels, "state": s.State,
 		"startedAt": s.CreatedAt, "cpuCount": s.CPUs, "memoryMB": s.MemoryMB, "diskSizeMB": s.DiskMB, "network": networkOf(s.Egress),
+		"domain": domainOf(r.config.PreviewURL, r.Host),
 	}
 	if lease := s.Lease; lease != nil {
 		onTimeout := map[bool]string{true: "kill", false: "pause"}[lease.Then == proto.LeaseDelete]
@@ -153,7 +154,7 @@ func sandboxOf(s proto.Session) object {
 
 func describe(ctx context.Context, r *request, _ none) (int, any, error) {
 	info, err := r.session.Describe(ctx)
-	return http.StatusOK, sandboxOf(info), err
+	return http.StatusOK, r.sandboxOf(info), err
 }
 
 type withMemory struct {
