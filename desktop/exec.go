@@ -247,12 +247,7 @@ func (c *Caller) ExecOnce(ctx context.Context, request proto.OneShot) (proto.Exe
 	if err != nil {
 		return proto.ExecResult{}, err
 	}
-	defer func() {
-		err := h.session.handle().delete(context.WithoutCancel(ctx), args{"reason": "one shot"})
-		if h.session.warn("removing a one-shot session", err); err != nil {
-			h.session.after("ttl", retryDelay, h.session.expire)
-		}
-	}()
+	defer h.session.endOneShot(ctx)
 	return h.Exec(ctx, request.Exec)
 }
 
