@@ -70,6 +70,7 @@ func (h *Handle) TakeOver(ctx context.Context) error {
 		s.mindPerson()
 		s.interrupt(h.who.Name, errInControl(s.control()))
 		s.releaseAll(ctx)
+		s.controlChanged(ctx)
 		return nil
 	})
 }
@@ -86,6 +87,9 @@ func (h *Handle) HandBack(ctx context.Context, force bool) error {
 func (s *session) handBack(ctx context.Context, person string) error {
 	if s.control().Person == person || person == "" {
 		s.releaseAll(ctx)
+	}
+	if s.control().Person != "" {
+		defer s.controlChanged(ctx)
 	}
 	return s.setControl(ctx, proto.SocketHandedBack, func(control *proto.Control) error {
 		if control.Person != "" && person != "" && control.Person != person {

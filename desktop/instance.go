@@ -59,7 +59,8 @@ type instance struct {
 	// wasOnline means that the guest may hold connections from before it was loaded or adopted.
 	wasOnline bool
 	// roots is the digest of the certificates that the guest says it trusts.
-	roots atomic.Pointer[string]
+	roots    atomic.Pointer[string]
+	takeover guestTakeover
 
 	// These belong to whoever holds the session's life lock.
 	stacks stacks
@@ -80,6 +81,9 @@ func (i *instance) setStacks(s stacks) {
 
 func (i *instance) attach(machine vm.Machine) {
 	i.machine, i.agent = machine, agent.New(machine.Dial)
+	if staller, ok := machine.(vm.Staller); ok {
+		i.agent.Stalled = staller.Stalled
+	}
 	i.mirror = capture.NewMirror(i.agent, i.svc.Config.Limits)
 }
 
@@ -199,6 +203,7 @@ func (i *instance) greet(ctx context.Context, hello guest.Hello, clock string) (
 	}
 	welcome, err := i.agent.Hello(ctx, hello)
 	i.roots.Store(&welcome.Roots)
+	i.takeover.id.Store(welcome.Takeover)
 	// A slow answer means that the time was stale when the guest read it. The second is quick.
 	if err == nil && clock != proto.ClockKeep && time.Since(asked) > staleClock {
 		_, err = i.agent.Hello(ctx, guest.Hello{UnixNano: time.Now().UnixNano(), Held: hello.Held})

@@ -77,6 +77,8 @@ type session struct {
 	policy           atomic.Pointer[policy.Policy]
 	// overBudget is set while it is being paused for that.
 	overBudget atomic.Bool
+	// controlUntold is set from a takeover or a hand-back until the guest has been told.
+	controlUntold atomic.Bool
 	// connecting has the guest's connections that await approval.
 	connecting  singleflight.Group
 	input, life chan struct{}
@@ -282,7 +284,15 @@ func (s *session) hello() guest.Hello {
 
 // use returns the session's VM for an operation, which counts as activity until done is called.
 func (s *session) use(ctx context.Context) (inst *instance, done func(), err error) {
-	return s.enter(ctx, func() error { return s.wake(ctx) })
+	inst, done, err = s.enter(ctx, func() error { return s.wake(ctx) })
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := s.syncClipboard(ctx, inst); err != nil {
+		done()
+		return nil, nil, err
+	}
+	return inst, done, nil
 }
 
 // enter waits out a change of VM. If there is then none, it calls otherwise with the life lock held.

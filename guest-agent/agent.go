@@ -19,12 +19,14 @@ import (
 	"github.com/carrel-vm/carrel/guest-agent/boot"
 	"github.com/carrel-vm/carrel/guest-agent/display"
 	"github.com/carrel-vm/carrel/guest-agent/kernel"
+	"github.com/carrel-vm/carrel/guest-agent/power"
 	"github.com/carrel-vm/carrel/guest-agent/process"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
 type agent struct {
 	machine  *boot.Machine
+	power    *power.Switch
 	spawner  *process.Spawner
 	commands process.Table
 	elements access.Reader
@@ -49,8 +51,12 @@ func Run() error {
 	if a.spawner, err = process.NewSpawner(); err != nil {
 		return fmt.Errorf("set up cgroups: %w", err)
 	}
+	if a.power, err = power.Install(a.machine); err != nil {
+		return fmt.Errorf("install the reboot command: %w", err)
+	}
 	a.contexts = kernel.NewContexts(a.spawner)
 	a.handlers = a.routes()
+	a.routePower(a.handlers)
 	return a.listen()
 }
 

@@ -12,6 +12,11 @@ import (
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
+func (a *agent) routePower(routes map[guest.Op]handler) {
+	routes[guest.OpPowerRequest] = func(ctx context.Context, _ *call) (any, error) { return a.power.AwaitRequest(ctx) }
+	routes[guest.OpHalt] = func(context.Context, *call) (any, error) { return nil, a.power.Halt() }
+}
+
 func (a *agent) hello(_ context.Context, _ *call, hello guest.Hello) (any, error) {
 	welcome := guest.Welcome{Version: guest.Version}
 	if digest := a.roots.Load(); digest != nil {
@@ -21,6 +26,7 @@ func (a *agent) hello(_ context.Context, _ *call, hello guest.Hello) (any, error
 	if desktop := a.desktop.Load(); desktop != nil {
 		desktop.ReleaseAllBut(hello.Held)
 		welcome.Screen = desktop.Size()
+		welcome.Takeover = desktop.Takeover()
 	}
 	return welcome, err
 }

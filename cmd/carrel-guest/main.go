@@ -1,26 +1,37 @@
-// Command carrel-guest is the init process of a Carrel VM.
+// Command carrel-guest is the init process of a Carrel VM. Under other names it is the guest's modprobe, reboot and runc.
 package main
 
 import (
 	"fmt"
 	"log"
 	"os"
+	"path/filepath"
 
 	agent "github.com/carrel-vm/carrel/guest-agent"
 	"github.com/carrel-vm/carrel/guest-agent/boot"
+	"github.com/carrel-vm/carrel/guest-agent/power"
+	"github.com/carrel-vm/carrel/guest-agent/trust"
 )
 
 func main() {
-	if os.Args[0] == boot.Modprobe {
-		if err := boot.LoadModule(os.Args[len(os.Args)-1]); err != nil {
-			log.Fatal(err)
-		}
-		return
-	} else if os.Getpid() != 1 {
+	log.SetFlags(0)
+	log.SetPrefix(filepath.Base(os.Args[0]) + ": ")
+	var err error
+	switch {
+	case os.Args[0] == boot.Modprobe:
+		err = boot.LoadModule(os.Args[len(os.Args)-1])
+	case trust.IsRunc(os.Args):
+		err = trust.RunRunc(os.Args)
+	case power.IsCommand(os.Args[0]):
+		err = power.RunCommand(os.Args)
+	case os.Getpid() == 1:
+		log.SetPrefix("carrel-guest: ")
+		err = agent.Run()
+	default:
 		fmt.Fprintln(os.Stderr, "carrel-guest runs inside a VM, as its first process; carrel serve puts it there")
 		os.Exit(2)
 	}
-	log.SetFlags(0)
-	log.SetPrefix("carrel-guest: ")
-	log.Fatal(agent.Run())
+	if err != nil {
+		log.Fatal(err)
+	}
 }

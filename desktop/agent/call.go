@@ -39,6 +39,9 @@ func (c *Client) do(ctx context.Context, op guest.Op, args any, patience time.Du
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
+	if err := c.awaitUnstalled(ctx); err != nil {
+		return err
+	}
 	stream, err := c.stream(ctx)
 	if err != nil {
 		return err
@@ -52,7 +55,7 @@ func (c *Client) do(ctx context.Context, op guest.Op, args any, patience time.Du
 	if !stop() || !k.finished || err != nil || !c.keep(stream) {
 		_ = stream.Close()
 	}
-	return err
+	return c.explainStall(err)
 }
 
 // arm sets a deadline. It checks the context afterwards, so as not to undo a cancellation.

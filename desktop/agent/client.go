@@ -42,6 +42,9 @@ var guestCodes = []proto.Code{
 
 // Client is the host's end of the channel to one VM. It connects when it must.
 type Client struct {
+	// Stalled is optional. It reports whether the VM is waiting for room on the host's disk.
+	Stalled func() bool
+
 	dial func(context.Context) (net.Conn, error)
 	// ended is why the client was closed. It is outside the lock, which a dial can hold while the VM is stopped.
 	ended atomic.Pointer[error]

@@ -44,3 +44,24 @@ func (c *Client) AwaitIdle(ctx context.Context) (time.Duration, error) {
 func (c *Client) Sync(ctx context.Context) error {
 	return c.ask(ctx, guest.OpSync, nil, nil, bootPatience)
 }
+
+// AwaitPowerRequest returns once a program in the guest has asked for a reboot or a power-off.
+func (c *Client) AwaitPowerRequest(ctx context.Context) (guest.PowerRequest, error) {
+	var request guest.PowerRequest
+	if err := c.ask(ctx, guest.OpPowerRequest, nil, &request, forEver); err != nil {
+		return "", err
+	}
+	if request != guest.Reboot && request != guest.PowerOff {
+		return "", broke("a power request of %s", proto.Quote(string(request)))
+	}
+	return request, nil
+}
+
+// Halt ends the guest's programs, and leaves all that they wrote on its disk. An agent that cannot do that only syncs.
+func (c *Client) Halt(ctx context.Context) error {
+	err := c.ask(ctx, guest.OpHalt, nil, nil, bootPatience)
+	if proto.CodeOf(err) == proto.Unsupported {
+		return c.Sync(ctx)
+	}
+	return err
+}

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/carrel-vm/carrel/desktop/disk"
+	"github.com/carrel-vm/carrel/desktop/vm"
 )
 
 // A bundle is a folder that holds a manifest with all its layers. Templates are kept as bundles, and
@@ -34,13 +35,13 @@ func (l *Layers) Export(m *Manifest, dir string) error {
 		}
 		paths = append(paths, path)
 	}
-	if err := syncAll(paths...); err != nil {
+	if err := vm.Sync(paths...); err != nil {
 		return err
 	}
 	if err := os.Rename(partial, dir); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return nil
+	return vm.Sync(filepath.Dir(dir))
 }
 
 // Import brings in a bundle's layers, and holds them.

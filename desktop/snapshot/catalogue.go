@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -194,7 +195,7 @@ func (c *Catalogue) Sync(id string) error {
 		return err
 	}
 	defer hold.Release()
-	if err := cmp.Or(c.layers.Sync(m.Layers()), syncAll(c.path(id, manifestSuffix), c.dir)); err != nil {
+	if err := cmp.Or(c.layers.Sync(m.Layers()), vm.Sync(c.path(id, manifestSuffix), c.dir)); err != nil {
 		return err
 	}
 	c.mu.Lock()

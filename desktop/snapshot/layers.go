@@ -16,8 +16,10 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -39,7 +41,9 @@ type layerState struct {
 	converting sync.Mutex
 	// verified is the file's modification time when it last matched its sum.
 	verified time.Time
-	index    *index
+	// synced is set once it would outlast a power cut.
+	synced bool
+	index  *index
 	// loads counts the VMs that have been started on a stack with this layer on top.
 	loads int
 }
@@ -178,7 +182,7 @@ func (l *Layers) Seal(id string) (Layer, error) {
 	if _, err := io.CopyBuffer(hash, struct{ io.Reader }{file}, make([]byte, 128<<10)); err != nil {
 		return Layer{}, err
 	}
-	l.update(id, func(s *layerState) { s.verified = info.ModTime() })
+	l.update(id, func(s *layerState) { s.verified, s.synced = info.ModTime(), false })
 	return Layer{ID: id, Size: info.Size(), Sum: fmt.Sprintf("%016x", hash.Sum64())}, nil
 }
 
@@ -254,22 +258,30 @@ func (l *Layers) verifyFile(layer Layer) error {
 	return err
 }
 
-// Sync checks held layers, and makes them survive a power cut.
+// Sync checks held layers, and makes them survive a power cut. Each is synced once, and again after it is sealed:
+// what a VM writes in between is the hypervisor's to flush.
 func (l *Layers) Sync(layers []Layer) error {
+	layers = slices.DeleteFunc(slices.Clone(layers), func(layer Layer) (synced bool) {
+		l.update(layer.ID, func(s *layerState) { synced = s.synced })
+		return synced
+	})
+	if len(layers) == 0 {
+		return nil
+	}
 	// An encrypted file is synced as it is made.
-	layers = slices.DeleteFunc(slices.Clone(layers), l.isEncrypted)
-	return cmp.Or(l.Verify(layers), syncAll(append(l.Paths(layers), l.dir)...))
-}
-
-func syncAll(paths ...string) error {
-	for _, path := range paths {
-		file, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(file.Sync(), file.Close()); err != nil {
-			return err
-		}
+	plain := slices.DeleteFunc(slices.Clone(layers), l.isEncrypted)
+	if err := l.Verify(plain); err != nil {
+		return err
+	}
+	var syncs errgroup.Group
+	for _, path := range append(l.Paths(plain), l.dir) {
+		syncs.Go(func() error { return vm.Sync(path) })
+	}
+	if err := syncs.Wait(); err != nil {
+		return err
+	}
+	for _, layer := range layers {
+		l.update(layer.ID, func(s *layerState) { s.synced = true })
 	}
 	return nil
 }

@@ -239,16 +239,14 @@ func (l *Layers) AddMemory(hold *Hold, below []Layer, capture *vm.Capture, how S
 		return zeroHash
 	}
 	layer, err = l.writeMemory(hold, how, func(w *pageWriter) error {
-		for page, data := range capture.All {
-			if hash := xxhash.Sum64(data); hash != hashBelow(page) {
-				if err := w.add(entry{page, hash}, data); err != nil {
-					return err
-				}
-			} else {
-				same += vm.PageSize
+		return capture.Each(func(page uint32, data []byte) error {
+			hash := xxhash.Sum64(data)
+			if hash != hashBelow(page) {
+				return w.add(entry{page, hash}, data)
 			}
-		}
-		return nil
+			same += vm.PageSize
+			return nil
+		})
 	})
 	return layer, same, err
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop/crypt"
 	"github.com/carrel-vm/carrel/desktop/disk"
+	"github.com/carrel-vm/carrel/desktop/vm"
 )
 
 // A memory layer is read only by the server, and is encrypted as it is written. QEMU reads the others, so each has a plain file
@@ -135,7 +136,7 @@ func (l *Layers) rest(id string) error {
 	}
 	defer plain.Close()
 	if err = l.Encrypt([]Layer{layer}); err == nil {
-		err = syncAll(l.dir)
+		err = vm.Sync(l.dir)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

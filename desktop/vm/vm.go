@@ -113,12 +113,22 @@ type Machine interface {
 	Kill()
 }
 
+// Staller is a Machine that stands still while the host's disk has no room for its guest's write.
+type Staller interface {
+	Stalled() bool
+}
+
+// PowerButton is a Machine whose guest, having no agent, can be asked to shut down as a computer's is.
+type PowerButton interface {
+	PressPowerButton(context.Context) error
+}
+
 // Snapshotter is the part of a machine that snapshots use. Its methods are called one at a time.
 type Snapshotter interface {
 	// Capture freezes the writable layer and saves the machine as it is at one instant. If it fails,
 	// the machine runs on, and Layers says whether the layer was frozen.
 	Capture(context.Context, CaptureRequest) (*Capture, error)
-	// Stop stops the guest's CPUs and its clock.
+	// Stop stops the guest's CPUs and its clock. Unlike the others, it may be called at any time.
 	Stop(context.Context) error
 	// Continue runs a machine that has been stopped.
 	Continue(context.Context) error
@@ -139,6 +149,21 @@ type CaptureRequest struct {
 	// SinceLast says that the caller has kept this machine's last capture, so that pages which have not
 	// been written since may be left out. Optional.
 	SinceLast bool
+	// Durable is the Spec's, for the new layer. Optional.
+	Durable bool
+	// CopyLimit is the most memory, in bytes, that a copy of the pages should take. Past it, and with Stay, a driver
+	// that can leaves the pages InPlace. Optional: zero is no limit.
+	CopyLimit int64
+	// Ready must have succeeded before the machine has the new layer. A driver may call it beside its own preparations. Optional.
+	Ready func() error
+}
+
+// AwaitReady calls Ready, if there is one.
+func (r CaptureRequest) AwaitReady() error {
+	if r.Ready == nil {
+		return nil
+	}
+	return r.Ready()
 }
 
 // Pages are some pages of memory: their numbers, in order, and their content.
@@ -151,17 +176,25 @@ type Pages struct {
 type Capture struct {
 	// Early were read while the guest ran, and Late, which take their place, while it was stopped.
 	Early, Late Pages
+	// InPlace is optional, and stands for both. It reads the pages from the machine, which stays stopped until Free.
+	InPlace func(PageWriter) error
 	// Whole means that the driver could not reach the pages, and saved all memory with the devices.
 	Whole bool
-	// Frozen is how long the guest was stopped.
+	// Frozen is how long the guest was stopped. It is known once Free has returned.
 	Frozen time.Duration
-	// Free releases the pages.
+	// Free releases the pages. It can be called again.
 	Free func()
 }
 
-// All yields, in order, the pages that may differ from the Spec's Memory or, with SinceLast, from the last capture.
-func (c *Capture) All(yield func(number uint32, data []byte) bool) {
-	early, late := c.Early, c.Late
+// Each visits, in order, the pages that may differ from the Spec's Memory or, with SinceLast, from the last capture.
+func (c *Capture) Each(visit func(number uint32, data []byte) error) error {
+	if c.InPlace == nil {
+		return merge(c.Early, c.Late, visit)
+	}
+	return c.InPlace(func(numbers []uint32, data []byte) error { return merge(Pages{}, Pages{numbers, data}, visit) })
+}
+
+func merge(early, late Pages, visit func(number uint32, data []byte) error) error {
 	next := func(p *Pages) (number uint32, data []byte) {
 		number, data = p.Numbers[0], p.Data[:PageSize]
 		p.Numbers, p.Data = p.Numbers[1:], p.Data[PageSize:]
@@ -174,8 +207,9 @@ func (c *Capture) All(yield func(number uint32, data []byte) bool) {
 		} else if len(early.Numbers) > 0 && early.Numbers[0] == late.Numbers[0] {
 			next(&early)
 		}
-		if !yield(next(from)) {
-			return
+		if err := visit(next(from)); err != nil {
+			return err
 		}
 	}
+	return nil
 }

@@ -17,6 +17,10 @@ const (
 	diskDevice  = "/dev/vdb"
 	// RunDir is the agent's own folder, in RAM.
 	RunDir = "/run/carrel"
+	// AgentPath is the agent's own program, which any user can run.
+	AgentPath = RunDir + "/agent"
+	// freezeFS is FIFREEZE.
+	freezeFS = 0xc0045877
 )
 
 type mount struct {
@@ -57,6 +61,10 @@ func Boot() (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
+	program, err := unix.OpenTree(unix.AT_FDCWD, "/init", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("open the agent's program: %w", err)
+	}
 	disk, err := mountRoot()
 	if err != nil {
 		return nil, err
@@ -69,7 +77,27 @@ func Boot() (*Machine, error) {
 			return nil, err
 		}
 	}
-	return &Machine{disk}, errors.Join(raiseNetwork(), coverIdentity(), serveModules(modules))
+	return &Machine{disk}, errors.Join(raiseNetwork(), coverIdentity(), serveModules(modules), serveAgent(program))
+}
+
+// serveAgent puts a mount of the agent's program at AgentPath.
+func serveAgent(program int) error {
+	defer unix.Close(program)
+	if err := os.WriteFile(AgentPath, nil, 0o755); err != nil {
+		return err
+	}
+	return unix.MoveMount(program, "", unix.AT_FDCWD, AgentPath, unix.MOVE_MOUNT_F_EMPTY_PATH)
+}
+
+// CloseDisk writes out all that is waiting, and makes every later write wait for ever.
+func (m *Machine) CloseDisk() error {
+	// This is for the file systems that users keep in files.
+	unix.Sync()
+	err := ioctl(m.disk.Fd(), freezeFS, nil)
+	if err != nil && !errors.Is(err, unix.EBUSY) {
+		return fmt.Errorf("freeze the disk: %w", err)
+	}
+	return nil
 }
 
 func mountAll(mounts []mount) error {

@@ -35,6 +35,11 @@ func coverIdentity() error {
 			return fmt.Errorf("cover %s: %w", target, err)
 		}
 	}
+	// D-Bus reads this one first, and apt leaves it in an image as a file of its own.
+	const busCopy = "/var/lib/dbus/machine-id"
+	if info, err := os.Lstat(busCopy); err == nil && info.Mode().IsRegular() {
+		return unix.Mount(RunDir+"/machine-id", busCopy, "", unix.MS_BIND, "")
+	}
 	return nil
 }
 

@@ -50,9 +50,10 @@ func done[Reply any](_ Reply, err error) error {
 }
 
 func (a api) boot(ctx context.Context, shape proto.Shape) error {
+	// A drive's kind of cache is saved with the machine, so every guest's flushes reach the host's disk.
 	drive := func(name string, readOnly bool) error {
 		return done(a.PutGuestDriveByID(ops.NewPutGuestDriveByIDParamsWithContext(ctx).WithDriveID(name).
-			WithBody(&models.Drive{DriveID: &name, PathOnHost: &name, IsRootDevice: new(false), IsReadOnly: &readOnly})))
+			WithBody(&models.Drive{DriveID: &name, PathOnHost: &name, IsRootDevice: new(false), IsReadOnly: &readOnly, CacheType: new(models.DriveCacheTypeWriteback)})))
 	}
 	const card, guestContext = "eth0", 3
 	err := errors.Join(

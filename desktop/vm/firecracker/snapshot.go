@@ -17,6 +17,9 @@ import (
 // Capture implements vm.Snapshotter.
 func (m *machine) Capture(ctx context.Context, request vm.CaptureRequest) (*vm.Capture, error) {
 	ctx = context.WithoutCancel(ctx)
+	if err := request.AwaitReady(); err != nil {
+		return nil, err
+	}
 	defer m.removeSaved()
 	stopped := time.Now()
 	err := m.whileStopped(ctx, request.Writable)
@@ -67,7 +70,14 @@ func (m *machine) saveDisk(ctx context.Context) error {
 	if err := disk.Difference(ctx, partial, raw, m.record.Layers[:last]); err != nil {
 		return err
 	}
-	return os.Rename(partial, m.record.Layers[last])
+	// The raw disk, which has had the guest's flushes, may be about to go.
+	if err := vm.Sync(partial); err != nil {
+		return err
+	}
+	if err := os.Rename(partial, m.record.Layers[last]); err != nil {
+		return err
+	}
+	return vm.Sync(filepath.Dir(m.record.Layers[last]))
 }
 
 // takeDevices makes a copy, which Firecracker cannot change afterwards.

@@ -52,10 +52,13 @@ func (m *machine) diskOf(layers []string, target, bus string) x.DomainDisk {
 	for _, name := range layers[:len(layers)-1] {
 		below = &x.DomainDiskBackingStore{Format: &x.DomainDiskFormat{Type: formatOf(name)}, Source: fileSource(m.path(name)), BackingStore: below}
 	}
-	top := layers[len(layers)-1]
+	top, cache := layers[len(layers)-1], "unsafe"
+	if m.durable {
+		cache = "writeback"
+	}
 	return x.DomainDisk{
 		Device: "disk", Source: fileSource(m.path(top)), BackingStore: below, Target: &x.DomainDiskTarget{Dev: target, Bus: bus},
-		Driver: &x.DomainDiskDriver{Name: "qemu", Type: formatOf(top), Cache: "unsafe", Discard: "unmap"},
+		Driver: &x.DomainDiskDriver{Name: "qemu", Type: formatOf(top), Cache: cache, Discard: "unmap"},
 	}
 }
 

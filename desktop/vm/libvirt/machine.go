@@ -38,6 +38,8 @@ type machine struct {
 	domain       virt.Domain
 	dir, sockets string
 	record       record
+	// durable is the Spec's, for the domain's definition.
+	durable bool
 
 	serial   net.Conn
 	tail     process.Tail
@@ -72,6 +74,7 @@ func (m *machine) prepare(spec vm.Spec, boot vm.Boot) (definition string, err er
 			return "", err
 		}
 	}
+	m.durable = spec.Durable
 	m.record = record{spec.Hardware.Firmware != "", names[1:]}
 	if err := process.WriteRecord(m.path(recordFile), m.record); err != nil {
 		return "", err
@@ -166,6 +169,13 @@ func (m *machine) Network(context.Context) (vm.Cable, error) {
 func (m *machine) GrowDisk(ctx context.Context, bytes int64) error {
 	return m.with(ctx, func(conn *virt.Libvirt) error {
 		return conn.DomainBlockResize(m.domain, m.target(), uint64(bytes), virt.DomainBlockResizeBytes)
+	})
+}
+
+// PressPowerButton implements vm.PowerButton.
+func (m *machine) PressPowerButton(ctx context.Context) error {
+	return m.with(ctx, func(conn *virt.Libvirt) error {
+		return conn.DomainShutdownFlags(m.domain, virt.DomainShutdownAcpiPowerBtn)
 	})
 }
 

@@ -20,6 +20,9 @@ import (
 // Capture implements vm.Snapshotter.
 func (m *machine) Capture(ctx context.Context, request vm.CaptureRequest) (*vm.Capture, error) {
 	ctx = context.WithoutCancel(ctx)
+	if err := request.AwaitReady(); err != nil {
+		return nil, err
+	}
 	name, err := m.link(request.Writable)
 	if err != nil {
 		return nil, err

@@ -13,10 +13,14 @@ const kept = 32 << 10
 type Tail struct {
 	mu   sync.Mutex
 	data []byte
+	// reading is held by Keep.
+	reading sync.Mutex
 }
 
 // Keep reads until the console fails.
 func (t *Tail) Keep(console io.Reader) {
+	t.reading.Lock()
+	defer t.reading.Unlock()
 	for buf := make([]byte, 4096); ; {
 		n, err := console.Read(buf)
 		if err != nil {
@@ -32,6 +36,17 @@ func (t *Tail) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return string(t.data)
+}
+
+// Last is String. Once the process has ended, it first waits for Keep to read the console to its end.
+func (t *Tail) Last(ended <-chan struct{}) string {
+	select {
+	case <-ended:
+		t.reading.Lock()
+		defer t.reading.Unlock()
+	default:
+	}
+	return t.String()
 }
 
 // Log is the start of what a hypervisor has written to a file.

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -23,20 +24,22 @@ func (m *machine) Capture(ctx context.Context, request vm.CaptureRequest) (*vm.C
 	defer m.control.Unlock()
 	c := &capturing{machine: m, CaptureRequest: request}
 	c.Whole = m.options.WholeSaves || !m.memory.reachable()
-	c.Free = func() { c.early.free(); c.late.free() }
+	c.Free = c.freeCopies
 	defer func() { _ = c.state.Close() }() // It has been read, or was written by QEMU.
-	var both errgroup.Group
-	both.Go(c.prepareMemory)
-	if err := errors.Join(c.prepareFiles(ctx), both.Wait()); err != nil {
+	var preparing errgroup.Group
+	preparing.Go(c.prepareMemory)
+	preparing.Go(request.AwaitReady)
+	if err := errors.Join(c.prepareFiles(ctx), preparing.Wait()); err != nil {
 		c.Free()
 		return nil, err
 	}
 
 	m.gate.shut()
+	m.parked.Store(true)
 	stopped := time.Now()
 	err := c.whileStopped(ctx)
-	if m.parked = request.Stay && err == nil; !m.parked {
-		err = errors.Join(err, m.resume(ctx))
+	if err != nil || !request.Stay && !c.inPlace {
+		err = errors.Join(err, m.endCapture(ctx))
 	}
 	c.Frozen = time.Since(stopped)
 
@@ -45,9 +48,24 @@ func (m *machine) Capture(ctx context.Context, request vm.CaptureRequest) (*vm.C
 	}
 	if err != nil {
 		c.Free()
-		return nil, errors.Join(err, m.resume(ctx))
+		return nil, errors.Join(err, m.endCapture(ctx))
+	}
+	if c.inPlace && !request.Stay {
+		c.Free = sync.OnceFunc(func() {
+			m.control.Lock()
+			defer m.control.Unlock()
+			_ = m.endCapture(ctx) // It fails only if QEMU has ended.
+			c.Frozen = time.Since(stopped)
+		})
 	}
 	return &c.Capture, nil
+}
+
+// endCapture continues the guest, unless someone has asked for it to be stopped.
+func (m *machine) endCapture(ctx context.Context) error {
+	defer m.gate.open()
+	m.parked.Store(false)
+	return m.continueUnlessStopped(ctx)
 }
 
 type capturing struct {
@@ -58,6 +76,15 @@ type capturing struct {
 	state       *os.File
 	statePath   string
 	early, late buffer
+	// inPlace is set if the pages are not to be copied. written then has those found so far.
+	inPlace bool
+	written []uint32
+}
+
+func (c *capturing) freeCopies() {
+	c.early.free()
+	c.late.free()
+	c.early, c.late = nil, nil
 }
 
 // prepareFiles gives QEMU all that it will need, while the guest still runs.
@@ -82,7 +109,7 @@ func (c *capturing) prepareFiles(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.monitor.run(ctx, command{"blockdev-add", layerNode(c.Writable, set.path(), "", false)})
+	return c.monitor.run(ctx, command{"blockdev-add", writableNode(c.Writable, set.path(), "", c.Durable)})
 }
 
 // prepareMemory copies pages while the guest runs, if those that it writes meanwhile can be told.
@@ -94,25 +121,35 @@ func (c *capturing) prepareMemory() (err error) {
 	if c.tracked == nil {
 		c.tracked = new(!c.options.Untracked && c.memory.track() == nil)
 	}
-	var pages []uint32
+	pages, err := c.findEarly()
+	if err != nil {
+		return err
+	}
+	if c.Stay || c.CopyLimit > 0 && int64(len(pages))*vm.PageSize > c.CopyLimit {
+		c.inPlace, c.written = true, pages
+		return nil
+	}
 	const growth = 512
 	if !*c.tracked {
-		if pages, err = c.memory.written(); err == nil {
-			c.late, err = newBuffer(len(pages) + growth)
-		}
+		c.late, err = newBuffer(len(pages) + growth)
 		return err
 	}
 	if c.late, err = newBuffer(growth); err != nil {
 		return err
 	}
-	which := scanAll
-	if c.SinceLast {
-		which = scanNew
-	}
-	if pages, err = c.memory.scan(which); err == nil {
-		c.Early, err = c.copyPages(pages, &c.early)
-	}
+	c.Early, err = c.copyPages(pages, &c.early)
 	return err
+}
+
+// findEarly lists the pages that the capture needs, so far.
+func (c *capturing) findEarly() ([]uint32, error) {
+	switch {
+	case !*c.tracked:
+		return c.memory.written()
+	case c.SinceLast:
+		return c.memory.scan(scanNew)
+	}
+	return c.memory.scan(scanAll)
 }
 
 func (c *capturing) whileStopped(ctx context.Context) error {
@@ -137,10 +174,30 @@ func (c *capturing) whileStopped(ctx context.Context) error {
 		find = func() ([]uint32, error) { return c.memory.scan(scanNew) }
 	}
 	pages, err := find()
-	if err == nil {
+	if err == nil && c.inPlace {
+		c.written = append(c.written, pages...)
+		slices.Sort(c.written)
+		c.written, c.InPlace = slices.Compact(c.written), c.readInPlace
+	} else if err == nil {
 		c.Late, err = c.copyPages(pages, &c.late)
 	}
 	return errors.Join(err, both.Wait())
+}
+
+// readInPlace reads the stopped guest's pages through one small buffer.
+func (c *capturing) readInPlace(write vm.PageWriter) error {
+	const chunkPages = 256
+	chunk := make([]byte, chunkPages*vm.PageSize)
+	for pages := range slices.Chunk(c.written, chunkPages) {
+		data := chunk[:len(pages)*vm.PageSize]
+		if err := c.memory.read(pages, data); err != nil {
+			return err
+		}
+		if err := write(pages, data); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (c *capturing) copyPages(pages []uint32, to *buffer) (_ vm.Pages, err error) {

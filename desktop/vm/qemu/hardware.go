@@ -52,7 +52,7 @@ func arguments(spec vm.Spec, memoryPath string, given *handover) []string {
 		"-machine", h.Machine + ",sata=off,smbus=off,usb=off,vmport=off,smm=off,mem-merge=off,memory-backend=ram",
 		"-accel", accel, "-cpu", h.CPU, "-smp", strconv.Itoa(h.CPUs), "-m", strconv.Itoa(h.MemoryMB), "-object", memory,
 		"-mon", "chardev=monitor,mode=control",
-		"-blockdev", encode(layerNode(spec.Image, given.paths[spec.Image], "", true)),
+		"-blockdev", encode(layerNode(spec.Image, given.paths[spec.Image], "")),
 	}
 	for _, name := range sockets {
 		if name == networkSocket {
@@ -63,9 +63,9 @@ func arguments(spec vm.Spec, memoryPath string, given *handover) []string {
 	}
 	below := ""
 	for _, layer := range spec.Frozen {
-		args, below = append(args, "-blockdev", encode(layerNode(layer, given.paths[layer], below, true))), layer
+		args, below = append(args, "-blockdev", encode(layerNode(layer, given.paths[layer], below))), layer
 	}
-	args = append(args, "-blockdev", encode(layerNode(spec.Writable, given.paths[spec.Writable], below, false)))
+	args = append(args, "-blockdev", encode(writableNode(spec.Writable, given.paths[spec.Writable], below, spec.Durable)))
 	for _, device := range h.Devices {
 		switch {
 		case strings.Contains(device, ",id=image,"):
@@ -84,12 +84,11 @@ func arguments(spec vm.Spec, memoryPath string, given *handover) []string {
 // nodeName is a layer's name inside QEMU. A later server reads the disk's layers back from these.
 func nodeName(path string) string { return "l" + filepath.Base(path) }
 
-// layerNode describes the layer at path, which QEMU knows as opens. It always names the layer below,
+// layerNode describes the frozen layer at path, which QEMU knows as opens. It always names the layer below,
 // so that QEMU never follows a name in a file's header.
-// Flushes stop at the host's cache, which keeps fsync out of the time that a guest is frozen.
-func layerNode(path, opens, below string, readOnly bool) object {
+func layerNode(path, opens, below string) object {
 	node := object{
-		"driver": "raw", "node-name": nodeName(path), "read-only": readOnly, "discard": "unmap", "cache": object{"no-flush": true},
+		"driver": "raw", "node-name": nodeName(path), "read-only": true, "discard": "unmap", "cache": object{"no-flush": true},
 		"file": object{"driver": "file", "node-name": "f" + filepath.Base(path), "filename": opens, "locking": "off"},
 	}
 	if filepath.Ext(path) == ".qcow2" {
@@ -98,6 +97,13 @@ func layerNode(path, opens, below string, readOnly bool) object {
 			node["backing"] = nodeName(below)
 		}
 	}
+	return node
+}
+
+// writableNode is layerNode for the layer that the guest writes. A durable one is also flushed each time that the guest is stopped.
+func writableNode(path, opens, below string, durable bool) object {
+	node := layerNode(path, opens, below)
+	node["read-only"], node["cache"] = false, object{"no-flush": !durable}
 	return node
 }
 

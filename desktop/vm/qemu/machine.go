@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/vm/process"
@@ -24,11 +25,14 @@ type machine struct {
 	// early is a connection to the agent that the first Dial will return.
 	early net.Conn
 
-	// control is held while the guest is being stopped, saved or continued.
+	// parked is set while a capture keeps the guest stopped, and stopAsked from a Stop to the next Continue.
+	parked, stopAsked atomic.Bool
+	// stalled is set while the guest waits for room on the host's disk.
+	stalled atomic.Bool
+
+	// control is held while the guest is being saved or continued.
 	control sync.Mutex
-	// parked is set while the guest is meant to be stopped.
-	parked bool
-	layers []string
+	layers  []string
 	// lastSet is the highest number that a set of descriptors has had.
 	lastSet int
 	// tracked is nil until the first capture has tried to have written pages tracked.
@@ -71,22 +75,26 @@ func (m *machine) connect(ctx context.Context) error {
 // retryStalls continues a guest that QEMU stopped because the host's disk was full. If it still is,
 // QEMU stops it again.
 func (m *machine) retryStalls() {
+	const retryDelay, quietTime = time.Second, 300 * time.Millisecond
+	var retry, quiet <-chan time.Time
 	for {
 		select {
 		case <-m.monitor.stalled:
+			m.stalled.Store(true)
+			retry, quiet = time.After(retryDelay), nil
+		case <-retry:
+			m.control.Lock()
+			if !m.parked.Load() {
+				_ = m.continueUnlessStopped(context.Background()) // It fails only if QEMU has ended.
+			}
+			m.control.Unlock()
+			quiet = time.After(quietTime)
+		case <-quiet:
+			m.stalled.Store(false)
 		case <-m.monitor.closed:
+			m.stalled.Store(false)
 			return
 		}
-		select {
-		case <-time.After(time.Second):
-		case <-m.monitor.closed:
-			return
-		}
-		m.control.Lock()
-		if !m.parked {
-			_ = m.monitor.run(context.Background(), command{name: "cont"}) // It fails only if QEMU has ended.
-		}
-		m.control.Unlock()
 	}
 }
 
@@ -143,7 +151,10 @@ func (m *machine) GrowDisk(ctx context.Context, bytes int64) error {
 	return m.monitor.run(ctx, command{"block_resize", object{"node-name": nodeName(layers[len(layers)-1]), "size": bytes}})
 }
 
-func (m *machine) Console() string { return m.console.String() + m.log() }
+func (m *machine) Console() string { return m.console.Last(m.process.Done) + m.log() }
+
+// Stalled implements vm.Staller.
+func (m *machine) Stalled() bool { return m.stalled.Load() }
 
 func (m *machine) Done() <-chan struct{} { return m.process.Done }
 

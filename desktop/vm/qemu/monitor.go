@@ -40,6 +40,7 @@ type message struct {
 	Event string `json:"event"`
 	Data  struct {
 		Status string `json:"status"`
+		Action string `json:"action"`
 	} `json:"data"`
 }
 
@@ -77,7 +78,7 @@ func (m *monitor) read() {
 		switch status := next.Data.Status; {
 		case next.Event == "MIGRATION" && (status == "completed" || status == "failed" || status == "cancelled"):
 			offer(m.migrated, status)
-		case next.Event == "BLOCK_IO_ERROR":
+		case next.Event == "BLOCK_IO_ERROR" && next.Data.Action == "stop":
 			offer(m.stalled, struct{}{})
 		case next.Event == "":
 			m.mu.Lock()

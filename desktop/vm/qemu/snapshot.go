@@ -34,11 +34,9 @@ func (m *machine) loadDevices(ctx context.Context, path string) error {
 	return m.monitor.migrate(ctx, "migrate-incoming", file)
 }
 
-// Stop implements vm.Snapshotter.
+// Stop implements vm.Snapshotter. It waits for no capture, and one that is under way leaves the guest stopped.
 func (m *machine) Stop(ctx context.Context) error {
-	m.control.Lock()
-	defer m.control.Unlock()
-	m.parked = true
+	m.stopAsked.Store(true)
 	return m.monitor.run(ctx, command{name: "stop"})
 }
 
@@ -46,13 +44,19 @@ func (m *machine) Stop(ctx context.Context) error {
 func (m *machine) Continue(ctx context.Context) error {
 	m.control.Lock()
 	defer m.control.Unlock()
-	return m.resume(ctx)
+	m.stopAsked.Store(false)
+	return m.endCapture(ctx)
 }
 
-func (m *machine) resume(ctx context.Context) error {
-	defer m.gate.open()
-	m.parked = false
-	return m.monitor.run(ctx, command{name: "cont"})
+// continueUnlessStopped looks twice, since a Stop may come at any time.
+func (m *machine) continueUnlessStopped(ctx context.Context) error {
+	if m.stopAsked.Load() {
+		return nil
+	}
+	if err := m.monitor.run(ctx, command{name: "cont"}); err != nil || !m.stopAsked.Load() {
+		return err
+	}
+	return m.monitor.run(ctx, command{name: "stop"})
 }
 
 // Layers implements vm.Snapshotter.
@@ -79,12 +83,12 @@ func (m *machine) Rebase(ctx context.Context, run []string, merged string) error
 	}
 	set, err := m.giveSet(ctx, merged, os.O_RDONLY)
 	if err == nil {
-		err = m.monitor.run(ctx, command{"blockdev-add", layerNode(merged, set.path(), m.layers[start-1], true)})
+		err = m.monitor.run(ctx, command{"blockdev-add", layerNode(merged, set.path(), m.layers[start-1])})
 	}
 	if err != nil {
 		return err
 	}
-	above := layerNode(m.layers[end], "", merged, true)
+	above := layerNode(m.layers[end], "", merged)
 	above["file"] = above["file"].(object)["node-name"]
 	if err := m.monitor.run(ctx, command{"blockdev-reopen", object{"options": []object{above}}}); err != nil {
 		return errors.Join(err, m.monitor.run(ctx, command{"blockdev-del", object{"node-name": nodeName(merged)}}))

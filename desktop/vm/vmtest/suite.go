@@ -125,9 +125,7 @@ func writersOf(path string) (writers []string) {
 
 func (from saved) write(write vm.PageWriter) (err error) {
 	for _, capture := range from.memory {
-		for number, data := range capture.All {
-			err = cmp.Or(err, write([]uint32{number}, data))
-		}
+		err = cmp.Or(err, capture.Each(func(number uint32, data []byte) error { return write([]uint32{number}, data) }))
 	}
 	return err
 }
@@ -204,6 +202,15 @@ func (s *suite) clonesDiverge(first running) running {
 		next := s.capture(clone, vm.CaptureRequest{SinceLast: true})
 		latest = saved{append(latest.memory, next.memory...), next.frozen, next.devices}
 	}
+	s.Log("so does one that has no room for a copy")
+	tight := s.capture(clone, vm.CaptureRequest{SinceLast: true, CopyLimit: 1, Durable: true})
+	var copied vm.Pages
+	require.NoError(s, tight.write(func(numbers []uint32, data []byte) error {
+		copied = vm.Pages{Numbers: append(copied.Numbers, numbers...), Data: append(copied.Data, data...)}
+		return nil
+	}))
+	tight.memory[0].Free()
+	latest = saved{append(latest.memory, &vm.Capture{Late: copied}), tight.frozen, tight.devices}
 	const stopWriter = "kill $(cat /dev/shm/writer); test ! -e /dev/shm/wrong; "
 	s.sh(clone, stopWriter)
 	require.Equal(s, "3 3", s.sh(s.load(latest, memory), "sleep 1; "+stopWriter+readBoth))
