@@ -51,7 +51,7 @@ func readRecord(path, name string) (Image, error) {
 // Decode reads what Encode gave. name is for its errors.
 func Decode(data []byte, name string) (Image, error) {
 	var stored record
-	if err := json.Unmarshal(data, &stored); err != nil {
+	if err := proto.DecodeForeign(data, &stored); err != nil {
 		return Image{}, fmt.Errorf("image %q is damaged; build it again: %w", name, err)
 	}
 	if stored.Format != plainFormat && stored.Format != diskFormat {

@@ -87,7 +87,7 @@ func buildImage(ctx context.Context, c *carrel.Client, what string, request prot
 	if !isRecipe {
 		request.Name = what
 	} else {
-		data, err := os.ReadFile(what)
+		data, err := proto.ReadDocument(what)
 		if err == nil {
 			data, err = asUTF8(data)
 		}

@@ -8,7 +8,6 @@ import (
 	"archive/tar"
 	"cmp"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -102,7 +101,7 @@ func (a *archive) decode(name string, into any) (string, error) {
 	}
 	data, err := io.ReadAll(a.open(found))
 	if err == nil {
-		err = blame(proto.Quote(name), json.Unmarshal(data, into))
+		err = blame(proto.Quote(name), proto.DecodeForeign(data, into))
 	}
 	return fmt.Sprintf("sha256:%x", sha256.Sum256(data)), err
 }

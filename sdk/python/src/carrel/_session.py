@@ -42,13 +42,13 @@ class SessionCalls(Computer, Commands, Files, SessionGovernance):
         return one(SessionInfo, self._post("/resume", wait_ms=wait_ms))
 
     @call
-    def reboot(self, *, wait_ms: int | None = None) -> Plan[SessionInfo]:
-        """Boots the session from its disk. Memory and processes are lost."""
-        return one(SessionInfo, self._post("/reboot", wait_ms=wait_ms))
+    def reboot(self, *, force: bool | None = None, wait_ms: int | None = None) -> Plan[SessionInfo]:
+        """Shuts the guest down and boots it from its disk. `force` cuts the power instead. The answer's `shutdown` says which it was."""
+        return one(SessionInfo, self._post("/reboot", force=force, wait_ms=wait_ms))
 
     @call
-    def snapshot(self, name: str | None = None) -> Plan[Snapshot]:
-        return one(Snapshot, self._post("/snapshots", name=name))
+    def snapshot(self, name: str | None = None, *, durable: bool | None = None) -> Plan[Snapshot]:
+        return one(Snapshot, self._post("/snapshots", name=name, durable=durable))
 
     @call
     def restore(self, snapshot: Snapshot | str, *, clock: Clock | None = None, wait_ms: int | None = None) -> Plan[SessionInfo]:

@@ -71,6 +71,9 @@ class SessionInfo(Model):
     policy: str = ""
     budget: Budget | None = None
     control: Control | None = None
+    durable: bool = True
+    rebooting: bool = False
+    shutdown: str = ""
     frozen: bool = False
     held: int = 0
     token: str = Field(default="", repr=False)
