@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/tools"
 	carrel "github.com/carrel-vm/carrel/sdk/go"
 )
 
@@ -20,19 +21,13 @@ func networkCommands() []*cobra.Command {
 	return []*cobra.Command{egressCommand(), secretCommand(), previewCommand(), forwardCommand()}
 }
 
-const (
-	allowUsage  = "allow HOST[:PORT], *.HOST, a CIDR, preset:NAME, public, passthrough:HOST, or a rule in JSON"
-	jsonNesting = 8
-)
+const allowUsage = "allow HOST[:PORT], *.HOST, a CIDR, preset:NAME, public, passthrough:HOST, or a rule in JSON"
 
 func parseRules(texts []string) (rules []proto.EgressRule, err error) {
 	for _, text := range texts {
-		rule := proto.EgressRule{Host: text}
-		if strings.HasPrefix(strings.TrimSpace(text), "{") {
-			rule = proto.EgressRule{}
-			if err := proto.Decode([]byte(text), &rule, jsonNesting); err != nil {
-				return nil, fmt.Errorf("--allow %s: %w", proto.Quote(text), err)
-			}
+		rule, err := tools.ParseRule(text)
+		if err != nil {
+			return nil, err
 		}
 		rules = append(rules, rule)
 	}

@@ -52,7 +52,9 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer p.hold(p.to, cancel, func(set rules.Set) bool {
-		return slices.ContainsFunc(set.For(p.to), func(rule *rules.Rule) bool { return rule.Allows(e.method, e.path) && isNoTighter(rule, e.rule) })
+		return !p.isAllowedBy(set) || slices.ContainsFunc(set.For(p.to), func(rule *rules.Rule) bool {
+			return rule.Allows(e.method, e.path) && isNoTighter(rule, e.rule)
+		})
 	})()
 	if e.rule.MaxUpload >= 0 {
 		// The count in memory still holds, and is stored with the next request.

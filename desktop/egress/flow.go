@@ -54,7 +54,7 @@ func (f *flow) run(request *tcp.ForwarderRequest) {
 		request.Complete(true)
 		return
 	}
-	if f.guest = f.accept(request); f.guest == nil {
+	if f.guest = f.accept(f.ctx, request); f.guest == nil {
 		return
 	}
 	defer f.guest.finish(f.ctx)
@@ -82,7 +82,7 @@ func (f *flow) decide() (end func()) {
 		return func() {}
 	}
 	release := f.hold(f.to, f.cancel, func(set rules.Set) bool {
-		return accessTo(set, f.to).includes(f.access) && f.options.Warden.Effect(f.to) != proto.EffectDeny
+		return f.isAllowedBy(set) && f.options.Warden.Effect(f.to) != proto.EffectDeny
 	})
 	if f.access.raw {
 		f.refusal = f.dialUpstream("tcp")
@@ -93,6 +93,9 @@ func (f *flow) decide() (end func()) {
 		}
 	}
 }
+
+// isAllowedBy reports whether rules still give the flow all the access that it began with. If not, its own lease cuts it.
+func (f *flow) isAllowedBy(set rules.Set) bool { return accessTo(set, f.to).includes(f.access) }
 
 func (f *flow) record(kind string, err error) {
 	d := decisionOn(kind, f.to, err)

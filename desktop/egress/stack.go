@@ -142,6 +142,8 @@ func (t *tcpStack) close() {
 // guestConn is a connection from the guest.
 type guestConn struct {
 	*gonet.TCPConn
+	// flow is the context of its flow. Once that has ended, the guest gets a reset and nothing more.
+	flow     context.Context
 	endpoint tcpip.Endpoint
 	queue    waiter.Queue
 	// closed is closed by Close.
@@ -155,8 +157,8 @@ type guestConn struct {
 }
 
 // accept finishes the handshake. It returns nil if the guest does not.
-func (t *tcpStack) accept(request *tcp.ForwarderRequest) *guestConn {
-	c := &guestConn{tokens: t.large, closed: make(chan struct{})}
+func (t *tcpStack) accept(flow context.Context, request *tcp.ForwarderRequest) *guestConn {
+	c := &guestConn{flow: flow, tokens: t.large, closed: make(chan struct{})}
 	var err tcpip.Error
 	c.endpoint, err = request.CreateEndpoint(&c.queue)
 	if request.Complete(err != nil); err != nil {
@@ -191,13 +193,21 @@ func (c *guestConn) Read(p []byte) (int, error) {
 }
 
 func (c *guestConn) Write(p []byte) (int, error) {
+	c.resetIfCut()
 	c.count(len(p))
 	return c.TCPConn.Write(p)
 }
 
 func (c *guestConn) Close() error {
+	c.resetIfCut()
 	c.closing.Do(func() { close(c.closed) })
 	return c.TCPConn.Close()
+}
+
+func (c *guestConn) resetIfCut() {
+	if c.flow.Err() != nil {
+		c.reset()
+	}
 }
 
 // reset tells the guest that the connection was cut, so that it takes no part for the whole.

@@ -61,8 +61,7 @@ func (f *flow) hasSecret() bool {
 // passThrough relays the connection for as long as the rules let it go unread.
 func (f *flow) passThrough(pending []byte) error {
 	release := f.hold(f.to, f.cancel, func(set rules.Set) bool {
-		// If the host is no longer allowed at all, the flow's own lease cuts it and says so.
-		return f.passesTLS(set, f.access.named) || !accessTo(set, f.to).includes(f.access)
+		return !f.isAllowedBy(set) || f.passesTLS(set, f.access.named)
 	})
 	defer release()
 	return f.relay(pending)

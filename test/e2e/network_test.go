@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -13,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/carrel-vm/carrel/proto"
+	carrel "github.com/carrel-vm/carrel/sdk/go"
 	"github.com/carrel-vm/carrel/test/rig"
 	"github.com/carrel-vm/carrel/test/rig/mock"
 )
@@ -89,6 +91,28 @@ func TestASessionReachesOnlyWhatItsRulesAllow(t *testing.T) {
 		require.Contains(t, b.curl("--connect-to ::x.a.test https://b.test"), "access denied")
 		require.Contains(t, b.curl("-H 'Host: b.test' http://x.a.test"), `its Host header is "b.test"`)
 	})
+	b.run("inside TLS too, unless a rule that only its owner can add passes that through", func(t *testing.T, b *box) {
+		b.allow(`"x.a.test"`)
+		for _, version := range []string{"--http1.1", "--http2"} {
+			require.Contains(t, b.curl(version+" -H 'Host: b.test' https://x.a.test"), `its Host header is "b.test"`)
+		}
+		require.Empty(t, o.secure.Take())
+
+		// The guest has the mock hosts' authority second in its list.
+		const pinned = "--capath /none --cacert /usr/local/share/ca-certificates/carrel-1.crt https://x.a.test"
+		require.Contains(t, b.curl(pinned), "certificate")
+		eventually(t, true, func() bool {
+			return slices.Contains(b.decisions(), "denied tls x.a.test:443") && b.hasDenial("passthrough")
+		})
+		require.Contains(t, shell(t, o.Server, t.TempDir(), "carrel log "+b.ID+" --denied"), "--allow passthrough:x.a.test")
+
+		token := must(o.CreateToken(b.ctx, proto.CreateToken{Name: "own", Session: b.ID}))(t)
+		agent := (&carrel.Client{URL: o.URL, Token: token.Token}).Session(b.ID)
+		refused(t, agent.SetEgress(b.ctx, proto.Allow("passthrough:x.a.test")), proto.Denied, "can only narrow")
+		shell(t, o.Server, t.TempDir(), "carrel egress "+b.ID+" --allow passthrough:x.a.test")
+		require.Equal(t, "hello from x.a.test", b.curl(pinned))
+		require.NoError(t, agent.SetEgress(b.ctx, proto.Allow("x.a.test")))
+	})
 	b.run("a withdrawn connection is cut", func(t *testing.T, b *box) {
 		must(b.Start(b.ctx, proto.Exec{Command: "curl -sN https://x.a.test/stream >stream; echo $? | sed 's/5[56]/reset/' >>stream"}))(t)
 		b.awaitFile("stream", "first\n")
@@ -131,7 +155,7 @@ echo >/dev/udp/198.18.0.1/%[1]s; getent hosts loot.home.example; echo "as $(id -
 const clients = `
 import requests, socket, urllib.request, websocket
 print(socket.create_connection(("greets.test", 25)).makefile().readline().strip())
-for host in "whole.test", "a.test":
+for host in "passed.test", "whole.test", "a.test":
     print(urllib.request.urlopen(f"https://{host}/repo").read().decode(), requests.get(f"https://{host}/repo").status_code)
 print(requests.post("https://a.test/repo").status_code, requests.get("https://expired.test").status_code)
 ws = websocket.create_connection("wss://a.test/ws"); ws.send("ping"); print(ws.recv())`
@@ -139,18 +163,23 @@ ws = websocket.create_connection("wss://a.test/ws"); ws.send("ping"); print(ws.r
 func TestOrdinaryClientsWorkWithNoSettings(t *testing.T) {
 	t.Parallel()
 	o := newOutside(t, "")
-	b := create(t, o.Server, proto.CreateSession{Image: rig.ServicesImage, Access: proto.Access{Egress: allowing(t, `"greets.test:25", "whole.test",
+	b := create(t, o.Server, proto.CreateSession{Image: rig.ServicesImage, Access: proto.Access{Egress: allowing(t, `"greets.test:25", "whole.test", "passthrough:passed.test",
 		{"host": "a.test", "methods": ["GET", "WEBSOCKET"], "paths": ["/repo", "/ws"]}, {"host": "expired.test", "methods": ["GET"]}`)}})
-	require.Equal(t, "220 hello\nhello from whole.test 200\nhello from a.test 200\n403 502\nping", b.python(clients))
+	require.Equal(t, "220 hello\nhello from passed.test 200\nhello from whole.test 200\nhello from a.test 200\n403 502\nping", b.python(clients))
 	require.Equal(t, []string{
-		"ok tcp greets.test:25", "ok tls whole.test:443", "ok http a.test:443", "denied http a.test:443", "unreachable http expired.test:443",
+		"ok tcp greets.test:25", "ok tls passed.test:443", "ok http whole.test:443", "ok http a.test:443",
+		"denied http a.test:443", "unreachable http expired.test:443",
 	}, b.decisions())
 	require.Equal(t, "hello from a.test 2", b.curl("-w ' %{http_version}' https://a.test/repo"))
 	require.Contains(t, b.curl("--path-as-is https://a.test/repo/../other"), "does not allow that method and path")
-	require.Equal(t, "hello from a.test", b.sh(`node -e 'require("https").get("https://a.test/repo", (r) => r.pipe(process.stdout))'`))
+	const node = `node -e 'require("https").get("https://whole.test", {%s}, (r) => r.pipe(process.stdout)).on("error", (e) => console.log(e.code))'`
+	require.Equal(t, "hello from whole.test", b.sh("sudo "+node, ""))
+	// Node looks at the certificate only after the handshake.
+	require.Equal(t, "UNABLE_TO_VERIFY_LEAF_SIGNATURE", b.sh(node, "ca: []"))
+	eventually(t, true, func() bool { return b.hasDenial(`set "passthrough": true`) })
 	const commit = "0123456789012345678901234567890123456789"
 	o.secure.Mux.HandleFunc("/repo/info/refs", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, commit+"\trefs/heads/main") })
-	require.Contains(t, b.sh("git ls-remote https://a.test/repo"), commit)
+	require.Contains(t, b.sh("git ls-remote https://whole.test/repo"), commit)
 	require.Empty(t, b.sh("grep -rlF 'PRIVATE KEY' /etc/carrel /usr/local/share/ca-certificates || true"))
 
 	// Packages have the system's list made again, which takes a minute under emulation.
@@ -229,6 +258,13 @@ func TestAddressesAndRulesOutliveTheVMAndConnectionsDoNot(t *testing.T) {
 	b.restore(saved.ID)
 	b.awaitFile("waiting", "open reset ")
 	require.Contains(t, b.curl(remembered), "no rule allows it", "a restore does not bring back what was withdrawn")
+}
+
+// hasDenial reports whether the gateway has journalled a denial whose reason has some text.
+func (b *box) hasDenial(reason string) bool {
+	return slices.ContainsFunc(must(b.Journal(b.ctx))(b.t), func(e proto.Entry) bool {
+		return e.Op == proto.OpEgress && e.Outcome == "denied" && strings.Contains(fmt.Sprint(e.Args["reason"]), reason)
+	})
 }
 
 func filter[T any](items []T, keep func(T) bool) []T {

@@ -97,7 +97,7 @@ func TestTheFirefoxThatIsAlreadyOpenTrustsTheGateway(t *testing.T) {
 			Promise.all([got("https://whole.test"), got("https://expired.test")]).then((all) => document.title = "fetched " + all)</script>`)
 	})
 	b := create(t, o.Server, proto.CreateSession{Image: "browser"})
-	b.allow(`{"host": "a.test", "methods": ["GET"]}, "whole.test", "expired.test"`)
+	b.allow(`"a.test", "passthrough:whole.test", "passthrough:expired.test"`)
 	visit := func(url string) { b.act(carrel.Key("ctrl+l"), carrel.Settle(), carrel.Type(url+"\n")) }
 	visit("https://a.test/page")
 	eventually(t, "fetched loaded,failed — Mozilla Firefox", func() string { return b.windows()[0].Title })

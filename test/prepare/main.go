@@ -35,6 +35,7 @@ func prepare() error {
 	if full {
 		wanted["office"], wanted["osworld"] = proto.BuildImage{Name: "office"}, proto.BuildImage{Name: "osworld"}
 		wanted[rig.ToolkitsImage], wanted[rig.EnginesImage] = proto.BuildImage{Recipe: rig.ToolkitsRecipe}, proto.BuildImage{Recipe: rig.EnginesRecipe}
+		wanted[rig.ClientsImage] = proto.BuildImage{Recipe: rig.ClientsRecipe}
 	}
 	mirror, err := rig.Mirror()
 	if err != nil {

@@ -16,7 +16,13 @@ const ToolkitsRecipe = "name: " + ToolkitsImage + "\nbase: office\nopen: [[firef
 const EnginesImage = "test-engines"
 
 // EnginesRecipe makes EnginesImage.
-const EnginesRecipe = "name: " + EnginesImage + "\npackages: [busybox-static, docker.io, docker-cli, podman, nftables]\nservices: [[sudo, dockerd]]\n"
+const EnginesRecipe = "name: " + EnginesImage + "\npackages: [busybox-static, docker.io, docker-cli, docker-buildx, podman, nftables]\nservices: [[sudo, dockerd]]\n"
+
+// ClientsImage has the clients that keep roots of their own: Java and Chromium.
+const ClientsImage = "test-clients"
+
+// ClientsRecipe makes ClientsImage.
+const ClientsRecipe = "name: " + ClientsImage + "\npackages: [chromium, chromium-headless-shell, default-jdk-headless, wget]\n"
 
 // GraftedImage is a container image of Debian that has been given the desktop.
 const GraftedImage = "test-grafted"

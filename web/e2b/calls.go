@@ -22,7 +22,7 @@ type jsonCodec struct{}
 
 func (jsonCodec) Name() string                       { return "json" }
 func (jsonCodec) Marshal(v any) ([]byte, error)      { return json.Marshal(v) }
-func (jsonCodec) Unmarshal(data []byte, v any) error { return json.Unmarshal(data, v) }
+func (jsonCodec) Unmarshal(data []byte, v any) error { return proto.DecodeForeign(data, v) }
 
 // object is a message on its way out.
 type object = map[string]any

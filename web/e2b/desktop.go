@@ -11,6 +11,7 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/input/shell"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -66,7 +67,7 @@ var bare = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
 // plainWords splits a line that is one command and needs nothing of a shell but its quotes. Of any other it gives nil.
 func plainWords(line string) (words []string) {
-	script, err := syntax.NewParser().Parse(strings.NewReader(line), "")
+	script, err := shell.Parse(line)
 	if err != nil || len(script.Stmts) != 1 {
 		return nil
 	}

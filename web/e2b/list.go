@@ -68,7 +68,7 @@ func listSandboxes(ctx context.Context, r *request, _ none) (int, any, error) {
 	}
 	states, template := strings.Split(cmp.Or(strings.Join(query["state"], ","), "running,paused"), ","), query.Get("template")
 	sessions := slices.DeleteFunc(list.Sessions, func(s proto.Session) bool {
-		return !slices.Contains(states, string(s.State)) || s.CreatedAt.Before(after) || template != "" && s.Image != template && s.Image != templateImages[template]
+		return !slices.Contains(states, string(stateOf(s))) || s.CreatedAt.Before(after) || template != "" && s.Image != template && s.Image != templateImages[template]
 	})
 	return page(r, sessions, func(s proto.Session) (time.Time, string) { return s.CreatedAt, s.ID }, r.sandboxOf)
 }

@@ -135,10 +135,18 @@ func (r *request) withTokens(h *desktop.Handle) (object, error) {
 // never stands for the end of a session that has none.
 var never = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
 
+// stateOf shows a session that has powered off as paused, which is the state that E2B's SDKs can resume.
+func stateOf(s proto.Session) proto.State {
+	if s.State == proto.Stopped {
+		return proto.Paused
+	}
+	return s.State
+}
+
 func (r *request) sandboxOf(s proto.Session) object {
 	end := *cmp.Or(s.ExpiresAt, &never)
 	sandbox := object{
-		"sandboxID": s.ID, "templateID": s.Image, "alias": s.Image, "clientID": "carrel", "envdVersion": envdVersion, "metadata": s.Labels, "state": s.State,
+		"sandboxID": s.ID, "templateID": s.Image, "alias": s.Image, "clientID": "carrel", "envdVersion": envdVersion, "metadata": s.Labels, "state": stateOf(s),
 		"startedAt": s.CreatedAt, "cpuCount": s.CPUs, "memoryMB": s.MemoryMB, "diskSizeMB": s.DiskMB, "network": networkOf(s.Egress),
 		"domain": domainOf(r.config.PreviewURL, r.Host),
 	}
@@ -187,7 +195,7 @@ func pause(ctx context.Context, r *request, in withMemory) (int, any, error) {
 	if isFalse(in.Memory) {
 		return 0, nil, errPauseWithoutMemory
 	}
-	already := r.session.Info().State == proto.Paused
+	already := stateOf(r.session.Info()) == proto.Paused
 	if err := r.session.Pause(ctx); err != nil || !already {
 		return http.StatusNoContent, nil, err
 	}
