@@ -69,7 +69,7 @@ func (h *Handle) act(ctx context.Context, hands *Hands, actions []proto.Action) 
 	run := batch{Handle: h, hands: hands, results: make([]proto.Result, len(steps))}
 	defer run.finish()
 	for i, step := range steps {
-		err := h.pass(ctx, h.operationOf(step.Action, hands), func() error {
+		err := h.pass(ctx, h.operationOf(step.Action), func() error {
 			if !hasInput && !step.Looks() {
 				return proto.Errorf(proto.HumanInControl, "a person had control of this session when the batch came")
 			}
@@ -91,7 +91,7 @@ func (h *Handle) act(ctx context.Context, hands *Hands, actions []proto.Action) 
 }
 
 // operationOf is an action as the road has it. Of what a person types, it has neither the keys nor how many characters.
-func (h *Handle) operationOf(a proto.Action, hands *Hands) operation {
+func (h *Handle) operationOf(a proto.Action) operation {
 	op, text := h.op(ops.Named(a.Type), nil), a.Text
 	if a.Type == "launch" {
 		op.facts.Command = cmp.Or(strings.Join(a.Argv, " "), "xdg-open "+a.Open)
@@ -99,16 +99,16 @@ func (h *Handle) operationOf(a proto.Action, hands *Hands) operation {
 	if a.Value != nil {
 		text, a.Value = (*string)(a.Value), nil
 	}
-	byPerson := h.who.IsPerson() || hands.by != ""
-	if a.Text = nil; byPerson {
+	if a.Text = nil; h.who.IsPerson() {
 		a.Key, text = "", nil
 	}
 	op.args = fieldsOf(a)
 	if delete(op.args, "type"); text != nil {
 		op.args["text_length"], op.text, op.typed = utf8.RuneCountInString(*text), *text, *text != "" && a.Type != "clipboard_set"
 	}
-	if hands.by != "" {
-		op.args["by"] = hands.by
+	// An agent's link may be in the hands of a person, who takes over to type a password.
+	if h.who.MayTakeOver() && h.session.control().Person == h.who.Name {
+		op.typed = false
 	}
 	return op
 }

@@ -20,7 +20,7 @@ const maxApproved = 1000
 // ask holds an operation until someone else has answered, or its time has run out. The wait has an entry of its own.
 func (c *Caller) ask(ctx context.Context, op operation, verdict policy.Verdict) (err error) {
 	svc, now := c.svc, time.Now().UTC()
-	held := &approvals.Held{Asker: c.who.Principal(), Questions: verdict.Questions, Approval: proto.Approval{
+	held := &approvals.Held{Askers: append([]string{c.who.Principal()}, verdict.AskedAbout...), Questions: verdict.Questions, Approval: proto.Approval{
 		ID: "ap" + snapshot.NewID(6), Tenant: op.tenant, Session: op.session, Actor: c.who.Name, Op: op.kind.Name, Args: merged(op.args, nil), Text: op.text,
 		Why: verdict.Why(), CreatedAt: now, ExpiresAt: now.Add(verdict.Patience),
 	}}
@@ -93,8 +93,9 @@ func (c *Caller) Answer(ctx context.Context, id string, answer proto.Answer) err
 		return cmp.Or(c.allow(ctx, op), gone)
 	}
 	held := found[0]
-	if op.session, op.tenant = held.Session, held.Tenant; held.Asker == c.who.Principal() && answer.Decision != proto.ApproveNever {
-		op.refusal = proto.Errorf(proto.Denied, "%s asked for this, so someone else must approve it, and not through a link of %[1]s's making", held.Asker)
+	op.session, op.tenant = held.Session, held.Tenant
+	if answer.Decision != proto.ApproveNever {
+		op.refusal = c.checkNotAsker(held)
 	}
 	return c.pass(ctx, op, func() (err error) {
 		if !c.svc.desk.Take(held) {
@@ -109,6 +110,16 @@ func (c *Caller) Answer(ctx context.Context, id string, answer proto.Answer) err
 		held.Answered <- cmp.Or(refusal, err)
 		return err
 	})
+}
+
+// checkNotAsker keeps an asker from approving, with their own credential or with one that they made.
+func (c *Caller) checkNotAsker(held *approvals.Held) error {
+	for _, asker := range held.Askers {
+		if asker == c.who.Principal() || slices.Contains(c.who.Makers, asker) {
+			return proto.Errorf(proto.Denied, "%s asked for this, so someone else must approve it, and not with a link or a token of %[1]s's making", asker)
+		}
+	}
+	return nil
 }
 
 // remember approves some questions for the rest of the session, and with them whatever else waits on only those.

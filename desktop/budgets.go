@@ -49,7 +49,7 @@ func (s *session) checkMayRun() error {
 // charge counts an action against its budgets.
 func (c *Caller) charge(op operation) error {
 	s := c.svc.byID(op.session)
-	if s == nil || op.kind.Cost != ops.Metered || c.isServer() || c.who.IsPerson() || c.door == DoorVNC {
+	if s == nil || op.kind.Cost != ops.Metered || c.isServer() || c.who.IsPerson() {
 		return nil
 	}
 	err := s.account.Act()

@@ -10,23 +10,6 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 )
 
-// Door is the way by which a caller came, as the journal names it.
-type Door string
-
-// The doors.
-const (
-	DoorHTTP    Door = "http"
-	DoorSocket  Door = "socket"
-	DoorMCP     Door = "mcp"
-	DoorViewer  Door = "viewer"
-	DoorVNC     Door = "vnc"
-	DoorPreview Door = "preview"
-	DoorE2B     Door = "e2b"
-	DoorOSWorld Door = "osworld"
-	doorGateway Door = "gateway"
-	doorServer  Door = "server"
-)
-
 // Caller is someone whose credential has been checked. Front doors translate their protocol into its
 // methods, and have no other way to a guest.
 type Caller struct {
@@ -51,8 +34,8 @@ type Credential struct {
 // Authenticate checks a credential.
 func (s *Service) Authenticate(ctx context.Context, door Door, given Credential) (*Caller, error) {
 	who, err := s.identify(ctx, given)
-	if err == nil && who.Role.IsVisitor() != (door == DoorPreview) {
-		err = proto.Errorf(proto.Unauthorized, "the link is a preview's, and opens nothing here")
+	if err == nil {
+		err = door.admit(who)
 	}
 	if err != nil {
 		s.telemetry.Stranger()
@@ -80,7 +63,7 @@ func (s *Service) identify(ctx context.Context, given Credential) (identity.Iden
 	session.mu.Lock()
 	defer session.mu.Unlock()
 	return s.keys.CheckSession(given.Text, identity.OwnToken{
-		Tenant: session.tenant, Generation: session.rec.TokenGeneration, Life: session.tokenLife,
+		Tenant: session.tenant, Generation: session.rec.TokenGeneration, Maker: session.rec.TokenMaker, Life: session.tokenLife,
 	})
 }
 

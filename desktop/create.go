@@ -36,15 +36,16 @@ func (c *Caller) create(ctx context.Context, request proto.CreateSession, oneSho
 	if request.Entrypoint && (from.snapshot != "" || len(from.image.Entrypoint) == 0) {
 		return nil, proto.Errorf(proto.Invalid, "entrypoint needs an imported image that has an ENTRYPOINT or a CMD, and not a snapshot")
 	}
-	granted, badAccess := svc.checkAccess(from.tenant, request.Access, request.Env)
-	mounts, badMount := svc.checkMounts(from.tenant, request.Volumes...)
-	if err := cmp.Or(svc.checkNameFree(from.tenant, request.Name), badAccess, badMount); err != nil {
-		return nil, err
-	}
-	op := operation{tenant: from.tenant, kind: ops.Create, facts: policy.Facts{Image: from.imageName}, args: merged(granted.args(), args{
+	op := operation{tenant: from.tenant, kind: ops.Create, facts: policy.Facts{Image: from.imageName}, source: from.source, args: args{
 		"image": from.imageName, "snapshot": from.snapshot, "name": request.Name, "cpus": from.shape.CPUs, "memory_mb": from.shape.MemoryMB,
 		"env_lengths": lengths(request.Env), "labels": request.Labels, "record": request.Record,
-	})}
+	}}
+	granted, badAccess := c.termsFor(from.tenant, from.source, request.Access, request.Env)
+	mounts, badMount := svc.checkMounts(from.tenant, request.Volumes...)
+	if err := cmp.Or(svc.checkNameFree(from.tenant, request.Name), badAccess, badMount); err != nil {
+		return nil, c.refuseOr(ctx, op, err)
+	}
+	op.args, op.refusal = merged(granted.args(), op.args), granted.refusal
 	if oneShot {
 		op.args["one_shot"] = true
 	}
@@ -56,7 +57,9 @@ func (c *Caller) create(ctx context.Context, request proto.CreateSession, oneSho
 	if session == nil {
 		session = svc.unstarted()
 	}
-	session.join(from.tenant, "", granted.budget)
+	session.join(from.tenant, granted.family, granted.budget)
+	session.account.Own.SetUsedHere(granted.used)
+	session.rec.TokenMaker = new(c.who.AsMaker())
 	h := &Handle{c, session}
 	op.session = session.id
 	if _, err := svc.ring.Enrol(from.tenant, session.id, request.Labels); err != nil {
@@ -84,7 +87,7 @@ func (c *Caller) create(ctx context.Context, request proto.CreateSession, oneSho
 		session.rec.Image, session.inst.stacks.Image, session.rec.Stacks.Image = from.imageName, from.imageName, from.imageName
 		session.rec.Labels, session.rec.Lifetime, session.rec.Env = request.Labels, request.Lifetime, merged(session.rec.Env, request.Env)
 		session.rec.Record = request.Record
-		if err := session.grant(ctx, granted); err != nil {
+		if err := session.grant(ctx, granted.access); err != nil {
 			return err
 		}
 		for _, m := range mounts {
@@ -97,6 +100,10 @@ func (c *Caller) create(ctx context.Context, request proto.CreateSession, oneSho
 			if err := h.startEntrypoint(ctx, from.image.Entrypoint, from.image.EntrypointAs); err != nil {
 				return err
 			}
+		}
+		// Its source may have been frozen while it started.
+		if err := svc.checkSourceThawed(op); err != nil {
+			return err
 		}
 		return svc.register(ctx, session)
 	})
@@ -134,7 +141,7 @@ func (s *session) startFrom(ctx context.Context, from origin) error {
 	}
 	if from.snapshot != "" {
 		open = func() (*snapshot.Manifest, *snapshot.Hold, error) {
-			return s.svc.openStored(ctx, from.snapshot, from.parent)
+			return s.svc.openStored(ctx, from.snapshot, from.source.Session)
 		}
 	}
 	attempt := func() error {

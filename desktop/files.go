@@ -39,6 +39,11 @@ func (h *Handle) onPath(ctx context.Context, op guest.Op, path string, more args
 	if err := checkPath("path", path); err != nil {
 		return err
 	}
+	target := guest.FileArgs{Path: []byte(path), AsRoot: h.asRoot}
+	return h.inGuest(ctx, h.pathOp(op, path, more), func(inst *instance) error { return work(inst, target) })
+}
+
+func (h *Handle) pathOp(op guest.Op, path string, more args) operation {
 	entry := args{"path": path}
 	maps.Copy(entry, more)
 	described := h.op(fileOps[op], entry)
@@ -46,7 +51,7 @@ func (h *Handle) onPath(ctx context.Context, op guest.Op, path string, more args
 	if to, moves := more["to"].(string); moves {
 		described.facts.Paths = append(described.facts.Paths, to)
 	}
-	return h.inGuest(ctx, described, func(inst *instance) error { return work(inst, guest.FileArgs{Path: []byte(path), AsRoot: h.asRoot}) })
+	return described
 }
 
 // AsRoot is a handle whose new files and folders are root's.
@@ -195,9 +200,12 @@ func (h *Handle) Remove(ctx context.Context, path string, recursive bool) error 
 	})
 }
 
-// WatchFiles reports changes to a file, or in a folder, until ctx ends.
+// WatchFiles reports changes to a file, or in a folder, until ctx ends or the policy comes to deny it.
 func (h *Handle) WatchFiles(ctx context.Context, path string, recursive bool, report func(proto.FileEvent) error) error {
-	return h.onPath(ctx, guest.OpWatch, path, args{"recursive": recursive}, func(inst *instance, target guest.FileArgs) error {
+	more := args{"recursive": recursive}
+	ctx, done := h.whileAllowed(ctx, h.pathOp(guest.OpWatch, path, more))
+	defer done()
+	return h.onPath(ctx, guest.OpWatch, path, more, func(inst *instance, target guest.FileArgs) error {
 		target.Recursive = recursive
 		return inst.agent.Watch(ctx, target, report)
 	})

@@ -38,9 +38,25 @@ type stock struct {
 	tenant, session string
 	memoryMB        int
 	// The rest is optional.
-	snapshot, family string
-	budget           *proto.Budget
-	used             *budget.Meter
+	snapshot *snapshot.Manifest
+	family   string
+	budget   *proto.Budget
+	// used is a live parent's meter, and spent what a snapshot's session had used.
+	used  *budget.Meter
+	spent proto.Budget
+	// refusal is set if the caller may not give the children what it has asked for.
+	refusal error
+}
+
+func (parent stock) op() operation {
+	op := operation{
+		kind: ops.Fork, tenant: parent.tenant, session: parent.session, args: args{"snapshot": ""},
+		source: parent.snapshot, refusal: parent.refusal,
+	}
+	if parent.snapshot != nil {
+		op.args["snapshot"] = parent.snapshot.ID
+	}
+	return op
 }
 
 // parentage is what the children of a fork start with.
@@ -54,17 +70,24 @@ type parentage struct {
 
 // ForkSnapshot starts copies of a snapshot, all or none.
 func (c *Caller) ForkSnapshot(ctx context.Context, ref string, request proto.Fork) ([]proto.Session, error) {
+	if earlier := c.earlier(ctx); earlier != nil {
+		return c.describeMade(ctx, madeBy(*earlier))
+	}
+	if err := c.requireRights(ctx, operation{kind: ops.Fork, session: c.who.Session}); err != nil {
+		return nil, err
+	}
 	m, hold, err := c.openSnapshot(ctx, ref, "")
 	if err != nil {
 		return nil, err
 	}
 	defer hold.Release()
-	granted, err := c.svc.checkAccess(tenantOf(m), request.Access, nil)
+	parent := stock{tenant: tenantOf(m), session: m.Session, snapshot: m, memoryMB: m.Hardware.MemoryMB}
+	granted, err := c.termsFor(parent.tenant, m, request.Access, nil)
 	if err != nil {
-		return nil, err
+		return nil, c.refuseOr(ctx, parent.op(), err)
 	}
-	stock := stock{tenant: tenantOf(m), session: m.Session, snapshot: m.ID, memoryMB: m.Hardware.MemoryMB, budget: granted.budget}
-	return c.fork(ctx, request, stock, func() (parentage, error) { return parentage{manifest: m, access: granted}, nil })
+	parent.family, parent.budget, parent.spent, parent.refusal = granted.family, granted.budget, granted.used, granted.refusal
+	return c.fork(ctx, request, parent, func() (parentage, error) { return parentage{manifest: m, access: granted.access}, nil })
 }
 
 // fork finds room first, and only then calls source, so that the children are as fresh as they can be.
@@ -83,11 +106,15 @@ func (c *Caller) fork(ctx context.Context, request proto.Fork, parent stock, sou
 	for i := range children {
 		children[i] = c.svc.unstarted()
 		ids[i] = children[i].id
-		if children[i].join(parent.tenant, cmp.Or(parent.family, ids[0]), parent.budget); parent.used != nil {
+		children[i].rec.TokenMaker = new(c.who.AsMaker())
+		children[i].join(parent.tenant, cmp.Or(parent.family, ids[0]), parent.budget)
+		children[i].account.Own.SetUsedHere(parent.spent)
+		if parent.used != nil {
 			children[i].account.Own.CarryOn(parent.used)
 		}
 	}
-	op := operation{tenant: parent.tenant, session: parent.session, kind: ops.Fork, args: args{"children": ids, "snapshot": parent.snapshot, "clock": request.Clock}}
+	op := parent.op()
+	op.args["children"], op.args["clock"] = ids, request.Clock
 	err := c.pass(ctx, op, func() error {
 		seat := children[0].seat(parent.memoryMB)
 		seat.Own = cmp.Or(parent.used, seat.Own)
@@ -110,6 +137,10 @@ func (c *Caller) fork(ctx context.Context, request proto.Fork, parent stock, sou
 		defer from.hold.Release()
 		if err := c.startChildren(ctx, children, from, request); err != nil {
 			return blame(from.manifest, err)
+		}
+		// Their parent may have been frozen while they started.
+		if err := c.svc.checkSourceThawed(operation{source: from.manifest}); err != nil {
+			return err
 		}
 		return c.svc.register(ctx, children...)
 	})

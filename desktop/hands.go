@@ -14,15 +14,10 @@ import (
 // Hands own the keys and buttons that one client has left down.
 type Hands struct {
 	handle *Handle
-	// by is set for hands that are a person's whatever their credential, and names the front door.
-	by string
 }
 
 // Hands makes an owner for a client with a connection. Call Release when the connection closes.
 func (h *Handle) Hands() *Hands { return &Hands{handle: h} }
-
-// PersonsHands is Hands for a front door that only people use.
-func (h *Handle) PersonsHands(door string) *Hands { return &Hands{h, door} }
 
 // Act runs a batch.
 func (hands *Hands) Act(ctx context.Context, actions []proto.Action) ([]proto.Result, error) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"strconv"
 
+	"github.com/carrel-vm/carrel/desktop/identity"
 	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -45,14 +46,25 @@ func (c *Caller) Journal(ctx context.Context, ref string, query JournalQuery) (p
 	return c.svc.journalPage(ctx, id, query.Outcome, after, limit)
 }
 
-// Events emits each entry of the caller's tenant, or of one session, as it begins and as it ends, until ctx ends.
-// It starts after a cursor, or with none from now.
+// Events emits each entry of the caller's tenant, or of one session, as it begins and as it ends, until ctx ends
+// or the policy comes to deny it. It starts after a cursor, or with none from now.
 func (c *Caller) Events(ctx context.Context, ref, cursor string, emit func(proto.Event) error) error {
 	id, err := c.idOrAny(ctx, ref)
 	if err != nil {
 		return err
 	}
 	op := c.placed(operation{session: id, kind: ops.Events})
+	ctx, done := c.whileAllowed(ctx, op)
+	defer done()
+	// A session's own token ends with the session.
+	if c.who.IsSessionsOwn() {
+		s := c.svc.byID(c.who.Session)
+		if s == nil {
+			return identity.ErrUnknown
+		}
+		ctx, done = s.whileExists(ctx)
+		defer done()
+	}
 	after, err := parseCursor(cursor, "an event's cursor", -1)
 	if err := cmp.Or(c.allow(ctx, op), err); err != nil {
 		return err
@@ -77,6 +89,8 @@ func (c *Caller) AuditHeads(ctx context.Context) (heads []proto.AuditHead, err e
 
 // AuditExport emits each chain that the caller sees.
 func (c *Caller) AuditExport(ctx context.Context, emit func(proto.AuditLine) error) error {
+	ctx, done := c.whileAllowed(ctx, operation{kind: ops.Audit})
+	defer done()
 	heads, err := c.AuditHeads(ctx)
 	for i := 0; i < len(heads) && err == nil; i++ {
 		err = c.svc.journal.Export(ctx, heads[i].Tenant, emit)

@@ -28,10 +28,10 @@ func (c *Caller) issue(ctx context.Context, op operation, role identity.Role, se
 		return credential, err
 	}
 	credential.Expires = time.Unix(time.Now().Unix()+1+int64(seconds), 0).UTC()
-	if until := c.who.Until; !until.IsZero() && until.Before(credential.Expires) {
+	maker := c.who.AsMaker()
+	if until := maker.Until; !until.IsZero() && until.Before(credential.Expires) {
 		credential.Expires = until.Truncate(time.Second).UTC()
 	}
-	maker := c.who.Grant
 	maker.Tenant = cmp.Or(c.only, maker.Tenant)
 	op.args = merged(op.args, args{"role": role, "expires_at": credential.Expires})
 	err = c.pass(ctx, op, func() error {
@@ -66,8 +66,19 @@ func (h *Handle) Links(ctx context.Context) (proto.LinkList, error) {
 // Revoke ends a link or a preview, and closes its sockets. With no id, it ends all of the session's.
 func (h *Handle) Revoke(ctx context.Context, id string) error {
 	return h.pass(ctx, h.op(ops.Revoke, args{"link": clip(id)}), func() error {
-		return h.svc.revokeLinks(ctx, h.session.id, id, proto.EveryTenant)
+		return h.revoke(ctx, h.session.id, id, proto.EveryTenant)
 	})
+}
+
+// revoke is revokeLinks for links that may be other people's.
+func (c *Caller) revoke(ctx context.Context, session, id, tenant string) error {
+	// One who may end any takeover can revoke even while the sessions cannot be listed.
+	if !c.plainlyAllows(operation{kind: ops.TakeBack, session: session}) {
+		if err := c.checkKeepsTakeovers(ctx, session, id, tenant); err != nil {
+			return err
+		}
+	}
+	return c.svc.revokeLinks(ctx, session, id, tenant)
 }
 
 // revokeLinks ends one of a session's links, or with no id all that were made in a tenant.
@@ -102,7 +113,7 @@ func (c *Caller) SignIn(ctx context.Context) (SignedLink, error) {
 func (c *Caller) SignOut(ctx context.Context) error {
 	return c.pass(ctx, operation{kind: ops.SignOut}, func() error {
 		if c.who.Role == "" {
-			return c.svc.revokeLinks(ctx, "", "", cmp.Or(c.only, proto.EveryTenant))
+			return c.revoke(ctx, "", "", cmp.Or(c.only, proto.EveryTenant))
 		}
 		return c.svc.revokeLinks(ctx, "", c.who.Name, "")
 	})

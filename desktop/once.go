@@ -18,6 +18,7 @@ type attempt struct {
 	*replies.Attempt
 	// earlier is the first entry of a request with that key whose work is to be picked up, and not done again.
 	earlier *proto.Entry
+	allowedOps
 }
 
 type (
@@ -50,15 +51,26 @@ func (c *Caller) keyOwner() string {
 	return c.who.Tenant + "\n" + c.only + "\n" + c.who.Name + "\n" + c.who.Session
 }
 
-// Once calls serve, unless a request with the same key has run or is running, and then returns that one's answer.
+func (c *Caller) sender() replies.Sender {
+	return replies.Sender{Owner: c.keyOwner(), Scopes: c.who.Scopes}
+}
+
+// Once calls serve, unless a request with the same key has run or is running, and then returns that one's answer
+// if the caller is still allowed all that it did.
 // request is all that a repeat must have the same. waiting bounds the wait for another, and serve's context comes from working.
 // An answer with an error's status has that error as its JSON.
 func (c *Caller) Once(waiting, working context.Context, key string, request []byte, serve func(context.Context) replies.Reply) (*replies.Reply, error) {
 	ctx, cancel := context.WithCancelCause(working)
 	defer cancel(nil)
-	claimed, first, err := c.svc.replies.Claim(waiting, c.keyOwner(), key, request, cancel)
-	if claimed == nil {
-		return first, err
+	claimed, first, err := c.svc.replies.Claim(waiting, c.sender(), key, request, cancel)
+	if err != nil {
+		return nil, err
+	}
+	if first != nil {
+		if err := c.checkMayHaveAgain(waiting, first); err != nil {
+			return nil, err
+		}
+		return first, nil
 	}
 	defer claimed.Leave()
 	a, release := &attempt{Attempt: claimed}, func() {}
@@ -76,7 +88,15 @@ func (c *Caller) Once(waiting, working context.Context, key string, request []by
 			return nil, err
 		}
 	}
+	if a.earlier != nil {
+		begun := allowedOpOf(*a.earlier)
+		if err := c.checkStillAllowed(waiting, begun, a.Earlier, nil); err != nil {
+			return nil, err
+		}
+		a.add(begun)
+	}
 	reply := serve(context.WithValue(ctx, attemptKey{}, a))
+	reply.Rights = c.rightsFor(a.list())
 	var failure proto.Error
 	if reply.Status >= http.StatusBadRequest {
 		_ = json.Unmarshal(reply.Body, &failure) // Then it has no code.
@@ -104,10 +124,10 @@ func (c *Caller) Once(waiting, working context.Context, key string, request []by
 // CancelRequest ends the caller's request with a key, which would otherwise outlast its connection.
 func (c *Caller) CancelRequest(ctx context.Context, key string) error {
 	err := c.allow(ctx, operation{session: c.who.Session, kind: ops.Info})
-	if err == nil {
-		c.svc.replies.Cancel(c.keyOwner(), key)
+	if err != nil {
+		return err
 	}
-	return err
+	return c.svc.replies.Cancel(c.sender(), key)
 }
 
 // pickUp works out what became of a request that began and was never answered. It fails if that cannot be known.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/carrel-vm/carrel/desktop/disk"
+	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
@@ -76,8 +77,8 @@ type origin struct {
 	tenant string
 	// snapshot is an id. Without one, the session starts from the image's template.
 	snapshot string
-	// parent is the session that the snapshot is of.
-	parent    string
+	// source is that snapshot's manifest, which may list no layers.
+	source    *snapshot.Manifest
 	image     images.Image
 	imageName string
 	shape     proto.Shape
@@ -96,7 +97,7 @@ func (c *Caller) originOf(ctx context.Context, r proto.CreateSession) (from orig
 		} else if entry.Err != nil {
 			return from, fmt.Errorf("snapshot %s: %w", entry.ID, entry.Err)
 		}
-		from = origin{tenant: tenantOf(entry.Manifest), snapshot: entry.ID, parent: entry.Session, imageName: entry.Image, shape: entry.Hardware.Shape, screen: entry.Start.Screen, diskMB: entry.DiskMB, clock: r.Clock}
+		from = origin{tenant: tenantOf(entry.Manifest), snapshot: entry.ID, source: entry.Manifest, imageName: entry.Image, shape: entry.Hardware.Shape, screen: entry.Start.Screen, diskMB: entry.DiskMB, clock: r.Clock}
 		if smallestDisk, isStock = entry.DiskMB, entry.Hardware.Firmware != ""; (proto.Shape{CPUs: cmp.Or(r.CPUs, from.shape.CPUs), MemoryMB: cmp.Or(r.MemoryMB, from.shape.MemoryMB)}) != from.shape {
 			return from, proto.Errorf(proto.Invalid, "snapshot %s has %d cpus and %d memory_mb, which cannot change", entry.ID, from.shape.CPUs, from.shape.MemoryMB)
 		}

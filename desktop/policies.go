@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"net"
 	"net/netip"
-	"slices"
 	"strconv"
 
 	"github.com/carrel-vm/carrel/desktop/egress/rules"
@@ -18,8 +16,9 @@ import (
 
 // levels are the policies that an operation is held to.
 func (s *Service) levels(op operation) policy.Levels {
-	levels := policy.Levels{s.tenants.get(proto.EveryTenant).parsed, s.tenants.get(op.tenant).parsed}
-	if session := s.byID(op.session); session != nil {
+	levels := policy.Levels{s.tenants.get(proto.EveryTenant).parsed, s.tenants.get(op.tenant).parsed, op.policy}
+	// A session's own policy has no say in its making.
+	if session := s.byID(op.session); session != nil && op.kind != ops.Create {
 		levels[2] = session.policy.Load()
 	}
 	return levels
@@ -85,36 +84,6 @@ func (h *Handle) SetPolicy(ctx context.Context, request proto.Policy) error {
 	})
 }
 
-// lasting is an operation that goes on for as long as the policy does not come to deny it.
-type lasting struct {
-	handle *Handle
-	op     operation
-	cancel context.CancelCauseFunc
-}
-
-// whileAllowed returns a context that ends if a change of policy denies the operation.
-func (h *Handle) whileAllowed(ctx context.Context, op operation) (_ context.Context, done func()) {
-	s, work := h.session, &lasting{handle: h, op: op}
-	ctx, work.cancel = context.WithCancelCause(ctx)
-	s.set(func() { s.lasting[work] = struct{}{} })
-	return ctx, func() {
-		s.set(func() { delete(s.lasting, work) })
-		work.cancel(nil)
-	}
-}
-
-// review ends the connections and the views that the policy now denies.
-func (s *session) review() {
-	s.gateway.Review()
-	var all []*lasting
-	s.set(func() { all = slices.Collect(maps.Keys(s.lasting)) })
-	for _, work := range all {
-		if verdict, err := work.handle.judge(work.op); verdict.Effect == proto.EffectDeny {
-			work.cancel(err)
-		}
-	}
-}
-
 // CheckPolicy says what the policies would make of an operation, and why.
 func (c *Caller) CheckPolicy(ctx context.Context, request proto.CheckPolicy) (ruling proto.Ruling, err error) {
 	op := operation{kind: ops.PolicyCheck}
@@ -139,8 +108,10 @@ func (c *Caller) CheckPolicy(ctx context.Context, request proto.CheckPolicy) (ru
 	}
 	op.kind = ops.Named(request.Op)
 	asked := c.requestFor(op, s, nil)
-	if asked.Actor = cmp.Or(request.Actor, asked.Actor); request.Op == proto.OpEgress {
-		asked.Actor = guestName
+	if request.Op == proto.OpEgress {
+		asked.Actor, asked.Makers = guestName, nil
+	} else if request.Actor != "" && request.Actor != asked.Actor {
+		asked.Actor, asked.Makers = request.Actor, nil
 	}
 	ruling = levels.Decide(asked).Ruling
 	if request.Op == proto.OpEgress && s != nil {

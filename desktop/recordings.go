@@ -119,7 +119,9 @@ func (c *Caller) DeleteRecording(ctx context.Context, ref string) error {
 
 // IsAgentsInput reports whether an entry is of the agent's keyboard or pointer.
 func IsAgentsInput(entry proto.Entry) bool {
-	return ops.Named(entry.Op).Is(ops.Pointer) && !identity.IsPersonsName(entry.Actor) && entry.Args["by"] == nil
+	// Older entries mark a person's input through VNC with "by".
+	byPerson := identity.IsPersonsName(entry.Actor) && entry.Args[madeByArg] == nil || entry.Args["by"] != nil
+	return ops.Named(entry.Op).Is(ops.Pointer) && !byPerson
 }
 
 // Trajectory emits what was done to a recorded session, step by step, and then its end.

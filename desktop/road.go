@@ -14,7 +14,9 @@ import (
 	"github.com/carrel-vm/carrel/desktop/journal"
 	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/policy"
+	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
 )
 
 // args are an operation's arguments as the journal may have them.
@@ -30,6 +32,11 @@ type operation struct {
 	facts  policy.Facts
 	// implies is another operation that this request amounts to, in place of the one in its row.
 	implies *ops.Op
+	// source is the snapshot whose state it would run.
+	source *snapshot.Manifest
+	// policy and user are the session's own. They count if it is not registered here, as while it is being made.
+	policy *policy.Policy
+	user   guest.User
 	// text is what it gives the guest, which the journal has only if the policy says so. Viewers and a recording may have it if typed is set.
 	text  string
 	typed bool
@@ -55,8 +62,15 @@ func (c *Caller) placed(op operation) operation {
 	return op
 }
 
+// madeByArg is in each entry of a link or a person's token that an agent made, and names that agent.
+const madeByArg = "made_by"
+
 func (c *Caller) entryOf(op operation) proto.Entry {
-	return proto.Entry{Tenant: op.tenant, Session: op.session, Actor: c.who.Name, Door: string(c.door), Op: op.kind.Name, Args: op.args}
+	entry := proto.Entry{Tenant: op.tenant, Session: op.session, Actor: c.who.Name, Door: c.door.name, Op: op.kind.Name, Args: op.args}
+	if c.who.MayTakeOver() && !c.who.IsPerson() {
+		entry.Args = merged(op.args, args{madeByArg: c.who.AgentBehind()})
+	}
+	return entry
 }
 
 // pass is the one road: identity, policy, approval, budget, journal, and only then the work.
@@ -91,12 +105,13 @@ func (c *Caller) passJournalled(ctx context.Context, op operation, work func() e
 		live.Text = fmt.Sprintf("%.200s", op.text)
 	}
 	if op.text != "" && keeping == policy.Keep {
-		live.Args = merged(op.args, args{"text": op.text})
+		live.Args = merged(live.Args, args{"text": op.text})
 	}
 	var bind func(*sql.Tx, int64) error
 	if attempt := c.attemptOf(ctx); attempt != nil {
 		if live.Key = attempt.Key; refusal == nil {
 			bind = attempt.Binder(op.tenant, op.session)
+			attempt.note(op, live.Decision)
 		}
 	}
 	if refusal != nil {
@@ -137,6 +152,15 @@ func (c *Caller) requireRights(ctx context.Context, op operation) error {
 	return c.allow(ctx, op)
 }
 
+// refuseOr returns the refusal of an operation, if there is one, and otherwise an error in its request. Such an error may
+// tell what the tenant has.
+func (c *Caller) refuseOr(ctx context.Context, op operation, invalid error) error {
+	if _, refusal := c.judge(c.placed(op)); refusal == nil {
+		return invalid
+	}
+	return cmp.Or(c.allow(ctx, op), invalid)
+}
+
 func (c *Caller) plainlyAllows(op operation) bool {
 	verdict, err := c.judge(c.placed(op))
 	return err == nil && verdict.Effect == proto.EffectAllow
@@ -161,25 +185,33 @@ func (c *Caller) decide(ctx context.Context, op operation) (decision proto.Effec
 
 // judge says at once whether an operation may go on, and what the policy makes of it.
 func (c *Caller) judge(op operation, answered ...string) (policy.Verdict, error) {
+	verdict, err := c.checkAuthority(op, answered)
+	if err != nil || c.isServer() || op.partOfAllowed {
+		return verdict, err
+	}
+	return verdict, c.checkGuards(op)
+}
+
+// checkAuthority is the part of judge that depends on the credential and the policies, and not on a session's state.
+func (c *Caller) checkAuthority(op operation, answered []string) (policy.Verdict, error) {
 	verdict := policy.Verdict{Ruling: proto.Ruling{Effect: proto.EffectAllow}}
 	if proto.CodeOf(op.refusal) == proto.Unavailable {
 		return verdict, op.refusal
-	} else if c.isServer() || op.partOfAllowed {
+	}
+	if c.isServer() || op.partOfAllowed {
 		return verdict, nil
-	} else if err := c.checkRights(op); err != nil {
+	}
+	if err := c.checkRights(op); err != nil {
 		return verdict, err
 	}
-	s := c.svc.byID(op.session)
 	// The administrator can always mend a policy.
 	if c.who.Name != identity.AdminName || !op.kind.Is(ops.MendsPolicy) {
-		verdict = c.svc.levels(op).Decide(c.requestFor(op, s, answered))
+		verdict = c.svc.levels(op).Decide(c.requestFor(op, c.svc.byID(op.session), answered))
 	}
 	if verdict.Effect == proto.EffectDeny {
 		return verdict, proto.Errorf(proto.Denied, "%s is denied by %s", op.kind.Name, verdict.Why())
-	} else if s == nil {
-		return verdict, nil
 	}
-	return verdict, cmp.Or(c.checkFrozen(s, op), c.checkControl(s, op))
+	return verdict, nil
 }
 
 func (c *Caller) checkRights(op operation) error {
@@ -196,7 +228,9 @@ func (c *Caller) checkRights(op operation) error {
 
 // requestFor takes nil for a session that is not live.
 func (c *Caller) requestFor(op operation, s *session, answered []string) policy.Request {
-	request := policy.Request{Op: op.kind.Name, Actor: c.who.Name, Tenant: op.tenant, Facts: op.facts, Approved: answered}
+	request := policy.Request{
+		Op: op.kind.Name, Actor: c.who.Name, Makers: c.who.Makers, Tenant: op.tenant, Facts: op.facts, User: op.user, Approved: answered,
+	}
 	if implied := cmp.Or(op.implies, op.kind.Implies); implied != nil {
 		request.Entails = implied.Name
 	}
@@ -228,7 +262,8 @@ func lengths(env map[string]string) map[string]int {
 
 // op is an operation on the session.
 func (h *Handle) op(kind *ops.Op, args args) operation {
-	return operation{session: h.session.id, tenant: h.session.tenant, kind: kind, args: args}
+	s := h.session
+	return operation{session: s.id, tenant: s.tenant, kind: kind, args: args, policy: s.policy.Load(), user: s.user()}
 }
 
 func (h *Handle) do(ctx context.Context, kind *ops.Op, args args, work func() error) error {

@@ -28,6 +28,8 @@ type tenants struct {
 	changing sync.Mutex
 	mu       sync.RWMutex
 	byName   map[string]tenantRecord
+	// lasting is what a change of policy may end.
+	lasting lastingSet
 }
 
 func (s *Service) loadTenants(ctx context.Context) error {
@@ -101,8 +103,9 @@ func (s *Service) applyTenant(name string, data []byte) error {
 	s.fleet.countOthers()
 	for _, session := range s.all() {
 		if name == proto.EveryTenant || session.tenant == name {
-			session.review()
+			session.gateway.Review()
 		}
 	}
+	t.lasting.review(func(op operation) bool { return name == proto.EveryTenant || op.tenant == name })
 	return s.db.Flush()
 }

@@ -12,10 +12,10 @@ import (
 
 const usualTokenSeconds = 30 * 24 * 60 * 60
 
-// CreateToken makes a token that allows no more than the caller's own, and lasts no longer.
+// CreateToken makes a token that allows no more than the caller's own, lasts no longer, and is held to its rules.
 func (c *Caller) CreateToken(ctx context.Context, request proto.CreateToken) (token proto.Token, err error) {
 	token = identity.Describe(request)
-	token.Tenant, token.MadeBy = cmp.Or(request.Tenant, c.tenant()), c.who.Name
+	token.Tenant, token.MadeBy, token.MadeWith = cmp.Or(request.Tenant, c.tenant()), c.who.Name, c.who.Token
 	seconds, usual, most := cmp.Or(request.TTLSeconds, usualTokenSeconds), identity.UsualScopes, c.who.Scopes
 	if err := cmp.Or(proto.CheckName("a token's name", request.Name), checkRange("ttl_seconds", seconds, 1, maxSeconds)); err != nil {
 		return token, err
@@ -48,6 +48,8 @@ func (c *Caller) CreateToken(ctx context.Context, request proto.CreateToken) (to
 		op.refusal = proto.Errorf(proto.Denied, "a caller in tenant %s cannot make a token for %s", c.only, token.Tenant)
 	} else if lacking := most.Lacks(token.Scopes); lacking != "" {
 		op.refusal = proto.Errorf(proto.Denied, "this token does not allow %s, and so cannot make one that does", lacking)
+	} else if len(c.who.Makers) >= identity.MaxMakers {
+		op.refusal = proto.Errorf(proto.Denied, "this token comes from a line of %d others, which is the limit, and so can make none", identity.MaxMakers)
 	}
 	err = c.pass(ctx, op, func() error {
 		if token.Token, err = c.svc.keys.Tokens.Issue(token); err != nil || c.svc.fleet == nil {
@@ -73,7 +75,7 @@ func (c *Caller) Tokens(ctx context.Context) (proto.TokenList, error) {
 	return proto.TokenList{Tokens: c.svc.keys.Tokens.List(func(t proto.Token) bool { return c.sees(t.Tenant) })}, c.allow(ctx, operation{kind: ops.TokenList})
 }
 
-// RevokeToken ends a token, its sockets, and the links that it made.
+// RevokeToken ends a token, its sockets, and every credential that comes from it.
 func (c *Caller) RevokeToken(ctx context.Context, id string) error {
 	found := c.svc.keys.Tokens.List(func(t proto.Token) bool { return t.ID == id && c.sees(t.Tenant) })
 	if len(found) == 0 {
@@ -91,7 +93,10 @@ func (c *Caller) RevokeToken(ctx context.Context, id string) error {
 // Made describes a session to the caller who has just made it. It has the session's own token, unless that would allow more than the caller's.
 func (h *Handle) Made() proto.Session {
 	info := h.Info()
-	if h.who.Role == "" && h.who.Scopes.Lacks(identity.SessionScopes) == "" {
+	// The repeat of a request may come after someone else has replaced the token.
+	maker := h.session.record().TokenMaker
+	isMaker := maker != nil && maker.Actor == h.who.Actor && maker.Token == h.who.Token
+	if isMaker && h.who.Role == "" && h.who.Scopes.Lacks(identity.SessionScopes) == "" {
 		info.Token = h.session.token()
 	}
 	return info
@@ -99,7 +104,7 @@ func (h *Handle) Made() proto.Session {
 
 func (s *session) token() string { return s.svc.keys.SessionToken(s.id, s.record().TokenGeneration) }
 
-// RotateToken ends the session's own token and its sockets, and returns a new one.
+// RotateToken ends the session's own token and its sockets, and returns a new one, of which the caller is the maker.
 func (h *Handle) RotateToken(ctx context.Context) (token proto.SessionToken, err error) {
 	s, op := h.session, h.op(ops.TokenRotate, nil)
 	if lacking := h.who.Scopes.Lacks(identity.SessionScopes); lacking != "" {
@@ -107,7 +112,10 @@ func (h *Handle) RotateToken(ctx context.Context) (token proto.SessionToken, err
 	}
 	err = h.pass(ctx, op, func() error {
 		return s.changing(ctx, func() error {
-			err := s.save(func(rec *record) { rec.TokenGeneration++ })
+			err := s.save(func(rec *record) {
+				rec.TokenGeneration++
+				rec.TokenMaker = new(h.who.AsMaker())
+			})
 			if token.Token = s.token(); err == nil {
 				s.set(func() {
 					s.endToken()

@@ -142,9 +142,8 @@ func (h *Handle) Watch(ctx context.Context, how string, use func(context.Context
 	if err := h.pass(ctx, op, s.checkDisplay); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(s.alive, func() { cancel(s.errDeleted()) })()
+	ctx, ended := s.whileExists(ctx)
+	defer ended()
 	defer h.present()()
 	screen, done := s.useScreen()
 	defer done()
@@ -164,21 +163,40 @@ func (h *Handle) present() (done func()) {
 	}
 }
 
-// Activity delivers the journal's entries as they are begun and as they end, until stop is called. Those that find
-// the channel full are dropped. A caller who may only watch gets just the agent's input, without its text.
-func (h *Handle) Activity(ctx context.Context) (entries <-chan journal.Live, stop func(), err error) {
+// Activity gives use the journal's entries as they are begun and as they end. Those that find the channel full are
+// dropped. A caller who may only watch gets just the agent's input, without its text. The context ends if the policy
+// comes to deny what the caller is being given.
+func (h *Handle) Activity(ctx context.Context, use func(context.Context, <-chan journal.Live) error) error {
 	if err := h.look(ctx, ops.Info); err != nil {
-		return nil, nil, err
-	} else if !h.who.IsPerson() {
-		return nil, nil, proto.Errorf(proto.Invalid, "this socket is for people, and takes a link; the event stream has the same entries")
+		return err
 	}
-	mayRead, mayWatch, absent := h.plainlyAllows(h.op(ops.Journal, nil)), h.plainlyAllows(h.op(ops.Watch, nil)), h.present()
+	if !h.who.MayTakeOver() {
+		return proto.Errorf(proto.Invalid, "this socket is for people, and takes a link; the event stream has the same entries")
+	}
+	reading := h.op(ops.Journal, nil)
+	reading.implies = ops.Events
+	ctx, mayRead, doneReading := h.ifAllowed(ctx, reading)
+	defer doneReading()
+	ctx, mayWatch, doneWatching := h.ifAllowed(ctx, h.op(ops.Watch, nil))
+	defer doneWatching()
+	defer h.present()()
 	entries, unfollow := h.svc.journal.Follow(h.session.id, func(live *journal.Live) bool {
 		if !mayRead {
 			live.Text, live.Key, live.Args = "", "", merged(live.Args, nil)
 			delete(live.Args, "text")
 		}
-		return mayRead || mayWatch && IsAgentsInput(live.Entry)
+		return ctx.Err() == nil && (mayRead || mayWatch && IsAgentsInput(live.Entry))
 	})
-	return entries, func() { unfollow(); absent() }, nil
+	defer unfollow()
+	return use(ctx, entries)
+}
+
+// ifAllowed is whileAllowed for what the caller can do without. If it is not allowed now, it never ends the context.
+func (h *Handle) ifAllowed(ctx context.Context, op operation) (_ context.Context, allowed bool, done func()) {
+	while, done := h.whileAllowed(ctx, op)
+	if verdict, err := h.checkAuthority(op, nil); err != nil || verdict.Effect != proto.EffectAllow {
+		done()
+		return ctx, false, done
+	}
+	return while, true, done
 }

@@ -44,7 +44,7 @@ func tokenCommand() *cobra.Command {
 			return []any{t.ID, t.Actor, t.Tenant, t.Session, age(t.ExpiresAt), t.MadeBy, strings.Join(t.Scopes, ",")}
 		})
 	}))
-	revoke := clientCommand("revoke ID...", "End tokens, with their sockets and links", 1, -1, func(ctx context.Context, c *carrel.Client, args []string) error {
+	revoke := clientCommand("revoke ID...", "End tokens, their sockets, and the credentials that they made", 1, -1, func(ctx context.Context, c *carrel.Client, args []string) error {
 		return each(args, func(id string) error { return c.RevokeToken(ctx, id) })
 	})
 	rotate := sessionCommand("rotate SESSION", "End a session's own token, and print a new one", 0, func(ctx context.Context, s *carrel.Session, _ []string) error {

@@ -15,8 +15,8 @@ const maxForSession, maxForTenant = 32, 1024
 // Held is an operation that awaits an answer.
 type Held struct {
 	proto.Approval
-	// Asker is the principal who may not answer it.
-	Asker string
+	// Askers are the principals who may not approve it.
+	Askers []string
 	// Questions are what an answer for the whole session settles.
 	Questions []string
 	// Answered gets nil, or why the operation is refused.

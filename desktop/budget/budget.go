@@ -23,6 +23,18 @@ func Check(b proto.Budget) error {
 	return nil
 }
 
+// Within reports whether a budget allows no more of any kind than another. nil has no bounds.
+func Within(b, outer *proto.Budget) bool {
+	own := reflect.ValueOf(*cmp.Or(b, &unlimited))
+	for field, most := range reflect.ValueOf(*cmp.Or(outer, &unlimited)).Fields() {
+		limit := own.FieldByIndex(field.Index).Int()
+		if most.Int() != 0 && (limit == 0 || limit > most.Int()) {
+			return false
+		}
+	}
+	return true
+}
+
 type counts struct{ runningNS, actions, networkBytes int64 }
 
 // Meter is the counts of a session or a tenant.

@@ -35,6 +35,8 @@ type FrozenRule int
 const (
 	// NotFrozen is for what needs the session to run, or would let its state run elsewhere.
 	NotFrozen FrozenRule = iota + 1
+	// ThawersIfFrozen is for what destroys evidence. It takes a caller who may thaw the session.
+	ThawersIfFrozen
 	// EvenFrozen is for the rest.
 	EvenFrozen
 )
@@ -47,6 +49,8 @@ const (
 	NotInTakeover TakeoverRule = iota + 1
 	// PeopleInTakeover leaves it to other people too, and not to agents.
 	PeopleInTakeover
+	// EndsTakeover leaves it to those who may take the session back from that person.
+	EndsTakeover
 	// EvenInTakeover is for what neither touches the guest nor shows its screen.
 	EvenInTakeover
 )

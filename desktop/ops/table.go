@@ -92,14 +92,14 @@ var (
 // These make, stop and copy sessions.
 var (
 	Create         = row("create", "lifecycle", Free, EvenFrozen, NotInTakeover, DefaultToken|AppLink)
-	Delete         = row("delete", "lifecycle", Free, EvenFrozen, EvenInTakeover, SessionToken|AppLink, Idempotent, WorksOnFullDisk, Stops)
+	Delete         = row("delete", "lifecycle", Free, ThawersIfFrozen, EndsTakeover, SessionToken|AppLink, Idempotent, WorksOnFullDisk, Stops)
 	Pause          = row("pause", "lifecycle", Free, EvenFrozen, NotInTakeover, SessionToken|ManageLink, Idempotent, Step, Stops)
 	Resume         = row("resume", "lifecycle", Free, NotFrozen, NotInTakeover, SessionToken|ManageLink, Idempotent, Step)
 	Reboot         = row("reboot", "lifecycle", Free, NotFrozen, NotInTakeover, SessionToken|ManageLink, Step)
 	Snapshot       = row("snapshot", "lifecycle", Free, EvenFrozen, NotInTakeover, SessionToken|ManageLink, Step)
 	Restore        = row("restore", "lifecycle", Free, NotFrozen, NotInTakeover, SessionToken|ManageLink, Step)
 	Fork           = row("fork", "lifecycle", Free, NotFrozen, NotInTakeover, DefaultToken|ManageLink, Step)
-	SnapshotDelete = row("snapshot_delete", "lifecycle", Free, EvenFrozen, EvenInTakeover, SessionToken, WorksOnFullDisk)
+	SnapshotDelete = row("snapshot_delete", "lifecycle", Free, ThawersIfFrozen, EvenInTakeover, SessionToken, WorksOnFullDisk)
 	Freeze         = row("freeze", "lifecycle", Free, EvenFrozen, EvenInTakeover, DefaultToken|ControlLink, Idempotent, WorksOnFullDisk, Stops)
 	Lease          = row("lease", "lifecycle", Free, EvenFrozen, NotInTakeover, DefaultToken)
 )
@@ -110,7 +110,7 @@ var (
 	VolumeAttach = row("volume_attach", "volumes", Free, NotFrozen, NotInTakeover, DefaultToken, Deep).implying(FileUnpack)
 	VolumeRead   = row("volume_read", "volumes", Free, EvenFrozen, NotInTakeover, DefaultToken)
 	VolumeList   = row("volume_list", "volumes", Free, EvenFrozen, NotInTakeover, DefaultToken)
-	VolumeDelete = row("volume_delete", "volumes", Free, EvenFrozen, NotInTakeover, DefaultToken, WorksOnFullDisk)
+	VolumeDelete = row("volume_delete", "volumes", Free, ThawersIfFrozen, NotInTakeover, DefaultToken, WorksOnFullDisk)
 )
 
 // These read the server's own records.
@@ -140,7 +140,6 @@ var (
 	SignOut      = row("sign_out", "people", Free, EvenFrozen, EvenInTakeover, DefaultToken|AppLink, WorksOnFullDisk)
 	TakeOver     = row("take_over", "people", Free, EvenFrozen, EvenInTakeover, DefaultToken|ControlLink, Step)
 	HandBack     = row("hand_back", "people", Free, EvenFrozen, EvenInTakeover, DefaultToken|ControlLink, Step)
-	TakeBack     = row("take_back", "people", Free, EvenFrozen, EvenInTakeover, DefaultToken, Step)
 	AskForHelp   = row("ask_for_help", "people", Free, EvenFrozen, EvenInTakeover, SessionToken, Step)
 	WithdrawHelp = row("withdraw_help", "people", Free, EvenFrozen, EvenInTakeover, SessionToken)
 )
@@ -162,7 +161,7 @@ var (
 	ImagePrepare = row("image_prepare", "images", Free, EvenFrozen, NotInTakeover, DefaultToken, Idempotent)
 	ImageBuild   = row("image_build", "images", Free, EvenFrozen, NotInTakeover, ByScopeAlone, Idempotent)
 	ImageStep    = row("image_step", "images", Free, EvenFrozen, NotInTakeover, ByScopeAlone)
-	ImageSave    = row("image_save", "images", Free, EvenFrozen, NotInTakeover, ByScopeAlone, Idempotent).implying(FilePack)
+	ImageSave    = row("image_save", "images", Free, NotFrozen, NotInTakeover, ByScopeAlone, Idempotent).implying(FilePack)
 	ImageExport  = row("image_export", "images", Free, EvenFrozen, NotInTakeover, ByScopeAlone)
 	ImageRemove  = row("image_remove", "images", Free, EvenFrozen, NotInTakeover, ByScopeAlone, WorksOnFullDisk)
 )
@@ -173,6 +172,7 @@ var (
 	BudgetSet  = row("budget_set", "policy", Free, EvenFrozen, EvenInTakeover, ByScopeAlone, Idempotent)
 	UsageReset = row("usage_reset", "policy", Free, EvenFrozen, EvenInTakeover, ByScopeAlone)
 	Thaw       = row("thaw", "policy", Free, EvenFrozen, EvenInTakeover, ManageLink, Idempotent)
+	TakeBack   = row("take_back", "policy", Free, EvenFrozen, EvenInTakeover, ByScopeAlone, Step)
 )
 
 // These manage tokens.
@@ -198,8 +198,8 @@ var (
 
 // These erase records.
 var (
-	Purge           = row("purge", "erasure", Free, EvenFrozen, NotInTakeover, ByScopeAlone)
-	RecordingDelete = row("recording_delete", "erasure", Free, EvenFrozen, NotInTakeover, ByScopeAlone, WorksOnFullDisk)
+	Purge           = row("purge", "erasure", Free, ThawersIfFrozen, NotInTakeover, ByScopeAlone)
+	RecordingDelete = row("recording_delete", "erasure", Free, ThawersIfFrozen, NotInTakeover, ByScopeAlone, WorksOnFullDisk)
 )
 
 // Only the server does these, so they are in no group, and no scope or rule can name them.

@@ -26,6 +26,8 @@ func Stricter(a, b proto.Effect) proto.Effect {
 // Request is an operation to decide on.
 type Request struct {
 	Op, Actor, Tenant string
+	// Makers are the actors that Actor's credential comes from. What is denied to one of them is denied to it, and likewise asked.
+	Makers []string
 	// Entails is optional. It is another operation that this one amounts to, so that a rule about that is about this too.
 	Entails string
 	Facts
@@ -46,6 +48,8 @@ type Verdict struct {
 	// Questions name what is asked, if the effect is to ask, and Patience is how long an answer is awaited.
 	Questions []string
 	Patience  time.Duration
+	// AskedAbout are the makers on whose account something is asked.
+	AskedAbout []string
 }
 
 // Why puts together the findings that decided it.
@@ -59,7 +63,7 @@ func (v Verdict) Why() string {
 	return strings.Join(all, "; ")
 }
 
-// Decide gives the strictest of what each level says, of each path.
+// Decide gives the strictest of what each level says, of each path, for the actor and for each of its makers.
 func (levels Levels) Decide(request Request) Verdict {
 	v := Verdict{Ruling: proto.Ruling{Effect: proto.EffectAllow, Levels: []proto.Finding{}}}
 	subjects := []subject{{Request: &request}}
@@ -71,29 +75,73 @@ func (levels Levels) Decide(request Request) Verdict {
 	}
 	for level, p := range levels {
 		for i := 0; p != nil && i < len(subjects); i++ {
-			effect, number, why := p.decide(subjects[i], request.Op, levelNames[level])
-			if request.Entails != "" {
-				if other, otherNumber, otherWhy := p.decide(subjects[i], request.Entails, levelNames[level]); otherNumber > 0 && Stricter(effect, other) != effect {
-					effect, number, why = other, otherNumber, otherWhy
-				}
-			}
-			if effect == proto.EffectAsk {
-				// An approval is of one rule, and for the network of one host.
-				question := fmt.Sprintf("%s/%s/%d/%s", levelNames[level], p.digest, number, hostOf(request))
-				if slices.Contains(request.Approved, question) {
-					effect, why = proto.EffectAllow, why+", which has been approved for the session"
-				} else {
-					v.Questions, v.Patience = append(v.Questions, question), cmp.Or(min(v.Patience, p.askLimit), v.Patience, p.askLimit)
-				}
-			}
-			v.Effect = Stricter(v.Effect, effect)
-			if finding := (proto.Finding{Level: levelNames[level], Effect: effect, Why: why}); !slices.Contains(v.Levels, finding) {
-				v.Levels = append(v.Levels, finding)
+			for _, found := range p.decideForAll(subjects[i], levelNames[level]) {
+				v.add(p, levelNames[level], found, request)
 			}
 		}
 	}
 	v.Patience = cmp.Or(v.Patience, usualAskLimit)
 	return v
+}
+
+// finding is what one policy says to one actor.
+type finding struct {
+	effect proto.Effect
+	// rule counts from 1. The default is 0.
+	rule int
+	why  string
+	// maker is set if that actor is one of the makers.
+	maker string
+}
+
+func (v *Verdict) add(p *Policy, level string, found finding, request Request) {
+	if found.effect == proto.EffectAsk {
+		// An approval is of one rule, and for the network of one host.
+		question := fmt.Sprintf("%s/%s/%d/%s", level, p.digest, found.rule, hostOf(request))
+		if slices.Contains(request.Approved, question) {
+			found.effect = proto.EffectAllow
+			found.why += ", which has been approved for the session"
+		} else {
+			v.Questions = append(v.Questions, question)
+			v.Patience = cmp.Or(min(v.Patience, p.askLimit), v.Patience, p.askLimit)
+		}
+	}
+	if found.effect == proto.EffectAsk && found.maker != "" {
+		v.AskedAbout = append(v.AskedAbout, found.maker)
+	}
+	v.Effect = Stricter(v.Effect, found.effect)
+	if told := (proto.Finding{Level: level, Effect: found.effect, Why: found.why}); !slices.Contains(v.Levels, told) {
+		v.Levels = append(v.Levels, told)
+	}
+}
+
+// decideForAll gives the finding for the actor, and then any other that holds one of its makers back.
+func (p *Policy) decideForAll(s subject, level string) []finding {
+	own := p.decideWithEntailed(s, level)
+	all := []finding{own}
+	for _, maker := range s.Makers {
+		request, theirs := *s.Request, s
+		request.Actor, theirs.Request = maker, &request
+		found := p.decideWithEntailed(theirs, level)
+		if found.effect == proto.EffectAllow || found.rule == own.rule {
+			continue
+		}
+		found.maker = maker
+		found.why += fmt.Sprintf(", for %s, from whom this credential comes", maker)
+		all = append(all, found)
+	}
+	return all
+}
+
+func (p *Policy) decideWithEntailed(s subject, level string) finding {
+	found := p.decide(s, s.Op, level)
+	if s.Entails == "" {
+		return found
+	}
+	if other := p.decide(s, s.Entails, level); other.rule > 0 && Stricter(found.effect, other.effect) != found.effect {
+		return other
+	}
+	return found
 }
 
 func hostOf(request Request) string {
@@ -103,20 +151,21 @@ func hostOf(request Request) string {
 	return request.Host.Rule()
 }
 
-// decide returns the first matching rule's effect, and its number from 1. The default's is 0.
-func (p *Policy) decide(s subject, op, level string) (effect proto.Effect, number int, why string) {
+// decide goes by the first rule that matches, or else by the default.
+func (p *Policy) decide(s subject, op, level string) finding {
 	for i, r := range p.rules {
 		if r.ops[op] && !slices.ContainsFunc(r.conditions, func(c condition) bool { return !c.holds(s) }) {
-			if why = fmt.Sprintf("the rule at line %d of the %s's policy", r.line, level); r.reason != "" {
+			why := fmt.Sprintf("the rule at line %d of the %s's policy", r.line, level)
+			if r.reason != "" {
 				why += " (" + r.reason + ")"
 			}
-			return r.effect, i + 1, why
+			return finding{effect: r.effect, rule: i + 1, why: why}
 		}
 	}
 	if p.fallback == proto.EffectAllow || !surface.Has(op) || ops.Named(op).Is(ops.Stops) {
-		return proto.EffectAllow, 0, "no rule of the " + level + "'s policy matches"
+		return finding{effect: proto.EffectAllow, why: "no rule of the " + level + "'s policy matches"}
 	}
-	return p.fallback, 0, "the default of the " + level + "'s policy"
+	return finding{effect: p.fallback, why: "the default of the " + level + "'s policy"}
 }
 
 // Keeping takes the word of the highest level that has one.

@@ -7,11 +7,14 @@ import (
 	"crypto/sha256"
 	"database/sql"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/crypt"
 	"github.com/carrel-vm/carrel/desktop/keyring"
+	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/store"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -20,7 +23,8 @@ const (
 	// Life is how long a key is remembered.
 	Life       = 24 * time.Hour
 	maxKeySize = 255
-	purpose    = "reply"
+	// The purposes of encryption: of a body alone, and of one that follows a line with its Rights.
+	purpose, withRights = "reply", "reply with rights"
 )
 
 // Reply is an answer. A nil Body is one that is not kept.
@@ -28,6 +32,31 @@ type Reply struct {
 	Status int
 	Media  string
 	Body   []byte
+	// Rights is optional. It is one line, which says what a caller must be allowed to be given the answer again.
+	Rights []byte
+	// Seq is that of the request's first entry in the journal. It is set on an answer that Claim returns.
+	Seq int64
+}
+
+func (r Reply) seal(key *crypt.Key) []byte {
+	return key.Seal(nil, slices.Concat(r.Rights, []byte("\n"), r.Body), withRights)
+}
+
+func (r *Reply) open(key *crypt.Key, sealed []byte) error {
+	plain, err := key.Open(nil, sealed, withRights)
+	if err != nil {
+		r.Body, err = key.Open([]byte{}, sealed, purpose)
+		return err
+	}
+	r.Rights, r.Body, _ = bytes.Cut(plain, []byte("\n"))
+	return nil
+}
+
+// Sender is whoever sent a request.
+type Sender struct {
+	// Owner is the same for all who share their keys.
+	Owner  string
+	Scopes ops.Set
 }
 
 type key = [sha256.Size]byte
@@ -65,6 +94,7 @@ type Attempt struct {
 
 	book             *Book
 	key, fingerprint key
+	scopes           ops.Set
 	cancel           context.CancelCauseFunc
 	done             chan struct{}
 	// bound is set once it is on record, under the key of session or else of tenant.
@@ -76,12 +106,15 @@ func keyOf(owner, text string) key { return sha256.Sum256([]byte(owner + "\n" + 
 
 // Claim returns the answer to an earlier request with the key, after waiting for it if need be, or else the right to run this one.
 // request is all that must be the same. cancel is what Cancel calls.
-func (b *Book) Claim(ctx context.Context, owner, text string, request []byte, cancel context.CancelCauseFunc) (*Attempt, *Reply, error) {
+func (b *Book) Claim(ctx context.Context, from Sender, text string, request []byte, cancel context.CancelCauseFunc) (*Attempt, *Reply, error) {
 	if len(text) > maxKeySize {
 		return nil, nil, proto.Errorf(proto.Invalid, "the idempotency key is past the limit of %d bytes", maxKeySize)
 	}
 	// With the key in it, which is not stored, the fingerprint confirms no guess at the request.
-	a := &Attempt{Key: text, book: b, key: keyOf(owner, text), fingerprint: keyOf(text, string(request)), cancel: cancel, done: make(chan struct{})}
+	a := &Attempt{
+		Key: text, book: b, key: keyOf(from.Owner, text), fingerprint: keyOf(text, string(request)),
+		scopes: from.Scopes, cancel: cancel, done: make(chan struct{}),
+	}
 	for {
 		b.mu.Lock()
 		first := b.running[a.key]
@@ -129,8 +162,9 @@ func (a *Attempt) lookUp(ctx context.Context) (*Reply, error) {
 	if err == nil && (sealed == nil || holder.Key == nil) {
 		err = proto.Errorf(proto.OutcomeUnknown, "the request with this idempotency key has run, as entry %d of the journal, and its answer is not kept", a.Earlier)
 	} else if err == nil {
-		reply.Body, err = holder.Key.Open([]byte{}, sealed, purpose)
+		err = reply.open(holder.Key, sealed)
 	}
+	reply.Seq = a.Earlier
 	return &reply, err
 }
 
@@ -176,8 +210,8 @@ func (a *Attempt) Answer(reply Reply) error {
 		return err
 	}
 	var sealed []byte
-	if reply.Body != nil && holder.Key != nil && int64(len(reply.Body)) <= b.maxBytes/4 {
-		sealed = holder.Key.Seal(nil, reply.Body, purpose)
+	if reply.Body != nil && holder.Key != nil && int64(len(reply.Body)+len(reply.Rights)) <= b.maxBytes/4 {
+		sealed = reply.seal(holder.Key)
 	}
 	b.storing.Lock()
 	defer b.storing.Unlock()
@@ -207,13 +241,19 @@ func (a *Attempt) Leave() {
 	close(a.done)
 }
 
-// Cancel ends the request with a key, if one is running.
-func (b *Book) Cancel(owner, text string) {
+// Cancel ends the request with a key, if one is running. It takes all the scopes that the request was sent with.
+func (b *Book) Cancel(from Sender, text string) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if a := b.running[keyOf(owner, text)]; a != nil {
-		a.cancel(proto.Errorf(proto.Cancelled, "the request was cancelled by its sender"))
+	a := b.running[keyOf(from.Owner, text)]
+	if a == nil {
+		return nil
 	}
+	if lacking := from.Scopes.Lacks(a.scopes); lacking != "" {
+		return proto.Errorf(proto.Denied, "the request was sent with a token that allows %s, and this one does not", lacking)
+	}
+	a.cancel(proto.Errorf(proto.Cancelled, "the request was cancelled by its sender"))
+	return nil
 }
 
 // drop makes a change that takes the bodies from some rows.

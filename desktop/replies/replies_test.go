@@ -23,7 +23,7 @@ func TestAKeyIsBoundToTheFirstEntryThatIsWritten(t *testing.T) {
 	book, err := Open(ctx, db, ring, 1<<20)
 	require.NoError(t, err)
 	claim := func() (*Attempt, *Reply) {
-		attempt, reply, err := book.Claim(ctx, "agent:a", "key", []byte("request"), nil)
+		attempt, reply, err := book.Claim(ctx, Sender{Owner: "agent:a"}, "key", []byte("request"), nil)
 		require.NoError(t, err)
 		return attempt, reply
 	}
@@ -38,7 +38,7 @@ func TestAKeyIsBoundToTheFirstEntryThatIsWritten(t *testing.T) {
 
 	attempt, _ = claim()
 	require.EqualValues(t, 2, attempt.Earlier)
-	answer := Reply{Status: 200, Media: "application/json", Body: []byte("{}")}
+	answer := Reply{Status: 200, Media: "application/json", Body: []byte("{\n}"), Rights: []byte("rights"), Seq: 2}
 	require.NoError(t, attempt.Answer(answer))
 	attempt.Leave()
 	_, reply := claim()

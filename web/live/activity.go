@@ -3,6 +3,7 @@ package live
 import (
 	"context"
 
+	"github.com/carrel-vm/carrel/desktop/journal"
 	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -29,6 +30,8 @@ type status struct {
 	CanApprove bool `json:"can_approve"`
 	CanFreeze  bool `json:"can_freeze"`
 	CanThaw    bool `json:"can_thaw"`
+	// AsAgent means that the viewer's input is budgeted and journalled, since an agent made their link.
+	AsAgent bool `json:"as_agent"`
 }
 
 // describe sends the status, in a message of wrap's making, first and whenever it changes.
@@ -44,6 +47,7 @@ func (v *viewer) describe(ctx context.Context, wrap func(status) any) error {
 		err := v.Send(wrap(status{
 			info.ID, info.Name, info.Image, info.State, info.Accel, info.Width > 0, info.Record, info.Snapshot, s.Control(),
 			s.Identity().Name, s.May(ops.Type), s.May(ops.Restore), s.May(ops.List), info.Frozen, info.Held, s.May(ops.Approve), s.May(ops.Freeze), s.May(ops.Thaw),
+			!s.Identity().IsPerson(),
 		}))
 		if err != nil {
 			return err
@@ -54,27 +58,24 @@ func (v *viewer) describe(ctx context.Context, wrap func(status) any) error {
 				return proto.Errorf(proto.NotFound, "the session has been deleted")
 			}
 		case <-ctx.Done():
-			return nil
+			return context.Cause(ctx)
 		}
 	}
 }
 
 func (v *viewer) serveActivity(ctx context.Context) error {
-	entries, stop, err := v.session.Activity(ctx)
-	if err != nil {
-		return err
-	}
-	defer stop()
-	v.also(v.discard)
-	v.also(func() error { return v.describe(ctx, func(s status) any { return map[string]any{"status": s} }) })
-	for {
-		select {
-		case entry := <-entries:
-			if err := v.Send(map[string]any{"entry": entry}); err != nil {
-				return err
+	return v.session.Activity(ctx, func(ctx context.Context, entries <-chan journal.Live) error {
+		v.also(v.discard)
+		v.also(func() error { return v.describe(ctx, func(s status) any { return map[string]any{"status": s} }) })
+		for {
+			select {
+			case entry := <-entries:
+				if err := v.Send(map[string]any{"entry": entry}); err != nil {
+					return err
+				}
+			case <-ctx.Done():
+				return context.Cause(ctx)
 			}
-		case <-ctx.Done():
-			return nil
 		}
-	}
+	})
 }

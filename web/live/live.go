@@ -113,7 +113,7 @@ func (v *viewer) serveVideo(ctx context.Context, video *rtc.Server) error {
 }
 
 func (v *viewer) serveVNC(ctx, server context.Context) error {
-	hands := v.session.PersonsHands("vnc")
+	hands := v.session.Hands()
 	defer hands.Release(server)
 	return v.session.Watch(ctx, "vnc", func(ctx context.Context, screen desktop.Screen) error {
 		options := vnc.Options{Name: "Carrel " + v.session.Info().ID + ", operated by an AI agent", Screen: screen.Feed}

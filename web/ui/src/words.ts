@@ -4,7 +4,7 @@ import type { Args, Entry } from "./wire";
 type Said = Pick<Entry, "op" | "args" | "text">;
 
 export function whoIs({ actor, args }: Pick<Entry, "actor" | "args">): "agent" | "person" | "server" {
-  if (/^(link|person):/.test(actor) || args.by === "vnc") return "person";
+  if ((/^(link|person):/.test(actor) && args.made_by === undefined) || args.by === "vnc") return "person";
   return actor === "carrel" ? "server" : "agent";
 }
 

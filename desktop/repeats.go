@@ -1,0 +1,150 @@
+package desktop
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/carrel-vm/carrel/desktop/identity"
+	"github.com/carrel-vm/carrel/desktop/ops"
+	"github.com/carrel-vm/carrel/desktop/policy"
+	"github.com/carrel-vm/carrel/desktop/replies"
+	"github.com/carrel-vm/carrel/proto"
+)
+
+// rights are stored with the answer to a request that had an idempotency key. A repeat gets that answer only if it
+// could have got it itself. Their JSON is a stored format.
+type rights struct {
+	// Scopes and Makers are the first sender's. The answer may hold a credential that it made, which has as much.
+	Scopes ops.Set     `json:"scopes"`
+	Makers []string    `json:"makers,omitempty"`
+	Ops    []allowedOp `json:"ops"`
+}
+
+// allowedOp is an operation that a request did, with all that the policy looks at.
+type allowedOp struct {
+	Name     string       `json:"name"`
+	Implies  string       `json:"implies,omitempty"`
+	Tenant   string       `json:"tenant"`
+	Session  string       `json:"session,omitempty"`
+	Facts    policy.Facts `json:"facts"`
+	Approved bool         `json:"approved,omitempty"`
+}
+
+// allowedOpOf reads one from its entry in the journal.
+func allowedOpOf(e proto.Entry) allowedOp {
+	op := allowedOp{Name: e.Op, Tenant: e.Tenant, Session: e.Session, Approved: e.Decision == proto.EffectApproved}
+	op.Facts.Image, _ = e.Args["image"].(string)
+	op.Facts.Command, _ = e.Args["command"].(string)
+	if argv, isList := e.Args["argv"].([]any); isList {
+		op.Facts.Command = strings.TrimSpace(fmt.Sprintln(argv...))
+	}
+	if path, has := e.Args["path"].(string); has {
+		op.Facts.Paths = []string{path}
+	}
+	return op
+}
+
+// allowedOps gathers a request's operations, which may run at once. Each that differs is kept once.
+type allowedOps struct {
+	mu     sync.Mutex
+	byJSON map[string]allowedOp
+}
+
+func (a *allowedOps) note(op operation, decision proto.Effect) {
+	if op.partOfAllowed {
+		return
+	}
+	noted := allowedOp{Name: op.kind.Name, Tenant: op.tenant, Session: op.session, Facts: op.facts, Approved: decision == proto.EffectApproved}
+	if op.implies != nil {
+		noted.Implies = op.implies.Name
+	}
+	a.add(noted)
+}
+
+func (a *allowedOps) add(op allowedOp) {
+	key, _ := json.Marshal(op) // Its fields are plain.
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.byJSON == nil {
+		a.byJSON = map[string]allowedOp{}
+	}
+	a.byJSON[string(key)] = op
+}
+
+func (a *allowedOps) list() []allowedOp {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Collect(maps.Values(a.byJSON))
+}
+
+func (c *Caller) rightsFor(done []allowedOp) []byte {
+	data, _ := json.Marshal(rights{c.who.Scopes, c.who.Makers, done}) // Its fields are plain.
+	return data
+}
+
+// rightsOf takes those of an answer that was stored without any from the journal.
+func (c *Caller) rightsOf(ctx context.Context, first *replies.Reply) (needed rights, _ error) {
+	if len(first.Rights) > 0 {
+		err := json.Unmarshal(first.Rights, &needed)
+		return needed, err
+	}
+	entry, err := c.svc.journal.Get(ctx, first.Seq)
+	if err != nil {
+		return needed, err
+	}
+	needed.Makers, needed.Ops = c.who.Makers, []allowedOp{allowedOpOf(entry)}
+	if entry.Op == ops.Create.Name || entry.Op == ops.Fork.Name {
+		needed.Scopes = identity.SessionScopes
+	}
+	return needed, nil
+}
+
+// checkMayHaveAgain refuses a stored answer to a caller who has less than the first sender had.
+func (c *Caller) checkMayHaveAgain(ctx context.Context, first *replies.Reply) error {
+	needed, err := c.rightsOf(ctx, first)
+	if err != nil {
+		return proto.Errorf(proto.OutcomeUnknown, "the request with this idempotency key has run, and its answer cannot be read: %v", err)
+	}
+	var refusal error
+	if lacking := c.who.Scopes.Lacks(needed.Scopes); lacking != "" {
+		refusal = proto.Errorf(proto.Denied, "this token does not allow %s, and the one that first sent the request did", lacking)
+	}
+	for _, maker := range c.who.Makers {
+		if !slices.Contains(needed.Makers, maker) {
+			refusal = proto.Errorf(proto.Denied, "this token comes from %s, and the one that first sent the request did not", maker)
+		}
+	}
+	for _, op := range needed.Ops {
+		if err := c.checkStillAllowed(ctx, op, first.Seq, refusal); err != nil {
+			return err
+		}
+	}
+	return refusal
+}
+
+// checkStillAllowed decides again on what the request that began as entry seq did, and journals a denial. refusal is optional.
+// A freeze or a takeover since then does not count, since nothing is done again.
+func (c *Caller) checkStillAllowed(ctx context.Context, done allowedOp, seq int64, refusal error) error {
+	op := operation{
+		kind: ops.Named(done.Name), implies: ops.Named(done.Implies), tenant: done.Tenant, session: done.Session,
+		facts: done.Facts, args: args{"repeats": seq}, refusal: refusal,
+	}
+	if op.kind == nil {
+		return proto.Errorf(proto.OutcomeUnknown, "the request with this idempotency key did %s, which this Carrel does not know", done.Name)
+	}
+	verdict, err := c.checkAuthority(op, nil)
+	if err == nil && verdict.Effect == proto.EffectAsk && !done.Approved {
+		err = proto.Errorf(proto.Denied, "%s now needs approval, by %s", done.Name, verdict.Why())
+	}
+	if err == nil {
+		return nil
+	}
+	op.refusal = err
+	return fmt.Errorf("%w; the request with this idempotency key has run, and its answer is withheld", cmp.Or(c.allow(ctx, op), err))
+}
