@@ -95,6 +95,7 @@ func (h *Handle) operationOf(a proto.Action) operation {
 	op, text := h.op(ops.Named(a.Type), nil), a.Text
 	if a.Type == "launch" {
 		op.facts.Command = cmp.Or(strings.Join(a.Argv, " "), "xdg-open "+a.Open)
+		op.facts.Argv = a.Argv
 	}
 	if a.Value != nil {
 		text, a.Value = (*string)(a.Value), nil

@@ -60,6 +60,10 @@ func (c *Caller) create(ctx context.Context, request proto.CreateSession, oneSho
 	session.join(from.tenant, granted.family, granted.budget)
 	session.account.Own.SetUsedHere(granted.used)
 	session.rec.TokenMaker = new(c.who.AsMaker())
+	session.rec.Durable = request.Durable
+	if oneShot {
+		session.rec.Durable = new(false)
+	}
 	h := &Handle{c, session}
 	op.session = session.id
 	if _, err := svc.ring.Enrol(from.tenant, session.id, request.Labels); err != nil {
@@ -70,6 +74,9 @@ func (c *Caller) create(ctx context.Context, request proto.CreateSession, oneSho
 		if err := session.account.Spent(); err != nil {
 			return err
 		} else if err := svc.meters.Take(session.seat(from.shape.MemoryMB), session.id); err != nil {
+			return err
+		}
+		if err := svc.inheritImage(ctx, from.tenant, session.id, from.image); err != nil {
 			return err
 		}
 		if session.inst == nil {
@@ -89,6 +96,11 @@ func (c *Caller) create(ctx context.Context, request proto.CreateSession, oneSho
 		session.rec.Record = request.Record
 		if err := session.grant(ctx, granted.access); err != nil {
 			return err
+		}
+		if len(request.Env) > 0 {
+			if err := session.checkEnv(); err != nil {
+				return err
+			}
 		}
 		for _, m := range mounts {
 			m.path = session.user().Resolve(m.path)
@@ -164,7 +176,10 @@ func (s *session) startFrom(ctx context.Context, from origin) error {
 			err = attempt()
 		}
 	}
-	return err
+	if err != nil || from.snapshot != "" {
+		return err
+	}
+	return s.inst.unseal(ctx, from.image)
 }
 
 // blame names the snapshot that could not be loaded.
@@ -182,7 +197,7 @@ func blame(m *snapshot.Manifest, err error) error {
 func (s *session) startOn(ctx context.Context, m *snapshot.Manifest, base *snapshot.Base, diskMB int, clock string) (err error) {
 	if err := s.svc.inherit(ctx, s.id, m.Session, m.CreatedAt); err != nil {
 		return err
-	} else if s.inst, err = s.svc.load(ctx, m, base); err != nil {
+	} else if s.inst, err = s.load(ctx, m, base); err != nil {
 		return err
 	}
 	screen, err := s.inst.growAndGreet(ctx, s.hello(), diskMB, clock)

@@ -186,6 +186,7 @@ func (c *Caller) startChildren(ctx context.Context, children []*session, from pa
 				return context.Cause(ctx)
 			}
 			child.rec.Labels, child.rec.Lifetime, child.rec.ForkedFrom, child.rec.Record = labels, m.Lifetime, m.Session, request.Record
+			child.rec.Durable = request.Durable
 			if _, err := c.svc.ring.Enrol(child.tenant, child.id, labels); err != nil {
 				return err
 			}

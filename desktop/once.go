@@ -142,6 +142,9 @@ func (s *Service) pickUp(ctx context.Context, a *attempt) error {
 		has, err := s.journal.HasSince(ctx, session, e.Seq, op, most)
 		return err == nil && !has
 	}
+	sameBoot := func() bool {
+		return without(e.Session, "restore", 0) && without(e.Session, "reboot", 0) && without(e.Session, "poweroff", 0)
+	}
 	made := madeBy(e)
 	exists, undoneBy, at := func(id string) bool { return s.byID(id) != nil }, "delete", func(id string) string { return id }
 	if e.Op == "snapshot" {
@@ -150,7 +153,7 @@ func (s *Service) pickUp(ctx context.Context, a *attempt) error {
 	switch {
 	case ops.Named(e.Op).Is(ops.Idempotent):
 		return a.Forget()
-	case e.Op == "exec" && without(e.Session, "restore", 0) && without(e.Session, "reboot", 0) && without(e.Session, "exec", guest.Remembered/2):
+	case e.Op == "exec" && sameBoot() && without(e.Session, "exec", guest.Remembered/2):
 		// The guest knows whether it started the command.
 	case made == nil:
 		return unknown

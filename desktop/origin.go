@@ -16,7 +16,6 @@ import (
 const (
 	maxLabels    = 64
 	maxLabelSize = 1024
-	maxEnvBytes  = 1 << 20
 	// maxSeconds is ten years, which keeps a time from overflowing.
 	maxSeconds = 10 * 365 * 24 * 60 * 60
 )
@@ -30,13 +29,6 @@ func (s *Service) checkCreate(r proto.CreateSession) error {
 	}
 	if err := proto.CheckName("name", r.Name); r.Name != "" && err != nil {
 		return err
-	}
-	size := 0
-	for name, value := range r.Env {
-		size += len(name) + len(value)
-	}
-	if size > maxEnvBytes {
-		return proto.Errorf(proto.TooLarge, "env is past the limit of %d KiB", maxEnvBytes>>10)
 	}
 	return cmp.Or(proto.CheckEnv(r.Env), checkLabels(r.Labels), checkClock(r.Clock), s.checkWait("wait_ms", r.WaitMS),
 		checkRange("ttl_seconds", r.TTLSeconds, 0, maxSeconds), checkRange("idle_seconds", r.IdleSeconds, 0, maxSeconds))

@@ -42,7 +42,10 @@ func allowedOpOf(e proto.Entry) allowedOp {
 	op.Facts.Image, _ = e.Args["image"].(string)
 	op.Facts.Command, _ = e.Args["command"].(string)
 	if argv, isList := e.Args["argv"].([]any); isList {
-		op.Facts.Command = strings.TrimSpace(fmt.Sprintln(argv...))
+		for _, word := range argv {
+			op.Facts.Argv = append(op.Facts.Argv, fmt.Sprint(word))
+		}
+		op.Facts.Command = strings.Join(op.Facts.Argv, " ")
 	}
 	if path, has := e.Args["path"].(string); has {
 		op.Facts.Paths = []string{path}
