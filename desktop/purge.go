@@ -76,6 +76,12 @@ func (p *purging) run(ctx context.Context, targets []string, cascade bool) error
 	var heirs map[string]time.Time
 	// A fork may be made while its parent is being purged, so the heirs are looked for until there are no new ones.
 	for next := targets; len(next) > 0; {
+		// A frozen session is evidence. Nothing of this round is destroyed unless all of it may be.
+		for _, id := range next {
+			if err := p.checkMayDestroy(id); err != nil {
+				return err
+			}
+		}
 		for _, id := range next {
 			if err := p.destroyEverywhere(ctx, id); err != nil {
 				return fmt.Errorf("purge session %s: %w; purge again to finish", id, err)
