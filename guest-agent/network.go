@@ -16,7 +16,7 @@ import (
 func (a *agent) trust(_ context.Context, _ *call, roots guest.Roots) (any, error) {
 	a.trusting.Lock()
 	defer a.trusting.Unlock()
-	env, err := trust.Guest.Install(roots.PEM)
+	env, err := trust.Guest.Install(roots)
 	if err != nil {
 		return nil, files.Explain(err)
 	}

@@ -53,7 +53,11 @@ func Open(home string, settings config.Egress) (*Network, error) {
 	if err != nil {
 		return nil, fmt.Errorf("egress.ca_file: %w", err)
 	}
-	for _, root := range append([]*x509.Certificate{n.authority.certificate}, extra...) {
+	trusted := append([]*x509.Certificate{n.authority.certificate}, extra...)
+	if n.Roots.NSS, err = newNSSDatabase(context.Background(), trusted); err != nil {
+		return nil, fmt.Errorf("make the guests' NSS database: %w", err)
+	}
+	for _, root := range trusted {
 		n.Roots.PEM = append(n.Roots.PEM, string(pem.EncodeToMemory(&pem.Block{Type: certificateBlock, Bytes: root.Raw})))
 	}
 	digest := sha256.Sum256([]byte(strings.Join(n.Roots.PEM, "")))

@@ -1,7 +1,7 @@
 // Package trust makes the guest's programs trust the certificates that the host gives it.
 //
-// Programs keep their roots in many places: system.go has the distributions' stores, java.go Java's, chromium.go the
-// browsers' policies, and containers.go and runc.go what containers are given. Firefox watches guest.RootsFile.
+// Programs keep their roots in many places: system.go has the distributions' stores, java.go Java's, chromium.go
+// Chromium's, and containers.go and runc.go what containers are given. Firefox watches guest.RootsFile.
 package trust
 
 import (
@@ -57,11 +57,11 @@ func pointingTo(bundle string) map[string]string {
 	return env
 }
 
-// Install trusts certificates in PEM, in place of those of the call before. It returns the variables that programs
+// Install trusts some roots, in place of those of the call before. It returns the variables that programs
 // need from now on.
-func (s System) Install(certificates []string) (env map[string]string, err error) {
+func (s System) Install(roots guest.Roots) (env map[string]string, err error) {
 	earlier, _ := os.ReadFile(s.path(guest.RootsFile)) // There is none the first time.
-	list := []byte(strings.Join(certificates, ""))
+	list := []byte(strings.Join(roots.PEM, ""))
 	withdrawn, added := decode(earlier), decode(list)
 	public := s.publicBundle()
 	if err := s.updateSystem(withdrawn, added); err != nil {
@@ -72,6 +72,8 @@ func (s System) Install(certificates []string) (env map[string]string, err error
 	if err != nil {
 		return nil, err
 	}
+	maps.Copy(files, chromiumFiles(added, roots.NSS))
+	maps.Copy(files, s.containerFiles())
 	for name, file := range files {
 		if len(added) > 0 {
 			err = replace(s.path(name), file.content, file.mode)
@@ -82,6 +84,7 @@ func (s System) Install(certificates []string) (env map[string]string, err error
 			return nil, err
 		}
 	}
+	s.updateNSS(len(added) > 0)
 	if err := replace(s.path(guest.RootsFile), list, 0o644); err != nil || len(added) == 0 {
 		return nil, err
 	}
@@ -100,7 +103,7 @@ type file struct {
 	mode    fs.FileMode
 }
 
-// ownFiles are those that exist only while the host's certificates are trusted. public is the system's bundle, if any.
+// ownFiles are the bundles that variables point to, and what keeps those through sudo. public is the system's bundle, if any.
 func (s System) ownFiles(public string, added [][]byte) (map[string]file, error) {
 	all, err := allRoots(public, added)
 	if err != nil {
@@ -111,14 +114,11 @@ func (s System) ownFiles(public string, added [][]byte) (map[string]file, error)
 		return nil, fmt.Errorf("make a key store for Java: %w", err)
 	}
 	kept := strings.Join(slices.Concat(bundleVariables, []string{javaVariable}), " ")
-	files := map[string]file{
+	return map[string]file{
 		filepath.Join(ownDir, bundleName):   {all, 0o644},
 		filepath.Join(ownDir, keystoreName): {keystore, 0o644},
 		sudoersFile:                         {fmt.Appendf(nil, "Defaults env_keep += %q\n", kept), 0o440},
-	}
-	maps.Copy(files, chromiumFiles(added))
-	maps.Copy(files, s.containerFiles())
-	return files, nil
+	}, nil
 }
 
 // allRoots is the system's bundle. Where there is none, it is Mozilla's roots and the added ones.

@@ -17,6 +17,8 @@ import (
 
 	"github.com/pavlo-v-chernykh/keystore-go/v4"
 	"github.com/stretchr/testify/require"
+
+	"github.com/carrel-vm/carrel/proto/guest"
 )
 
 func newRoot(t *testing.T, name string) []byte {
@@ -59,7 +61,7 @@ func (s testSystem) install(certificates ...[]byte) map[string]string {
 	for _, certificate := range certificates {
 		texts = append(texts, string(encode(certificate)))
 	}
-	env, err := s.Install(texts)
+	env, err := s.Install(guest.Roots{PEM: texts})
 	require.NoError(s.t, err)
 	return env
 }
@@ -156,6 +158,21 @@ func TestJavaGetsItsStoreEditedOrElseAVariable(t *testing.T) {
 	require.Contains(t, s.install(root), javaVariable)
 	s.install()
 	require.Equal(t, [][]byte{public}, s.javaRoots(shared))
+}
+
+func TestEachUsersNSSListGainsAndLosesTheModule(t *testing.T) {
+	const own, theirs, fresh = "library=\nname=Theirs\n\n", "/home/old/.local/share/pki/nssdb/pkcs11.txt", "/home/new/.pki/nssdb/pkcs11.txt"
+	s, root := newSystem(t), newRoot(t, "Gateway")
+	s.write(theirs, []byte(own))
+	s.write("/home/new/.profile", nil)
+	s.install(root)
+	s.install(root)
+	require.Equal(t, own+nssModule, string(s.read(theirs)))
+	require.NoDirExists(t, s.path("/home/old/.pki"), "it would hide that user's database")
+	require.Equal(t, nssModule, string(s.read(fresh)))
+	s.install()
+	require.Equal(t, own, string(s.read(theirs)))
+	require.NoFileExists(t, s.path(fresh))
 }
 
 func TestSomeoneElsesRuncIsLeftAlone(t *testing.T) {

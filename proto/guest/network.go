@@ -19,4 +19,6 @@ type Roots struct {
 	// Digest names them in later Welcomes.
 	Digest string   `json:"digest"`
 	PEM    []string `json:"pem"`
+	// NSS is a cert9.db that trusts the same certificates.
+	NSS []byte `json:"nss,omitempty"`
 }
