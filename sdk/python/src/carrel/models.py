@@ -372,6 +372,7 @@ class Token(Model):
     scopes: list[str]
     session: str = ""
     made_by: str
+    made_with: str = ""
     created_at: datetime
     expires_at: datetime
     token: str = Field(default="", repr=False)
