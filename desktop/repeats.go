@@ -26,7 +26,7 @@ type rights struct {
 	Ops    []allowedOp `json:"ops"`
 }
 
-// allowedOp is an operation that a request did, with all that the policy looks at.
+// allowedOp is an operation that a request did, with what the policy looks at.
 type allowedOp struct {
 	Name     string       `json:"name"`
 	Implies  string       `json:"implies,omitempty"`
@@ -64,6 +64,8 @@ func (a *allowedOps) note(op operation, decision proto.Effect) {
 		return
 	}
 	noted := allowedOp{Name: op.kind.Name, Tenant: op.tenant, Session: op.session, Facts: op.facts, Approved: decision == proto.EffectApproved}
+	// What a command is fed is stored only where a policy says so.
+	noted.Facts.Stdin = ""
 	if op.implies != nil {
 		noted.Implies = op.implies.Name
 	}

@@ -48,7 +48,7 @@ type operation struct {
 	partOfAllowed bool
 }
 
-// placed fills in an operation's tenant.
+// placed fills in an operation's tenant, and what this node may lack of its session.
 func (c *Caller) placed(op operation) operation {
 	// Without a session's key from the node that made it, the journal here would make another.
 	if err := c.svc.fleet.fetchKey(c.svc.ctx, op.session); err != nil && proto.CodeOf(err) != proto.NotFound {
@@ -59,6 +59,11 @@ func (c *Caller) placed(op operation) operation {
 		op.tenant = holder.Tenant
 	}
 	op.tenant = cmp.Or(op.tenant, c.tenant())
+	// Any node of a fleet serves these, and the policy of the snapshot's session holds there too.
+	if (op.kind == ops.Fork || op.kind == ops.SnapshotDelete) && c.svc.fleet != nil && op.policy == nil {
+		owner, _, err := c.svc.lookUp(op.session)
+		op.policy, op.refusal = c.svc.storedPolicy(owner.Record.Policy, "session", op.session), cmp.Or(op.refusal, err)
+	}
 	return op
 }
 
