@@ -71,8 +71,7 @@ func (s *session) stopSpending() {
 			if spent == nil || s.inst == nil {
 				return nil
 			}
-			s.set(func() { s.rec.Reason = spent.Error() })
-			return s.handle().do(ctx, ops.Pause, args{"reason": spent.Error()}, func() error { return s.pause(ctx, true) })
+			return s.sleep(ctx, spent.Error())
 		})
 		if s.warn("pausing at the end of a budget", err); err != nil {
 			s.after("budget", retryDelay, func() { s.overBudget.Store(false) })

@@ -15,7 +15,7 @@ import (
 
 // captureOptions are all optional.
 type captureOptions struct {
-	// stay leaves the VM stopped, if the capture succeeds.
+	// stay leaves the VM stopped. If the capture fails, it may be too.
 	stay     bool
 	compress bool
 	// shared is for a template, whose layers are no one's, and so have no keys.
@@ -43,30 +43,27 @@ func (i *instance) capture(ctx context.Context, options captureOptions) (_ *snap
 	// The new layer is on record before the VM has it. Empty, it changes nothing, so the record names
 	// the whole disk wherever a crash falls.
 	i.setStacks(i.stacks.frozen(writable))
-	var captured *vm.Capture
-	if err = options.persist(); err == nil {
-		request := vm.CaptureRequest{Writable: layers.Path(writable), Devices: layers.Path(devices), Stay: options.stay, SinceLast: i.keptLast}
-		i.keptLast = false
-		captured, err = i.machine.Capture(ctx, request)
-	}
+	copyLimit, copied := i.svc.gate.BorrowForCopy()
+	defer copied()
+	captured, err := i.machine.Capture(ctx, vm.CaptureRequest{
+		Writable: layers.Path(writable), Devices: layers.Path(devices), Stay: options.stay, SinceLast: i.keptLast,
+		Durable: i.durable, CopyLimit: copyLimit, Ready: options.persist,
+	})
+	i.keptLast = false
 	if err != nil {
 		i.readLayers()
 		_ = options.persist() // What is on record is good enough, as above.
 		return nil, nil, err
 	}
-	defer captured.Free()
-	i.behind += captured.Frozen
 	m, err := i.store(hold, captured, devices, snapshot.Storing{Compress: options.compress, Private: !options.shared})
+	i.behind += captured.Frozen
 	if err == nil {
 		err = options.persist()
-	}
-	if err != nil && options.stay {
-		err = errors.Join(err, i.machine.Continue(context.WithoutCancel(ctx)))
 	}
 	return m, hold, err
 }
 
-// store turns a capture into layers.
+// store turns a capture into layers, and frees it.
 func (i *instance) store(hold *snapshot.Hold, captured *vm.Capture, devices string, how snapshot.Storing) (*snapshot.Manifest, error) {
 	layers := i.svc.layers
 	seal := func(id string) (snapshot.Layer, error) {
@@ -76,7 +73,7 @@ func (i *instance) store(hold *snapshot.Hold, captured *vm.Capture, devices stri
 		}
 		return layer, err
 	}
-	m := &snapshot.Manifest{Content: i.stacks.Content, CreatedAt: time.Now().UTC(), Frozen: captured.Frozen, Whole: captured.Whole}
+	m := &snapshot.Manifest{Content: i.stacks.Content, CreatedAt: time.Now().UTC(), Whole: captured.Whole}
 	m.Disk = slices.Clone(m.Disk)
 	var sealing errgroup.Group
 	sealing.Go(func() (err error) {
@@ -96,6 +93,8 @@ func (i *instance) store(hold *snapshot.Hold, captured *vm.Capture, devices stri
 	if !captured.Whole {
 		memory, same, err = layers.AddMemory(hold, m.Memory, captured, how)
 	}
+	captured.Free()
+	m.Frozen = captured.Frozen
 	if err := errors.Join(err, sealing.Wait()); err != nil {
 		return nil, err
 	}

@@ -5,44 +5,50 @@ import (
 	"context"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/lifecycle"
 	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 
-const (
-	// absenceLimit is how long a person who has no view of the screen open keeps control.
-	absenceLimit = 5 * time.Minute
-	maxReason    = 2000
-)
+const maxReason = 2000
 
-func errInControl(control proto.Control) error {
-	return proto.Errorf(proto.HumanInControl, "a person (%s) has taken over this session; send human_wait_ms to wait until they hand it back", control.Person)
-}
+func errInControl(control proto.Control) error { return lifecycle.ErrInControl(control) }
 
-func (s *session) control() proto.Control {
-	if control := s.record().Control; control != nil {
-		return *control
-	}
-	return proto.Control{}
-}
+func (s *session) control() proto.Control { return s.status().Control }
 
-// setControl saves a change, and tells of it.
-func (s *session) setControl(ctx context.Context, event string, change func(*proto.Control) error) error {
-	return s.locked(ctx, func() error {
-		before := s.control()
-		control := before
-		if err := change(&control); err != nil || control == before {
+// passControl puts a takeover or a hand-back on record, and tells of it. It reports whether that changed anything.
+func (s *session) passControl(ctx context.Context, kind lifecycle.Kind, person, announcement string) (changed bool, err error) {
+	err = s.locked(ctx, func() error {
+		before, e := s.status(), lifecycle.Event{Kind: kind, At: time.Now(), Person: person}
+		after, err := lifecycle.Apply(before, e)
+		if err != nil || after.Control == before.Control {
 			return err
 		}
-		err := s.save(func(rec *record) {
-			if rec.Control = &control; control == (proto.Control{}) {
-				rec.Control = nil
-			}
-		})
-		if err == nil {
-			s.announce(event)
+		// A person's work is use, so the time towards an idle pause starts at the hand-back.
+		s.set(func() { s.lastUsed = e.At })
+		if err := s.transition(e, nil); err != nil {
+			return err
 		}
-		return err
+		changed = true
+		s.announce(announcement)
+		return nil
+	})
+	return changed, err
+}
+
+// setHelp saves a request for help, or with nil its end, and tells of it.
+func (s *session) setHelp(ctx context.Context, reason *string) error {
+	return s.locked(ctx, func() error {
+		control := s.control()
+		if control.Help == reason {
+			return nil
+		}
+		control.Help = reason
+		if err := s.save(func(rec *record) { rec.setControl(control) }); err != nil {
+			return err
+		}
+		s.announce(proto.SocketHelp)
+		return nil
 	})
 }
 
@@ -56,21 +62,15 @@ func (h *Handle) TakeOver(ctx context.Context) error {
 	}
 	s := h.session
 	return h.do(ctx, ops.TakeOver, nil, func() error {
-		err := s.setControl(ctx, proto.SocketTakenOver, func(control *proto.Control) error {
-			if control.Person == "" {
-				control.Person, control.Since = h.who.Name, new(time.Now().UTC())
-			} else if control.Person != h.who.Name {
-				return errInControl(*control)
-			}
-			return nil
-		})
+		changed, err := s.passControl(ctx, lifecycle.TakeOver, h.who.Name, proto.SocketTakenOver)
 		if err != nil {
 			return err
 		}
-		s.mindPerson()
 		s.interrupt(h.who.Name, errInControl(s.control()))
 		s.releaseAll(ctx)
-		s.controlChanged(ctx)
+		if changed {
+			s.controlChanged(ctx)
+		}
 		return nil
 	})
 }
@@ -88,49 +88,11 @@ func (s *session) handBack(ctx context.Context, person string) error {
 	if s.control().Person == person || person == "" {
 		s.releaseAll(ctx)
 	}
-	if s.control().Person != "" {
-		defer s.controlChanged(ctx)
+	changed, err := s.passControl(ctx, lifecycle.HandBack, person, proto.SocketHandedBack)
+	if changed {
+		s.controlChanged(ctx)
 	}
-	return s.setControl(ctx, proto.SocketHandedBack, func(control *proto.Control) error {
-		if control.Person != "" && person != "" && control.Person != person {
-			return errInControl(*control)
-		} else if control.Person != "" {
-			*control = proto.Control{}
-		}
-		return nil
-	})
-}
-
-// mindPerson hands control back for a person whose link has ended, or who has gone away.
-func (s *session) mindPerson() {
-	person := s.control().Person
-	if person == "" {
-		return
-	}
-	var watching bool
-	var seen time.Time
-	s.set(func() {
-		if s.watchers[person] > 0 || s.personSeen.IsZero() {
-			s.personSeen = time.Now()
-		}
-		watching, seen = s.watchers[person] > 0, s.personSeen
-	})
-	reason := "absent"
-	if since := s.control().Since; since != nil && since.After(seen) {
-		seen = *since
-	}
-	if !s.svc.keys.Lasts(person) {
-		reason = "credential ended"
-	} else if watching || time.Since(seen) < absenceLimit {
-		s.after("person", time.Second, s.mindPerson)
-		return
-	}
-	s.after("person", 0, func() {
-		err := s.handle().do(s.svc.ctx, ops.HandBack, args{"for": person, "reason": reason}, func() error { return s.handBack(s.svc.ctx, person) })
-		if s.warn("handing control back", err); err != nil {
-			s.after("person", retryDelay, s.mindPerson)
-		}
-	})
+	return err
 }
 
 // AskForHelp shows a request for a person to whoever is watching. It lasts until one has taken over and handed back.
@@ -141,7 +103,7 @@ func (h *Handle) AskForHelp(ctx context.Context, request proto.AskForHelp) error
 		return err
 	}
 	err := h.do(ctx, ops.AskForHelp, args{"reason": request.Reason}, func() error {
-		return h.session.setControl(ctx, proto.SocketHelp, func(control *proto.Control) error { control.Help = &request.Reason; return nil })
+		return h.session.setHelp(ctx, &request.Reason)
 	})
 	if err != nil {
 		return err
@@ -152,7 +114,7 @@ func (h *Handle) AskForHelp(ctx context.Context, request proto.AskForHelp) error
 // WithdrawHelp ends the request.
 func (h *Handle) WithdrawHelp(ctx context.Context) error {
 	return h.do(ctx, ops.WithdrawHelp, nil, func() error {
-		return h.session.setControl(ctx, proto.SocketHelp, func(control *proto.Control) error { control.Help = nil; return nil })
+		return h.session.setHelp(ctx, nil)
 	})
 }
 

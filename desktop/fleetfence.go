@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/lifecycle"
 	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -133,28 +134,16 @@ func (s *session) runInTerm() {
 
 // displace pauses a session that is to run again as soon as it can, here or elsewhere. The caller holds life.
 func (s *session) displace(ctx context.Context, why string) error {
-	return s.handle().do(ctx, ops.Pause, args{"reason": why}, func() error {
-		if err := s.pause(ctx, true); err != nil {
-			return err
-		}
-		return s.save(func(rec *record) { rec.Displaced = true })
-	})
+	return s.pauseUnasked(ctx, event(lifecycle.Displace, ""), why)
 }
 
 // resumeDisplaced tries once. After that the session wakes on use. The caller holds life.
 func (s *session) resumeDisplaced(ctx context.Context) error {
 	err := s.handle().do(ctx, ops.Resume, args{"reason": "it was running"}, func() error { return s.resume(ctx, 0) })
 	if err != nil && proto.CodeOf(err) != proto.Unavailable && !s.visiting.Load() {
-		err = errors.Join(err, s.stayPaused())
+		err = errors.Join(err, s.transition(event(lifecycle.Settle, ""), nil))
 	}
 	return err
-}
-
-func (s *session) stayPaused() error {
-	if !s.record().Displaced {
-		return nil
-	}
-	return s.save(func(rec *record) { rec.Displaced = false })
 }
 
 // letGo forgets a session that is not this node's, and ends the requests about it. The caller holds life.
@@ -165,6 +154,6 @@ func (s *session) letGo() {
 	if rec := s.record(); rec.Record && rec.Pause != "" && rec.Pause == rec.Parcel {
 		_ = s.svc.recordings.Remove(s.id) // It has gone with the parcel, if there was one.
 	}
-	s.warn("removing the record", s.svc.db.DeleteSession(context.Background(), s.id))
+	s.warn("removing the record", s.removeRecord())
 	s.dismantle("the session is on another node")
 }

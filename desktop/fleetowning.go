@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/carrel-vm/carrel/desktop/fleet"
+	"github.com/carrel-vm/carrel/desktop/lifecycle"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -137,6 +138,8 @@ func (s *session) share(ctx context.Context) error {
 	}
 	ctx, done := during(context.WithoutCancel(ctx), m.lease.Term())
 	defer done()
+	ctx, uninterrupted := s.untilInterrupted(ctx)
+	defer uninterrupted()
 	var err error
 	if rec := s.record(); rec.Pause != "" && rec.Pause != rec.Parcel {
 		err = s.storePause(ctx)
@@ -181,7 +184,9 @@ func (s *session) claim(ctx context.Context, memoryMB int) (_ context.Context, d
 		if rec.State == proto.Running && memoryMB <= rec.MemoryMB {
 			more.MemoryMB = 0
 		}
-		rec.markRunning()
+		if err := rec.apply(event(lifecycle.Restore, "")); err != nil && rec.State != proto.Running {
+			return nil, nil, err
+		}
 		rec.MemoryMB = memoryMB
 		if err = s.publish(ctx, rec); err == nil {
 			err = m.checkSeats(ctx, s, more)

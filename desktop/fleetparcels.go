@@ -12,6 +12,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop/bucket"
 	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/keyring"
+	"github.com/carrel-vm/carrel/desktop/lifecycle"
 	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/replies"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
@@ -153,13 +154,16 @@ func (s *session) recall(ctx context.Context) error {
 	} else if err := s.take(ctx); err != nil {
 		return err
 	}
+	ctx, done := s.untilInterrupted(ctx)
+	defer done()
 	manifest, err := m.fetchParcel(ctx, sessionParcel(s.id, rec.Parcel), s.id, s.svc.recordings.Files(s.id))
 	if err != nil {
 		return fmt.Errorf("fetch the stored state of session %s: %w", s.id, err)
 	}
-	return s.save(func(rec *record) {
-		if rec.State == proto.Lost {
-			rec.State, rec.Reason, rec.Snapshot, rec.MemoryMB = proto.Paused, "", manifest.Parent, manifest.Hardware.MemoryMB
+	wasLost := rec.State == proto.Lost
+	return s.transition(event(lifecycle.Recall, ""), func(rec *record) {
+		if wasLost {
+			rec.Snapshot, rec.MemoryMB = manifest.Parent, manifest.Hardware.MemoryMB
 		}
 		rec.Stacks, rec.Pause, rec.PausedAt = stacks{Content: manifest.Content}, manifest.ID, manifest.CreatedAt
 	})

@@ -17,6 +17,8 @@ func (s *session) storeSnapshot(ctx context.Context, manifest *snapshot.Manifest
 	}
 	ctx, done := during(ctx, m.lease.Term())
 	defer done()
+	ctx, uninterrupted := s.untilInterrupted(ctx)
+	defer uninterrupted()
 	err := m.storeParcel(ctx, snapshotFolder+manifest.ID, sessionNote{Manifest: manifest}, nil)
 	if err == nil && s.inst != nil {
 		// The session has a parcel of its own, of the same blobs, so that deleting the snapshot takes nothing from it.

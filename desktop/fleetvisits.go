@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/fleet"
+	"github.com/carrel-vm/carrel/desktop/lifecycle"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -45,13 +46,9 @@ func (m *member) describeObject(o fleet.Object[fleet.Session]) (shared sharedSes
 	}
 	rec := &shared.Record
 	if rec.State != proto.Lost && m.roster.Lost(o.Spec) {
-		rec.lose("node " + o.Spec.Node + " went down")
+		err = rec.apply(event(lifecycle.Lose, "node "+o.Spec.Node+" went down"))
 	}
-	return shared, nil
-}
-
-func (r *record) lose(reason string) {
-	r.State, r.Reason, r.WakeOnUse, r.Displaced, r.Control = proto.Lost, reason, false, false, nil
+	return shared, err
 }
 
 // refresh makes the visitor, if there is to be one, what its object now says.

@@ -39,6 +39,12 @@ func (s stacks) layers() []snapshot.Layer {
 	return append(s.Layers(), snapshot.Layer{ID: s.Writable})
 }
 
+// diskLayers are those that a boot needs.
+func (s stacks) diskLayers() []snapshot.Layer {
+	s.Memory = nil
+	return s.layers()
+}
+
 // frozen gives the stacks with their writable layer frozen under another.
 func (s stacks) frozen(writable string) stacks {
 	if s.Writable != "" {
@@ -56,6 +62,8 @@ type instance struct {
 	agent   *agent.Client
 	mirror  *capture.Mirror
 	base    *snapshot.Base
+	// durable takes the guest's flushes to the host's disk.
+	durable bool
 	// wasOnline means that the guest may hold connections from before it was loaded or adopted.
 	wasOnline bool
 	// roots is the digest of the certificates that the guest says it trusts.
@@ -67,6 +75,8 @@ type instance struct {
 	hold   *snapshot.Hold
 	// keptLast is set while the stacks hold the memory of the VM's last capture.
 	keptLast bool
+	// braked is set while it is stopped for want of memory.
+	braked bool
 	// recopied counts the bytes that captures have read only to find them unchanged.
 	recopied int64
 	// behind is how long captures have stopped the guest's clock for.
@@ -81,10 +91,23 @@ func (i *instance) setStacks(s stacks) {
 
 func (i *instance) attach(machine vm.Machine) {
 	i.machine, i.agent = machine, agent.New(machine.Dial)
-	if staller, ok := machine.(vm.Staller); ok {
-		i.agent.Stalled = staller.Stalled
-	}
+	i.agent.Stalled = i.isStalled
 	i.mirror = capture.NewMirror(i.agent, i.svc.Config.Limits)
+}
+
+func (i *instance) hasEnded() bool {
+	select {
+	case <-i.machine.Done():
+		return true
+	default:
+		return false
+	}
+}
+
+// isStalled reports whether the VM is waiting for room on the host's disk.
+func (i *instance) isStalled() bool {
+	staller, ok := i.machine.(vm.Staller)
+	return ok && staller.Stalled()
 }
 
 // end kills the VM. Calls to it fail with the reason.
@@ -100,7 +123,7 @@ func (i *instance) end(reason string) {
 
 // newInstance prepares to run on some content, with a new writable layer.
 func (s *Service) newInstance(content snapshot.Content, base *snapshot.Base, durable bool) (*instance, vm.Spec, error) {
-	i := &instance{svc: s, name: snapshot.NewID(6), base: base, hold: s.layers.Hold()}
+	i := &instance{svc: s, name: snapshot.NewID(6), base: base, durable: durable, hold: s.layers.Hold()}
 	i.setStacks(stacks{content, i.hold.New(snapshot.KindDisk)})
 	spec := vm.Spec{Dir: s.vmDir(i.name), Hardware: content.Hardware, Image: s.layers.Path(content.Root.ID),
 		Frozen: s.layers.Paths(content.Disk), Writable: s.layers.Path(i.stacks.Writable), Durable: durable}
@@ -176,7 +199,21 @@ func (s *session) load(ctx context.Context, m *snapshot.Manifest, base *snapshot
 	return s.svc.loadVM(ctx, m, base, s.record().isDurable())
 }
 
+// loadSize is at least the memory that a VM takes of its own as it is loaded.
+func (s *Service) loadSize(m *snapshot.Manifest, base *snapshot.Base) int64 {
+	size := s.bases.MemorySize(base.Rest(m.Memory))
+	if m.Whole {
+		size = m.Devices.Size
+	}
+	return min(size, int64(m.Hardware.MemoryMB)<<20)
+}
+
 func (s *Service) loadVM(ctx context.Context, m *snapshot.Manifest, base *snapshot.Base, durable bool) (*instance, error) {
+	release, err := s.reserveMemory(ctx, s.loadSize(m, base))
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	i, spec, err := s.newInstance(m.Content, base.Share(), durable)
 	if err != nil {
 		return nil, err

@@ -38,7 +38,7 @@ func (c *Caller) Metrics(ctx context.Context, w io.Writer) error {
 		if !c.sees(tenant) {
 			continue
 		}
-		for _, state := range []proto.State{proto.Running, proto.Paused, proto.Failed} {
+		for _, state := range []proto.State{proto.Running, proto.Paused, proto.Stopped, proto.Failed} {
 			add("sessions", "Sessions that exist.", counts[state], "tenant", tenant, "state", string(state))
 		}
 		// A fleet's figures are the sums of its nodes'.

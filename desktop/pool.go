@@ -58,22 +58,13 @@ func (p *pool) remove(matches func(warm) bool) *session {
 	return found
 }
 
-func (w warm) alive() bool {
-	select {
-	case <-w.inst.machine.Done():
-		return false
-	default:
-		return true
-	}
-}
-
 // take returns a warm session that suits, or nil.
 func (p *pool) take(from origin) *session {
 	if from.snapshot != "" || len(p.svc.Config.Pool) == 0 {
 		return nil
 	}
 	key := from.poolKey()
-	found := p.remove(func(w warm) bool { return w.key == key && w.alive() })
+	found := p.remove(func(w warm) bool { return w.key == key && !w.inst.hasEnded() })
 	select {
 	case p.taken <- struct{}{}:
 	default:
@@ -155,7 +146,7 @@ func (p *pool) fill(name string) error {
 		return err
 	}
 	key := from.poolKey()
-	for p.discard(func(w warm) bool { return w.image == name && (w.key != key || !w.alive()) }) {
+	for p.discard(func(w warm) bool { return w.image == name && (w.key != key || w.inst.hasEnded()) }) {
 		continue
 	}
 	for p.sizes()[name] < svc.Config.Pool[name] && (svc.fleet == nil || svc.fleet.open.Load()) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/keyring"
+	"github.com/carrel-vm/carrel/desktop/lifecycle"
 	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/desktop/vm"
@@ -97,6 +98,7 @@ func (s *Service) reopen(rec record, ledger egress.Ledger) *session {
 	session := s.newSession(rec)
 	session.join(rec.Tenant, rec.Family, rec.Budget)
 	session.policy.Store(s.storedPolicy(rec.Policy, "session", rec.ID))
+	session.commandEnded = true
 	session.holdRecord()
 	session.reopenGateway(ledger)
 	return session
@@ -156,14 +158,21 @@ func (s *session) recover(ctx context.Context) error {
 			if err := s.svc.Driver.Reap(s.svc.vmDir(rec.VM)); err != nil {
 				return err
 			}
-			s.died("")
+			if rec.Rebooting && rec.Frozen {
+				s.stop("it was frozen while it rebooted")
+			} else if rec.Rebooting {
+				// Its timer finishes the reboot, in the room that it had.
+				s.slot = s.svc.gate.Claim(rec.MemoryMB)
+			} else {
+				s.died(whyEnded(""), "")
+			}
 		}
 	case proto.Paused:
 		if _, found := s.svc.catalogue.Get(rec.Pause); !found && !rec.movable() {
 			s.fail("its paused state is missing")
 		}
 	}
-	if s.record().OneShot {
+	if s.status().OneShot && s.check(lifecycle.Expire) == nil {
 		return s.handle().do(ctx, ops.Delete, args{"reason": "orphaned"}, s.remove)
 	}
 	if s.isFrozen() {
@@ -185,7 +194,7 @@ func (s *session) adopt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	inst := &instance{svc: s.svc, name: rec.VM, stacks: rec.Stacks, wasOnline: rec.Egress != nil}
+	inst := &instance{svc: s.svc, name: rec.VM, stacks: rec.Stacks, durable: rec.isDurable(), wasOnline: rec.Egress != nil}
 	inst.attach(machine)
 	inst.readLayers()
 	s.set(func() { s.inst = inst })

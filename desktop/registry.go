@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/ops"
-	"github.com/carrel-vm/carrel/desktop/store"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -74,9 +73,11 @@ func (s *Service) checkNameFreeLocked(tenant, name string) error {
 	if name == "" {
 		return nil
 	}
-	for id, session := range s.sessions {
-		if session.tenant == tenant && !session.visiting.Load() && (session.name == name || id == name) {
-			return errNameTaken(name, id)
+	for _, among := range []map[string]*session{s.sessions, s.registering} {
+		for id, session := range among {
+			if session.tenant == tenant && !session.visiting.Load() && (session.name == name || id == name) {
+				return errNameTaken(name, id)
+			}
 		}
 	}
 	return nil
@@ -98,26 +99,16 @@ func (s *Service) register(ctx context.Context, sessions ...*session) error {
 	if err != nil {
 		return err
 	}
-	records := make([]store.Record, len(sessions))
-	for i := 0; i < len(sessions) && err == nil; i++ {
-		records[i], err = s.sealed(sessions[i].rec)
-	}
-	s.mu.Lock()
-	for _, session := range sessions {
-		err = cmp.Or(err, s.checkNameFreeLocked(session.tenant, session.name))
-	}
-	if err == nil {
-		err = s.db.PutSessions(context.WithoutCancel(ctx), records...)
-	}
-	if err != nil {
-		s.mu.Unlock()
+	if err := s.putNew(sessions); err != nil {
 		s.fleet.withdraw(sessions)
 		return err
 	}
+	s.mu.Lock()
 	for _, session := range sessions {
 		// No one may change a session before its timers and its watcher are set.
 		session.life <- struct{}{}
 		s.sessions[session.id] = session
+		delete(s.registering, session.id)
 	}
 	s.mu.Unlock()
 	for _, session := range sessions {
@@ -127,6 +118,28 @@ func (s *Service) register(ctx context.Context, sessions ...*session) error {
 		session.unlock()
 	}
 	return nil
+}
+
+// putNew stores the records of new sessions. If that works they are left in registering, which keeps their names for them.
+func (s *Service) putNew(sessions []*session) (err error) {
+	records := make([]record, len(sessions))
+	s.mu.Lock()
+	for i, session := range sessions {
+		err = cmp.Or(err, s.checkNameFreeLocked(session.tenant, session.name))
+		records[i], s.registering[session.id] = session.rec, session
+	}
+	s.mu.Unlock()
+	if err == nil {
+		err = s.putRecords(syncNow, records...)
+	}
+	if err != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, session := range sessions {
+			delete(s.registering, session.id)
+		}
+	}
+	return err
 }
 
 func (s *Service) forget(id string) {

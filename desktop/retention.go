@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/config"
+	"github.com/carrel-vm/carrel/desktop/lifecycle"
 	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/desktop/volume"
@@ -55,7 +56,7 @@ func (s *Service) expireAll(ctx context.Context) error {
 	for _, live := range s.all() {
 		if pausedTooLong(live.record()) {
 			_ = live.locked(ctx, func() error { // It fails only if the session or the server has ended first.
-				if pausedTooLong(live.record()) {
+				if pausedTooLong(live.record()) && live.check(lifecycle.Expire) == nil {
 					remove(live.id, ops.Delete, nil, live.remove)
 				}
 				return nil

@@ -70,8 +70,7 @@ type Service struct {
 	pool       *pool
 	recordings *recording.Shelf
 	fleet      *member
-	// spares holds a token for each spare VM.
-	spares chan struct{}
+	spares     spares
 	// hostMemoryMB bounds the memory of one session.
 	hostMemoryMB int
 
@@ -82,6 +81,8 @@ type Service struct {
 
 	mu       sync.Mutex
 	sessions map[string]*session
+	// registering has those whose records are being written.
+	registering map[string]*session
 }
 
 // Lock takes a state folder for this process, until it is closed or the process ends.
@@ -108,7 +109,7 @@ var errShuttingDown = proto.Errorf(proto.Cancelled, "the server is shutting down
 // Open picks up the sessions that an earlier server left in the state folder, which the caller has locked.
 func Open(ctx context.Context, options Options) (_ *Service, err error) {
 	s := &Service{
-		Options: options, sessions: map[string]*session{}, spares: make(chan struct{}, maxSpares),
+		Options: options, sessions: map[string]*session{}, registering: map[string]*session{},
 		library: &images.Library{Dir: options.Config.ImageDir, Mirror: options.Config.DebianMirror},
 	}
 	if err := os.MkdirAll(s.vmDir(""), 0o700); err != nil {
@@ -124,6 +125,7 @@ func Open(ctx context.Context, options Options) (_ *Service, err error) {
 	s.spawn(func() { s.layers.KeepEncrypted(s.ctx, s.Log) })
 	s.spawn(s.pool.keepFull)
 	s.spawn(s.keepMetering)
+	s.spawn(s.keepRoom)
 	if s.spawn(s.keepRetention); s.fleet != nil {
 		s.fleet.begin()
 	}
@@ -160,7 +162,8 @@ func (s *Service) openParts(ctx context.Context) (err error) {
 		return err
 	}
 	s.bases = snapshot.NewBases(s.layers)
-	s.gate = capacity.NewGate(s.Config.Capacity, measure, func() bool { return s.pool.evict() })
+	s.bases.Reserve = s.reserveMemory
+	s.gate = capacity.NewGate(s.Config.Capacity, measure, func() bool { return s.pool.evict() || s.dropSparesAndBases() })
 	if s.fleet != nil {
 		if err := s.fleet.start(ctx); err != nil {
 			return err

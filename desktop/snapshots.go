@@ -3,6 +3,7 @@ package desktop
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/fleet"
+	"github.com/carrel-vm/carrel/desktop/lifecycle"
 	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/proto"
@@ -62,7 +64,7 @@ func (s *session) present(ctx context.Context) (*snapshot.Manifest, *snapshot.Ho
 	return &m, hold, nil
 }
 
-// Snapshot saves the session as it is. The snapshot survives the server's death once this returns.
+// Snapshot saves the session as it is. Once this returns the snapshot survives the server's death, and unless it has opted out, a power cut.
 func (h *Handle) Snapshot(ctx context.Context, request proto.CreateSnapshot) (proto.Snapshot, error) {
 	if len(request.Name) > maxSnapshotName || strings.ContainsFunc(request.Name, unicode.IsControl) {
 		return proto.Snapshot{}, proto.Errorf(proto.Invalid, "a snapshot's name must be at most %d bytes, with no control characters", maxSnapshotName)
@@ -82,20 +84,38 @@ func (h *Handle) Snapshot(ctx context.Context, request proto.CreateSnapshot) (pr
 		}
 		defer hold.Release()
 		m.ID, m.Name, entry.Manifest, entry.Durable = id, request.Name, m, s.svc.fleet != nil
+		m.Terms = s.record().terms(s.account.Own.UsedHere())
 		if err := s.storeSnapshot(ctx, m); err != nil {
 			return err
 		} else if err := s.svc.catalogue.Add(m); err != nil {
 			return err
 		}
-		s.warn("recording the latest snapshot", s.save(func(rec *record) { rec.Snapshot = id }))
+		s.warn("recording the latest snapshot", s.saveLazily(func(rec *record) { rec.Snapshot = id }))
 		s.prepareSpare(m, afterSnapshot)
 		return nil
 	}
-	err := h.do(ctx, ops.Snapshot, args{"snapshot": id, "name": request.Name}, func() error { return s.locked(ctx, take) })
+	err := h.do(ctx, ops.Snapshot, args{"snapshot": id, "name": request.Name}, func() error {
+		if err := s.locked(ctx, take); err != nil {
+			return err
+		}
+		if entry.Durable || request.Durable != nil && !*request.Durable {
+			return nil
+		}
+		entry.Durable = true
+		return s.svc.syncSnapshot(id)
+	})
 	if err != nil {
 		return proto.Snapshot{}, err
 	}
 	return describe(entry), nil
+}
+
+// syncSnapshot makes a new snapshot outlast a power cut, with the key that is in the database. If it cannot, the snapshot is removed.
+func (s *Service) syncSnapshot(id string) error {
+	if err := errors.Join(s.catalogue.Sync(id), s.db.Flush()); err != nil {
+		return fmt.Errorf("the snapshot could not be synced, and is not kept: %w", errors.Join(err, s.catalogue.Remove(id)))
+	}
+	return nil
 }
 
 func describe(e snapshot.Entry) proto.Snapshot {
@@ -186,6 +206,9 @@ func (c *Caller) Snapshots(ctx context.Context, ref string, page Page) (list pro
 
 // DeleteSnapshot deletes a snapshot. Sessions and snapshots that descend from it keep what they need.
 func (c *Caller) DeleteSnapshot(ctx context.Context, ref string) error {
+	if err := c.requireRights(ctx, operation{session: c.who.Session, kind: ops.SnapshotDelete}); err != nil {
+		return err
+	}
 	entry, err := c.findSnapshot(ctx, ref, c.who.Session)
 	if err != nil {
 		return err
@@ -203,6 +226,9 @@ func (h *Handle) Restore(ctx context.Context, request proto.Restore) error {
 		return err
 	}
 	s := h.session
+	if err := h.requireRights(ctx, h.op(ops.Restore, nil)); err != nil {
+		return err
+	}
 	// Not even an operator takes one tenant's snapshot into another's session.
 	within := *h.Caller
 	within.only = s.tenant
@@ -212,6 +238,7 @@ func (h *Handle) Restore(ctx context.Context, request proto.Restore) error {
 	}
 	defer hold.Release()
 	op := h.op(ops.Restore, args{"snapshot": m.ID, "clock": request.Clock})
+	op.source = m
 	if h.who.Session != "" && m.Session != s.id {
 		op.refusal = fmt.Errorf("%w, and that snapshot is another's", h.errOtherSession())
 	}
@@ -219,7 +246,7 @@ func (h *Handle) Restore(ctx context.Context, request proto.Restore) error {
 }
 
 func (s *session) restore(ctx context.Context, m *snapshot.Manifest, request proto.Restore) error {
-	how := swap{clock: request.Clock, wait: milliseconds(request.WaitMS), parent: m.ID}
+	how := swap{event: lifecycle.Restore, clock: request.Clock, wait: milliseconds(request.WaitMS), parent: m.ID}
 	if m.Session != s.id {
 		how.hello = s.hello()
 	}

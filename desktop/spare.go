@@ -2,6 +2,8 @@ package desktop
 
 import (
 	"context"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/snapshot"
@@ -10,7 +12,7 @@ import (
 )
 
 const (
-	// Spares are not counted against capacity, so they are few, small and short-lived.
+	// Spares are not counted against capacity, so they are few, small and short-lived, and go when memory is short.
 	maxSpares     = 8
 	maxSpareBytes = 96 << 20
 	spareLife     = 2 * time.Minute
@@ -31,6 +33,41 @@ type spare struct {
 	ready chan *instance
 }
 
+// spares are those of a server's that have a VM.
+type spares struct {
+	mu  sync.Mutex
+	all []*spare
+}
+
+// add reports whether there was a place for one more.
+func (ss *spares) add(s *spare) bool {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	if len(ss.all) == maxSpares {
+		return false
+	}
+	ss.all = append(ss.all, s)
+	return true
+}
+
+func (ss *spares) remove(s *spare) {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	ss.all = slices.DeleteFunc(ss.all, func(other *spare) bool { return other == s })
+}
+
+// dropAll ends them without waiting, and reports whether there was one.
+func (ss *spares) dropAll() bool {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	for _, s := range ss.all {
+		s.cancel()
+	}
+	had := len(ss.all) > 0
+	ss.all = nil
+	return had
+}
+
 // prepareSpare replaces the session's spare, in the background. The caller holds life and the manifest's layers.
 func (s *session) prepareSpare(m *snapshot.Manifest, delay time.Duration) {
 	if s.dropSpare(); s.inst == nil || m.Whole {
@@ -49,13 +86,11 @@ func (s *session) prepareSpare(m *snapshot.Manifest, delay time.Duration) {
 		case <-ctx.Done():
 			return
 		}
-		select {
-		case s.svc.spares <- struct{}{}:
-			defer func() { <-s.svc.spares }()
-		default:
+		if !s.svc.gate.HasToSpare(maxSpareBytes>>20) || !s.svc.spares.add(next) {
 			return
 		}
-		if inst := s.svc.loadSpare(ctx, m, next.wanted); inst != nil {
+		defer s.svc.spares.remove(next)
+		if inst := s.loadSpare(ctx, m, next.wanted); inst != nil {
 			select {
 			case next.ready <- inst:
 			case <-ctx.Done():
@@ -66,13 +101,13 @@ func (s *session) prepareSpare(m *snapshot.Manifest, delay time.Duration) {
 }
 
 // loadSpare returns nil for any failure. A real restore will meet it again, and report it.
-func (s *Service) loadSpare(ctx context.Context, m *snapshot.Manifest, wanted <-chan struct{}) *instance {
-	base, err := s.prepareLoad(ctx, m, 0)
+func (s *session) loadSpare(ctx context.Context, m *snapshot.Manifest, wanted <-chan struct{}) *instance {
+	base, err := s.svc.prepareLoad(ctx, m, 0)
 	if err != nil {
 		return nil
 	}
 	defer base.Release()
-	if s.bases.MemorySize(base.Rest(m.Memory)) > maxSpareBytes {
+	if s.svc.bases.MemorySize(base.Rest(m.Memory)) > maxSpareBytes {
 		return nil
 	}
 	inst, err := s.load(ctx, m, base)
@@ -87,6 +122,9 @@ func (s *Service) loadSpare(ctx context.Context, m *snapshot.Manifest, wanted <-
 		if err == nil && screen != (guest.Size{}) {
 			_, err = inst.agent.Pointer(ctx)
 		}
+	}
+	if err == nil && inst.durable {
+		err = s.svc.layers.Sync(inst.stacks.diskLayers())
 	}
 	if err != nil || inst.machine.Stop(ctx) != nil {
 		inst.end("")

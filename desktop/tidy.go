@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/lifecycle"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
@@ -101,13 +102,13 @@ func (s *session) moveToNewBase(ctx context.Context, inst *instance, content sna
 		}
 		m, hold, err := inst.capture(ctx, captureOptions{stay: true, persist: s.saveStacks})
 		if err != nil {
-			return err
+			return errors.Join(err, s.continueVM(ctx))
 		}
 		defer hold.Release()
 		var lastUsed time.Time
 		s.set(func() { lastUsed = s.lastUsed })
-		if err := s.swapIn(ctx, m, swap{hello: guest.Hello{Held: s.presses()}, clock: s.record().Clock, parent: s.record().Snapshot, seamless: true}); err != nil {
-			return errors.Join(err, inst.machine.Continue(context.WithoutCancel(ctx)))
+		if err := s.swapIn(ctx, m, swap{event: lifecycle.Resume, hello: guest.Hello{Held: s.presses()}, clock: s.record().Clock, parent: s.record().Snapshot, seamless: true}); err != nil {
+			return errors.Join(err, s.continueVM(ctx))
 		}
 		s.set(func() { s.lastUsed = lastUsed })
 		return nil

@@ -118,19 +118,50 @@ func (s *session) attach(ctx context.Context, inst *instance, m mount) error {
 	if err != nil || m.mode == proto.MountCopy {
 		return err
 	}
+	if err := inst.mountReadOnly(ctx, m.path); err != nil {
+		_ = inst.agent.Remove(ctx, target) // A guest that cannot do this has failed anyway.
+		return fmt.Errorf("make volume %s read-only: %w", m.Version, err)
+	}
+	return s.noteReadOnly(ctx, inst, m.path)
+}
+
+// noteReadOnly puts a mount on record, for later boots of this disk.
+func (s *session) noteReadOnly(ctx context.Context, inst *instance, path string) error {
+	return s.locked(ctx, func() error {
+		if s.inst != inst {
+			return proto.Errorf(proto.OutcomeUnknown, "the session was paused, restored or rebooted with this call under way")
+		}
+		others := slices.DeleteFunc(slices.Clone(inst.stacks.ReadOnly), func(other string) bool { return other == path })
+		inst.stacks.ReadOnly = append(others, path)
+		note := func(rec *record) { rec.Stacks.ReadOnly = inst.stacks.ReadOnly }
+		if s.svc.byID(s.id) == nil {
+			note(&s.rec) // It is being created, and has no stored record yet.
+			return nil
+		}
+		return s.save(note)
+	})
+}
+
+func (i *instance) mountReadOnly(ctx context.Context, path string) error {
 	var said boundedOutput
-	bind := guest.Exec{ID: "p" + snapshot.NewID(5), Argv: []string{"mount", "-o", "bind,ro", "--", m.path, m.path}, User: "root", Timeout: time.Minute}
-	err = inst.agent.Exec(ctx, bind, func(event proto.ProcessEvent) error {
+	bind := guest.Exec{ID: "p" + snapshot.NewID(5), Argv: []string{"mount", "-o", "bind,ro", "--", path, path}, User: "root", Timeout: time.Minute}
+	return i.agent.Exec(ctx, bind, func(event proto.ProcessEvent) error {
 		if said.add(event.Data, 500); event.Exit != nil && event.Exit.ExitCode != 0 {
 			return proto.Errorf(proto.GuestFailed, "mount said %q", said.data)
 		}
 		return nil
 	})
+}
+
+// remountReadOnly passes over a volume that root in the guest has removed.
+func (i *instance) remountReadOnly(ctx context.Context, path string) error {
+	err := i.mountReadOnly(ctx, path)
 	if err != nil {
-		_ = inst.agent.Remove(ctx, target) // A guest that cannot do this has failed anyway.
-		return fmt.Errorf("make volume %s read-only: %w", m.Version, err)
+		if _, statErr := i.agent.File(ctx, guest.OpStat, guest.FileArgs{Path: []byte(path)}); proto.CodeOf(statErr) == proto.NotFound {
+			return nil
+		}
 	}
-	return nil
+	return err
 }
 
 // Volumes returns a page of the versions of the tenant's volumes, or of one volume.
@@ -163,6 +194,14 @@ func (c *Caller) ReadVolume(ctx context.Context, name string, version int, w io.
 func (c *Caller) DeleteVolume(ctx context.Context, name string, version int) error {
 	return c.pass(ctx, operation{kind: ops.VolumeDelete, args: args{"volume": clip(name), "version": version}}, func() error {
 		found, err := c.svc.volumes.Find(c.tenant(), name, version)
-		return cmp.Or(err, c.svc.volumes.Remove(found...))
+		if err != nil {
+			return err
+		}
+		for _, v := range found {
+			if err := c.checkMayDestroy(v.Session); err != nil {
+				return err
+			}
+		}
+		return c.svc.volumes.Remove(found...)
 	})
 }

@@ -1,19 +1,15 @@
 // Package capacity decides whether the host has room for more VMs.
 //
-// Guests share most of their memory, so the sum of their sizes may be several times the host's. What
-// keeps that safe is the second test: nothing starts while the host is short of real memory or disk.
-// Nothing that runs is ever stopped to make room.
+// Guests share most of their memory, so the sum of their sizes may be several times the host's. Two things
+// keep that safe: nothing starts while the host is short of real memory or disk, and Pressure tells when
+// guests that have grown must be paused.
 package capacity
 
 import (
 	"context"
 	"fmt"
-	"os"
-	"strings"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/carrel-vm/carrel/desktop/config"
 	"github.com/carrel-vm/carrel/proto"
@@ -21,36 +17,13 @@ import (
 
 const (
 	overcommit = 4
+	// floorShare makes the floor grow with the host, since more guests fill memory faster.
+	floorShare = 16
 	// startingMB is allowed for each VM that has been let in, and does not yet show in the host's figures.
 	startingMB = 96
 	// recheck is how often a waiting call looks at the host, whose other users announce nothing.
 	recheck = 500 * time.Millisecond
 )
-
-// Usage is the host's memory and disk, in MiB.
-type Usage struct{ TotalMemory, FreeMemory, FreeDisk int }
-
-// Measure reads the usage of this host, and of the file system that holds dir.
-func Measure(dir string) (Usage, error) {
-	meminfo, err := os.ReadFile("/proc/meminfo")
-	if err != nil {
-		return Usage{}, err
-	}
-	figures := map[string]int{}
-	for line := range strings.Lines(string(meminfo)) {
-		var name string
-		var kb int
-		if _, err := fmt.Sscan(line, &name, &kb); err == nil {
-			figures[name] = kb >> 10
-		}
-		if name == "MemAvailable:" {
-			break
-		}
-	}
-	var disk unix.Statfs_t
-	err = unix.Statfs(dir, &disk)
-	return Usage{figures["MemTotal:"], figures["MemAvailable:"], int(disk.Bavail * uint64(disk.Bsize) >> 20)}, err
-}
 
 // Gate lets VMs in.
 type Gate struct {
@@ -62,7 +35,11 @@ type Gate struct {
 	mu                          sync.Mutex
 	running, starting, memoryMB int
 	waiting                     int
-	freed                       chan struct{}
+	// reservedMB is kept for loads under way, and copies counts the captures that are.
+	reservedMB, copies int
+	// spareMB is what the host last had free above the floor.
+	spareMB int
+	freed   chan struct{}
 }
 
 // NewGate makes a gate.
@@ -136,6 +113,7 @@ func (g *Gate) limitsOn(usage Usage) config.Capacity {
 	if limits.MemoryMB == 0 {
 		limits.MemoryMB = overcommit * usage.TotalMemory
 	}
+	limits.FreeMemoryMB = max(limits.FreeMemoryMB, usage.TotalMemory/floorShare)
 	return limits
 }
 
@@ -167,7 +145,7 @@ func (g *Gate) take(count, memoryMB int) (slots []*Slot, hopeless bool, err erro
 	case g.memoryMB+asked > limits.MemoryMB:
 		return nil, asked > limits.MemoryMB, full("running sessions have %d MiB of memory, %d more are asked for, and capacity.memory_mb is %d",
 			g.memoryMB, asked, limits.MemoryMB)
-	case usage.FreeMemory-(g.starting+count)*startingMB < limits.FreeMemoryMB:
+	case g.headroom(usage) < count*startingMB:
 		return nil, false, full("the host has %d MiB of memory free, and capacity.free_memory_mb keeps %d", usage.FreeMemory, limits.FreeMemoryMB)
 	case usage.FreeDisk < limits.FreeDiskMB:
 		return nil, false, full("the host has %d MiB of disk free, and capacity.free_disk_mb keeps %d", usage.FreeDisk, limits.FreeDiskMB)

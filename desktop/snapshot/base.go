@@ -23,6 +23,9 @@ const (
 // Bases keeps memory that many VMs share: a stack of layers laid out flat, in RAM. QEMU opens such a
 // file for writing, so each is sealed, and one subverted QEMU cannot poison the others.
 type Bases struct {
+	// Reserve is optional. It finds memory for a base, and keeps it from others until release is called.
+	Reserve func(ctx context.Context, bytes int64) (release func(), err error)
+
 	layers *Layers
 
 	mu  sync.Mutex
@@ -87,7 +90,7 @@ func (b *Bases) acquire(ctx context.Context, stack []Layer, sizeMB int, tooMuch 
 	b.mu.Unlock()
 
 	if isNew {
-		base.File, base.err = b.layOut(base.stack, sizeMB)
+		base.File, base.err = b.layOut(context.WithoutCancel(ctx), base.stack, sizeMB)
 		close(base.ready)
 	}
 	var err error
@@ -128,7 +131,14 @@ func (b *Bases) MemorySize(layers []Layer) int64 {
 	return int64(len(distinct)) * vm.PageSize
 }
 
-func (b *Bases) layOut(stack []Layer, sizeMB int) (_ *os.File, err error) {
+func (b *Bases) layOut(ctx context.Context, stack []Layer, sizeMB int) (_ *os.File, err error) {
+	if b.Reserve != nil {
+		release, err := b.Reserve(ctx, min(b.MemorySize(stack), int64(sizeMB)<<20))
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+	}
 	fd, err := unix.MemfdCreate("carrel-base", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
 		return nil, err
@@ -213,11 +223,13 @@ func (b *Bases) dropIfUnused(base *Base) {
 	}
 }
 
-// Trim gives back the memory of the bases that no VM uses.
-func (b *Bases) Trim() {
+// Trim gives back the memory of the bases that no VM uses, and reports whether there was one.
+func (b *Bases) Trim() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for _, base := range slices.Clone(b.all) {
+	before := slices.Clone(b.all)
+	for _, base := range before {
 		b.dropIfUnused(base)
 	}
+	return len(b.all) < len(before)
 }

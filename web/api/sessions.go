@@ -49,14 +49,17 @@ func (a *router) routeSessions() {
 	handle(a, route{pattern: "POST /sessions/{id}/pause", name: "pause-session", summary: "Save a session to disk and end its VM", right: ops.Pause},
 		func(r *request, _ body[none]) (proto.Session, error) { return r.info(r.session.Pause(r.ctx)) })
 
-	handle(a, route{pattern: "POST /sessions/{id}/resume", name: "resume-session", summary: "Start a paused session where it left off", right: ops.Resume},
+	handle(a, route{pattern: "POST /sessions/{id}/resume", name: "resume-session", summary: "Start a paused session where it left off, or boot a stopped one", right: ops.Resume},
 		func(r *request, in body[proto.Wake]) (proto.Session, error) {
 			return r.info(r.session.Resume(r.ctx, in.Body))
 		})
 
-	handle(a, route{pattern: "POST /sessions/{id}/reboot", name: "reboot-session", summary: "Boot a session from its disk; memory is lost", right: ops.Reboot},
-		func(r *request, in body[proto.Wake]) (proto.Session, error) {
-			return r.info(r.session.Reboot(r.ctx, in.Body))
+	handle(a, route{pattern: "POST /sessions/{id}/reboot", name: "reboot-session", summary: "Shut a session down, and boot it from its disk", right: ops.Reboot},
+		func(r *request, in body[proto.Reboot]) (proto.Session, error) {
+			if in.Body.Force {
+				return r.info(r.session.PowerCycle(r.ctx, in.Body.Wake))
+			}
+			return r.info(r.session.Reboot(r.ctx, in.Body.Wake))
 		})
 }
 

@@ -70,7 +70,7 @@ func matching(sessions func(func(string, fleet.Session) bool), ref string, calle
 func (d *directory) count(roster *fleet.Roster) map[proto.State]int {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	counts := map[proto.State]int{proto.Running: 0, proto.Paused: 0, proto.Failed: 0, proto.Lost: 0}
+	counts := map[proto.State]int{proto.Running: 0, proto.Paused: 0, proto.Stopped: 0, proto.Failed: 0, proto.Lost: 0}
 	for _, session := range d.byID {
 		if roster.Lost(session) {
 			session.State = proto.Lost

@@ -92,7 +92,8 @@ class SessionPage {
     if (person) {
       this.#overlay.hide();
       fill(this.#banner, icon("person"), h("p", {}, h("b", {}, isMine ? "You have control. " : "A person has control. "),
-        "The agent cannot see or touch this session. Programs that it started keep running.", help && h("q", {}, help)));
+        "The agent cannot see or touch this session. Programs that it started keep running.",
+        isMine && status.as_agent && " An agent made this link, so the journal counts what you type, and a policy may keep it.", help && h("q", {}, help)));
     } else {
       fill(this.#banner, icon("agent"), h("p", {}, h("b", {}, "The agent is asking for a person. "), help && h("q", {}, help)));
     }

@@ -23,7 +23,7 @@ async function fork(id: string): Promise<void> {
 async function share(id: string): Promise<void> {
   const access = h("select", {}, h("option", { value: "view" }, "Watch"), h("option", { value: "control" }, "Watch and take over"),
     h("option", { value: "manage" }, "Also pause, snapshot, fork and restore"));
-  if (await ask("Share this session", "Make a link", field("For 8 hours, whoever has the link may", access))) {
+  if (await ask("Share this session", "Make a link", field("Until your sign-in ends, whoever has the link may", access))) {
     const { url } = await call<{ url: string }>("POST", sessionPath(id, "/links"), { access: access.value });
     const shown = h("input", { value: url, readOnly: true, onfocus: () => shown.select() });
     if (await ask("The link is ready", "Copy", field("Link", shown))) await navigator.clipboard.writeText(url);

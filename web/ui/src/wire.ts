@@ -41,6 +41,8 @@ export interface Status {
   can_approve: boolean;
   can_freeze: boolean;
   can_thaw: boolean;
+  /** An agent made the link, so its input is budgeted and journalled as an agent's. */
+  as_agent: boolean;
 }
 
 export interface Approval {
@@ -64,6 +66,8 @@ export interface Args {
   key?: string;
   text?: string;
   text_length?: number;
+  /** The agent that made the link which acted. */
+  made_by?: string;
   secret?: string;
   /** A drag's points, or the path of a file or a request. */
   path?: string | [number, number][];
