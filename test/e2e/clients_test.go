@@ -40,6 +40,12 @@ func TestMCPWithTheOfficialTypeScriptClients(t *testing.T) {
 	runClient(t, shared, "test/mcp", []string{"CARREL_BINARY=" + rig.Path("bin", "carrel")}, "node", "--test-reporter=spec", "client.test.js")
 }
 
+func TestCarrelMCPGivesAModelOnlyWhatTheUserGave(t *testing.T) {
+	t.Parallel()
+	server := newOutside(t, "").Server
+	runClient(t, server, "test/mcp", []string{"CARREL_BINARY=" + server.Binary}, "node", "--test-reporter=spec", "scope.test.js")
+}
+
 func TestE2BsOwnPackagesWorkUnchanged(t *testing.T) {
 	t.Parallel()
 	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprintln(w, r.Host) }))
