@@ -102,9 +102,8 @@ func (h *Handle) run(ctx context.Context, request proto.Exec, how manner, emit a
 
 // describeCommand gives an operation its command: whole for the policy, and for the journal without typed text.
 func (h *Handle) describeCommand(op *operation, request proto.Exec) {
-	line := cmp.Or(request.Command, strings.Join(request.Argv, " "))
-	op.facts = policy.Facts{Command: line, Argv: request.Argv, Stdin: request.Stdin}
-	text := request.Stdin
+	op.facts = policy.CommandFacts(request.Command, request.Argv, request.Stdin)
+	line, text := op.facts.Command, request.Stdin
 	// These doors' clients type by running a command. Such a command is text, which the policy may have the journal keep.
 	if (h.door == DoorOSWorld || h.door == DoorE2B) && typing.Types(line) {
 		text = line + request.Stdin
@@ -136,7 +135,7 @@ func (h *Handle) startEntrypoint(ctx context.Context, argv []string, user string
 	}
 	line := strings.Join(argv, " ")
 	op := h.op(ops.Exec, args{"process": command.ID, "command": clip(line), "background": true, "entrypoint": true})
-	command.Env, op.facts = h.session.env(), policy.Facts{Command: line, Argv: argv}
+	command.Env, op.facts = h.session.env(), policy.CommandFacts("", argv, "")
 	return h.pass(ctx, op, func() error {
 		return h.session.inst.agent.Exec(ctx, command, func(proto.ProcessEvent) error { return nil })
 	})
@@ -274,7 +273,10 @@ func (h *Handle) Attach(ctx context.Context, process string, offset int64, emit 
 	if offset < 0 {
 		return proto.Errorf(proto.Invalid, "offset %d must not be negative", offset)
 	}
-	return h.inGuest(ctx, h.op(ops.ProcessAttach, args{"process": process, "offset": offset}), func(inst *instance) error {
+	op := h.op(ops.ProcessAttach, args{"process": process, "offset": offset})
+	ctx, done := h.whileAllowed(ctx, op)
+	defer done()
+	return h.inGuest(ctx, op, func(inst *instance) error {
 		return inst.agent.Attach(ctx, process, offset, emit)
 	})
 }

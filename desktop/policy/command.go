@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -42,6 +43,15 @@ func parseCommand(text string, effect proto.Effect) (test, error) {
 		readings := s.commandReadings()
 		return readings.tooComplex || slices.ContainsFunc(readings.parts, func(part string) bool { return matches(pattern, part) })
 	}, nil
+}
+
+// CommandFacts describes a command. Its standard input is left out unless a shell runs it, since facts are stored.
+func CommandFacts(line string, argv []string, stdin string) Facts {
+	facts := Facts{Command: cmp.Or(line, strings.Join(argv, " ")), Argv: argv}
+	if stdin != "" && shell.RunsStdin(shell.Command{Line: line, Argv: argv}) {
+		facts.Stdin = stdin
+	}
+	return facts
 }
 
 // commandReadings are the texts that a command's rules are matched against.

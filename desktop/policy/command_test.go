@@ -36,8 +36,8 @@ func TestADeniedCommandIsDeniedHoweverItIsWrapped(t *testing.T) {
 		argv("flock", "/tmp/lock", "-c", "git push"),
 		argv("xfce4-terminal", "--title=a", "-x", "git", "push"),
 		argv("xfce4-terminal", "--command=git push"),
-		{Command: "bash", Argv: []string{"bash"}, Stdin: "git push"},
-		{Command: "sudo sh -s", Stdin: "git push"},
+		CommandFacts("", []string{"bash"}, "git push"),
+		CommandFacts("sudo sh -s", nil, "git push"),
 		line(`sh -c 'git push'`),
 		line(`sh -c "bash -c \"git push\""`),
 		line(`'git' "pu"sh`),
@@ -61,13 +61,17 @@ func TestADeniedCommandIsDeniedHoweverItIsWrapped(t *testing.T) {
 		argv("/bin/sh", "-c", "git pull"),
 		argv("sh", "script.sh", "git push"),
 		argv("sudo", "-u", "root", "echo", "git", "push"),
-		{Command: "cat", Argv: []string{"cat"}, Stdin: "git push"},
+		CommandFacts("cat", nil, "git push"),
 		line(`git commit -m 'git push'`),
 		line(`timeout 5 grep -c 'git push' log`),
 		line("echo 'unclosed"),
 	} {
 		require.Equal(t, proto.EffectAllow, effectOf(p, command), "%+v", command)
 	}
+}
+
+func TestStandardInputThatIsOnlyDataIsNoFact(t *testing.T) {
+	require.Empty(t, CommandFacts("sudo -S sh -c 'cat >file'", nil, "a password").Stdin)
 }
 
 func TestAnAllowedLineIsAllowedOnlyInAPlainShell(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 type Facts struct {
 	// Command is a shell's line, or Argv with spaces between.
 	Command string
-	// Argv is set for a program that is run with no shell. Stdin is optional, and matters if the program is a shell.
+	// Argv is set for a program that is run with no shell. Stdin is set if a shell runs it as a script.
 	Argv  []string
 	Stdin string
 	// Paths are as the caller gave them. Deep means that all below them is touched too.

@@ -50,6 +50,14 @@ func Find(command Command) Found {
 	return f.Found
 }
 
+// RunsStdin reports whether a command may run its standard input as a script.
+func RunsStdin(command Command) bool {
+	// The script itself is not needed to tell, and may be long.
+	const marker = "standard-input"
+	command.Stdin = marker
+	return slices.Contains(Find(command).Pieces, marker)
+}
+
 type finder struct {
 	Found
 	foundBytes, parsedBytes int
