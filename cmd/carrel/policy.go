@@ -34,7 +34,11 @@ func readPolicy(path string) (proto.PolicyText, error) {
 		return "", err
 	}
 	defer file.Close()
+	// The server refuses one that is cut short here, since its own limit is lower.
 	data, err := io.ReadAll(io.LimitReader(file, 1<<20))
+	if err == nil {
+		data, err = asUTF8(data)
+	}
 	// A failed export leaves an empty file, which must not lift every rule.
 	if err == nil && len(bytes.TrimSpace(data)) == 0 {
 		err = fmt.Errorf("the policy in %s is empty; carrel policy rm removes a policy", path)
