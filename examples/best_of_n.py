@@ -24,7 +24,7 @@ async def attempt(desk: carrel.AsyncSession) -> float:
 async def main() -> None:
     async with carrel.AsyncClient() as client, client.create("desktop") as start:
         await start.launch("xfce4-terminal")  # Set up once; every fork begins here.
-        async with start.fork(3) as forks:
+        async with start.fork(3, durable=False) as forks:
             scores = await asyncio.gather(*map(attempt, forks))
             best = forks.pop(scores.index(max(scores)))  # Those left in the list are deleted.
     print("Scores:", *scores)

@@ -167,7 +167,7 @@ func openDesktop(ctx context.Context, c *carrel.Client, image string) error {
 		_, err = c.Create(ctx, proto.CreateSession{Image: image, Name: image})
 	case info.State == proto.Failed:
 		err = session.Reboot(ctx, proto.Wake{})
-	case info.State == proto.Paused:
+	case info.State == proto.Paused || info.State == proto.Stopped:
 		err = session.Resume(ctx, proto.Wake{})
 	}
 	if err != nil {

@@ -33,6 +33,16 @@ func pairs(flag string, list []string) (map[string]string, error) {
 
 func seconds(d time.Duration) int { return int((d + time.Second - 1) / time.Second) }
 
+const durableUsage = "with =false, a guest's fsync is quicker, and need not outlast the host's power"
+
+// optOut leaves out a setting that is on, as it is by default.
+func optOut(on bool) *bool {
+	if on {
+		return nil
+	}
+	return &on
+}
+
 // sessionFlags describe a session to start.
 type sessionFlags struct {
 	request              proto.CreateSession
@@ -40,6 +50,7 @@ type sessionFlags struct {
 	env, labels, volumes []string
 	accessFlags
 	ttl, idle, wait time.Duration
+	durable         bool
 }
 
 func (f *sessionFlags) on(cmd *cobra.Command) {
@@ -57,6 +68,7 @@ func (f *sessionFlags) on(cmd *cobra.Command) {
 	flags.DurationVar(&f.wait, "wait", 0, "how long to wait for capacity")
 	flags.BoolVar(&f.request.Entrypoint, "entrypoint", false, "start an imported image's entry point, in the background")
 	flags.BoolVar(&f.request.Record, "record", false, "keep a video of the screen, and what the agent types")
+	flags.BoolVar(&f.durable, "durable", true, durableUsage)
 	flags.StringArrayVar(&f.volumes, "volume", nil, mountUsage)
 	f.accessFlags.on(cmd)
 }
@@ -99,6 +111,7 @@ func (f *accessFlags) access() (access proto.Access, err error) {
 // create shows the progress of whatever a first use has to build.
 func (f *sessionFlags) create(ctx context.Context, c *carrel.Client, args []string, usualImage string) (*carrel.Session, error) {
 	request := f.request
+	request.Durable = optOut(f.durable)
 	request.TTLSeconds, request.IdleSeconds, request.WaitMS = seconds(f.ttl), seconds(f.idle), int(f.wait.Milliseconds())
 	var errs [4]error
 	request.Access, errs[3] = f.access()

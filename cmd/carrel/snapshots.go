@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -19,18 +20,24 @@ func snapshotCommands() []*cobra.Command {
 	pause := sessionCommand("pause ID", "Save a session to disk and end its VM", 0, func(ctx context.Context, s *carrel.Session, _ []string) error {
 		return s.Pause(ctx)
 	})
-	resume := sessionCommand("resume ID", "Start a paused session where it left off", 0, func(ctx context.Context, s *carrel.Session, _ []string) error {
+	resume := sessionCommand("resume ID", "Start a paused session where it left off, or boot a stopped one", 0, func(ctx context.Context, s *carrel.Session, _ []string) error {
 		return s.Resume(ctx, proto.Wake{WaitMS: waitMS()})
 	})
-	reboot := sessionCommand("reboot ID", "Boot a session from its disk; memory is lost", 0, func(ctx context.Context, s *carrel.Session, _ []string) error {
-		return s.Reboot(ctx, proto.Wake{WaitMS: waitMS()})
+	var force bool
+	reboot := sessionCommand("reboot ID", "Shut a session down, and boot it from its disk", 0, func(ctx context.Context, s *carrel.Session, _ []string) error {
+		if force {
+			return s.PowerCycle(ctx, proto.Wake{WaitMS: waitMS()})
+		}
+		return rebootCleanly(ctx, s, proto.Wake{WaitMS: waitMS()})
 	})
+	reboot.Flags().BoolVar(&force, "force", false, "cut the power, and lose what the guest has not synced")
 	restore := sessionCommand("restore ID SNAPSHOT", "Take a session back to a snapshot", 1, func(ctx context.Context, s *carrel.Session, args []string) error {
 		return s.Restore(ctx, proto.Restore{Snapshot: args[0], Clock: clock, WaitMS: waitMS()})
 	})
 	var count int
 	var labels []string
 	var granted accessFlags
+	var durable bool
 	fork := clientCommand("fork ID", "Start copies of a session or a snapshot, and print their ids", 1, 1, func(ctx context.Context, c *carrel.Client, args []string) error {
 		added, err := pairs("label", labels)
 		if err != nil {
@@ -40,9 +47,11 @@ func snapshotCommands() []*cobra.Command {
 		if err != nil {
 			return err
 		}
-		return forkEither(ctx, c, args[0], proto.Fork{Count: &count, Labels: added, Clock: clock, WaitMS: waitMS(), Access: access})
+		request := proto.Fork{Count: &count, Labels: added, Clock: clock, WaitMS: waitMS(), Access: access, Durable: optOut(durable)}
+		return forkEither(ctx, c, args[0], request)
 	})
 	granted.on(fork)
+	fork.Flags().BoolVar(&durable, "durable", true, durableUsage)
 	fork.Flags().IntVarP(&count, "count", "n", 1, "how many")
 	fork.Flags().StringArrayVarP(&labels, "label", "l", nil, "KEY=VALUE to add to the copies")
 	for _, cmd := range []*cobra.Command{resume, reboot, restore, fork} {
@@ -52,6 +61,18 @@ func snapshotCommands() []*cobra.Command {
 		cmd.Flags().StringVar(&clock, "clock", proto.ClockHost, "host, or keep for the snapshot's own time")
 	}
 	return []*cobra.Command{pause, resume, snapshotCommand(), restore, fork, reboot}
+}
+
+// rebootCleanly tells the user if the reboot could not be clean.
+func rebootCleanly(ctx context.Context, s *carrel.Session, request proto.Wake) error {
+	if err := s.Reboot(ctx, request); err != nil {
+		return err
+	}
+	info, err := s.Info(ctx)
+	if err == nil && info.Shutdown == proto.ShutdownPowerCut {
+		fmt.Fprintln(os.Stderr, "The guest could not be shut down first, so its disk has only what it had synced.")
+	}
+	return err
 }
 
 func forkEither(ctx context.Context, c *carrel.Client, id string, request proto.Fork) error {
@@ -69,14 +90,16 @@ func forkEither(ctx context.Context, c *carrel.Client, id string, request proto.
 
 func snapshotCommand() *cobra.Command {
 	var name string
+	var durable bool
 	cmd := sessionCommand("snapshot ID", "Take a snapshot and print its id", 0, func(ctx context.Context, s *carrel.Session, _ []string) error {
-		snapshot, err := s.Snapshot(ctx, name)
+		snapshot, err := s.SnapshotWith(ctx, proto.CreateSnapshot{Name: name, Durable: optOut(durable)})
 		if err == nil {
 			fmt.Println(snapshot.ID)
 		}
 		return err
 	})
 	cmd.Flags().StringVar(&name, "name", "", "a name that stands for the id")
+	cmd.Flags().BoolVar(&durable, "durable", true, "with =false, return before it is synced")
 	var l listing
 	ls := clientCommand("ls [ID]", "List snapshots as a tree, or those of one session", 0, 1, func(ctx context.Context, c *carrel.Client, args []string) error {
 		snapshots, err := c.Snapshots(ctx, append(args, "")[0])

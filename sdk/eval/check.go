@@ -81,6 +81,7 @@ func (s *Suite) probe(ctx context.Context, client *carrel.Client, image string, 
 	argv := slices.AppendSeq([]string{"sh", "-c", probeScript, "probe"}, maps.Keys(missing))
 	session, err := client.Create(ctx, proto.CreateSession{
 		Image: image, Shape: shape, WaitMS: int(capacityWait.Milliseconds()), Lifetime: proto.Lifetime{TTLSeconds: int(2 * stepPatience.Seconds())},
+		Durable: new(false),
 	})
 	if err != nil {
 		return err

@@ -149,6 +149,7 @@ func (r *run) runAll(ctx context.Context) error {
 // request is for a session that is needed for so long, and some steps more. The server removes one that a killed runner leaves.
 func (r *run) request(needed time.Duration) proto.CreateSession {
 	request := proto.CreateSession{Labels: map[string]string{label: r.book.ID}, WaitMS: int(r.CapacityWait.Milliseconds())}
+	request.Durable = new(false) // A trial that a power cut ends is run again.
 	if request.TTLSeconds = int((needed + 6*stepPatience).Seconds()); len(r.suite.Allow) > 0 {
 		request.Egress = new(proto.Allow(r.suite.Allow...))
 	}
@@ -212,7 +213,7 @@ func (r *run) setUp(ctx context.Context, t *Task) (*start, error) {
 	if err != nil {
 		return nil, err
 	}
-	snapshot, err := s.Snapshot(ctx, r.snapshotName())
+	snapshot, err := s.SnapshotWith(ctx, proto.CreateSnapshot{Name: r.snapshotName(), Durable: new(false)})
 	if err != nil {
 		return nil, err
 	}

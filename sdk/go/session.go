@@ -67,14 +67,20 @@ func (s *Session) Pause(ctx context.Context) error {
 	return s.client.do(ctx, http.MethodPost, s.path("/pause"), nil, nil)
 }
 
-// Resume starts a paused session where it left off.
+// Resume starts a paused session where it left off, and boots a stopped one.
 func (s *Session) Resume(ctx context.Context, request proto.Wake) error {
 	return s.client.do(ctx, http.MethodPost, s.path("/resume"), nil, request)
 }
 
-// Reboot boots the session from its disk. Memory and processes are lost.
+// Reboot shuts the guest down, and boots it from its disk. It cuts the power only of a guest that does not answer,
+// and Info's Shutdown then says so.
 func (s *Session) Reboot(ctx context.Context, request proto.Wake) error {
 	return s.client.do(ctx, http.MethodPost, s.path("/reboot"), nil, request)
+}
+
+// PowerCycle cuts the guest's power, and boots it from its disk. What it had not synced is lost.
+func (s *Session) PowerCycle(ctx context.Context, request proto.Wake) error {
+	return s.client.do(ctx, http.MethodPost, s.path("/reboot"), nil, proto.Reboot{Wake: request, Force: true})
 }
 
 // Journal returns the session's whole journal.

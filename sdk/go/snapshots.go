@@ -8,9 +8,14 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 )
 
-// Snapshot saves the session as it is. name may be empty.
+// Snapshot saves the session as it is, and returns once that is synced. name may be empty.
 func (s *Session) Snapshot(ctx context.Context, name string) (proto.Snapshot, error) {
-	return call[proto.Snapshot](ctx, s.client, http.MethodPost, s.path("/snapshots"), nil, proto.CreateSnapshot{Name: name})
+	return s.SnapshotWith(ctx, proto.CreateSnapshot{Name: name})
+}
+
+// SnapshotWith is Snapshot with all its options.
+func (s *Session) SnapshotWith(ctx context.Context, request proto.CreateSnapshot) (proto.Snapshot, error) {
+	return call[proto.Snapshot](ctx, s.client, http.MethodPost, s.path("/snapshots"), nil, request)
 }
 
 // Restore takes the session back to a snapshot.

@@ -37,7 +37,8 @@ type section struct {
 
 var sections = []section{
 	{"create", benchCreate}, {"screenshot", benchScreenshot}, {"input", benchInput}, {"idle", benchIdle},
-	{"snapshot", benchSnapshot}, {"chain", benchChain}, {"fork", benchFork}, {"network", benchNetwork}, {"viewer", benchViewer},
+	{"snapshot", benchSnapshot}, {"chain", benchChain}, {"fork", benchFork}, {"network", benchNetwork}, {"tls", benchTLS},
+	{"viewer", benchViewer},
 	{"loop", benchLoop}, {"tree", benchTree}, {"journal", benchJournal}, {"import", benchImport}, {"recipe", benchRecipe}, {"eval", benchEval},
 	{"gateway", benchGateway}, {"placement", benchPlacement},
 }

@@ -13,7 +13,9 @@ import (
 // change rewrites a few mebibytes. With what running it touches, about 10 MiB of the guest's memory changes.
 const change = "head -c 4M /dev/urandom | dd of=/dev/shm/change conv=notrunc status=none"
 
-type cycle struct{ frozen, call, other, answered, resume, changedMB samples }
+var unsynced = proto.CreateSnapshot{Durable: new(false)}
+
+type cycle struct{ frozen, call, durable, other, answered, resume, changedMB samples }
 
 func measureCycles(s *carrel.Session, rounds int, withPause bool) (c cycle) {
 	answer := func() { must(s.Act(ctx, proto.Action{Type: "cursor"})) }
@@ -25,11 +27,15 @@ func measureCycles(s *carrel.Session, rounds int, withPause bool) (c cycle) {
 		sh(s, change)
 		rest()
 		var snapshot proto.Snapshot
-		c.call.time(func() { snapshot = must(s.Snapshot(ctx, "")) })
+		c.call.time(func() { snapshot = must(s.SnapshotWith(ctx, unsynced)) })
 		c.frozen, c.changedMB = append(c.frozen, snapshot.FrozenMS), append(c.changedMB, float64(snapshot.SizeBytes)/(1<<20))
 		rest()
 		c.answered.time(func() { check(s.Restore(ctx, proto.Restore{Snapshot: snapshot.ID})); answer() })
 		if withPause {
+			sh(s, change)
+			rest()
+			c.durable.time(func() { must(s.Snapshot(ctx, "")) })
+			rest()
 			check(s.Pause(ctx))
 			rest()
 			c.resume.time(func() { check(s.Resume(ctx, proto.Wake{})); answer() })
@@ -49,7 +55,8 @@ func benchSnapshot() {
 	ours, theirs := run("", 11), run("snapshots: whole", 5)
 	compare("Snapshot: stored, MiB", ours.changedMB, "QEMU's own save", theirs.changedMB, 0)
 	compare("Snapshot: guest frozen", ours.frozen, "the same", theirs.frozen, 20)
-	compare("Snapshot: the call", ours.call, "the same", theirs.frozen, 10)
+	compare("Snapshot: the call, with durable: false", ours.call, "the same", theirs.frozen, 10)
+	compare("Snapshot: the call, synced", ours.durable, "the same, not synced", theirs.frozen, 0)
 	compare("Restore of the latest snapshot, to the first answered action", ours.answered, "QEMU's own load", theirs.answered, 6)
 	compare("Restore of any other snapshot, likewise", ours.other, "the same", theirs.answered, 6)
 	compare("Resume, to the first answered action", ours.resume, "the same", theirs.answered, 1)
@@ -62,7 +69,7 @@ func benchChain() {
 	var calls samples
 	for i := range 205 {
 		check(s.WriteFile(ctx, fmt.Sprint("file", i), slices.Repeat([]byte{byte(i)}, 100<<10)))
-		calls.time(func() { must(s.Snapshot(ctx, "")) })
+		calls.time(func() { must(s.SnapshotWith(ctx, unsynced)) })
 	}
 	compare("Snapshots 196 to 205 of a session", calls[195:], "its snapshots 2 to 11", calls[1:11], 0)
 }

@@ -3,7 +3,7 @@ import { pageOf } from "./api";
 import { tag } from "./chrome";
 import { age, fill, h, icon } from "./dom";
 import { showPictures } from "./pictures";
-import type { Session } from "./wire";
+import { type Session, stateNames } from "./wire";
 
 export class Card {
   #canvas = h("canvas", { width: 480, height: 300 });
@@ -35,7 +35,7 @@ export class Card {
   update(session: Session): void {
     this.session = session;
     const { person, help } = session.control ?? {};
-    const state = h("span.state", {}, session.frozen ? "Frozen" : { running: "Live", paused: "Paused", failed: "Failed", lost: "Lost" }[session.state]);
+    const state = h("span.state", {}, session.frozen ? "Frozen" : stateNames[session.state]);
     state.dataset.state = state.textContent ?? "";
     this.element.dataset.state = session.state;
     this.element.classList.toggle("wanted", Boolean(session.held) || (help !== undefined && !person));

@@ -12,7 +12,7 @@ import { showScreen, type Transport } from "./screen";
 import { snapshotsPanel } from "./snapshots";
 import { terminalPanel } from "./terminal";
 import { toolsFor } from "./toolbar";
-import type { Entry, Status } from "./wire";
+import { type Entry, type Status, stateNames } from "./wire";
 import { whoIs } from "./words";
 
 const retryMs = 1000;
@@ -27,7 +27,8 @@ const endings: Record<string, string> = {
 const notices = {
   running: "",
   paused: "This session is paused.",
-  failed: "This session’s VM has stopped. It can be restored or rebooted.",
+  stopped: "This session is switched off. It can be started from its disk.",
+  failed: "This session’s VM has died. It can be restored or rebooted.",
   lost: "This session’s node is down. It can be resumed from its last snapshot or pause.",
 };
 
@@ -85,7 +86,7 @@ class SessionPage {
     this.#frame.hidden = !status.has_display;
     this.#layout.dataset.driver = isMine ? "you" : person ? "another" : "agent";
     this.#hint.textContent = !status.can_control || !status.has_display ? "" : isMine ? "Shift+Esc leaves the desktop" : "Your input mixes with the agent’s until you take over";
-    this.#show({ running: "Live", paused: "Paused", failed: "Failed", lost: "Lost" }[status.state], notices[status.state] || (status.has_display ? "" : "This session has no display."));
+    this.#show(stateNames[status.state], notices[status.state] || (status.has_display ? "" : "This session has no display."));
     if (status.frozen) this.#show("Frozen", "This session is frozen. Nothing makes it run until it is thawed.");
     this.#held.update(status);
     this.#banner.hidden = !person && help === undefined;

@@ -2,7 +2,7 @@
 import { call, pageOf, root, sessionPath } from "./api";
 import { ask, button, field, say } from "./chrome";
 import { type Child, h, icon } from "./dom";
-import type { Session, Status } from "./wire";
+import type { Session, State, Status } from "./wire";
 
 async function takeSnapshot(id: string): Promise<void> {
   const name = h("input", { maxLength: 128 });
@@ -37,6 +37,14 @@ async function remove(id: string): Promise<void> {
   }
 }
 
+const runButtons: Record<State, [verb: string, route: string]> = {
+  running: ["Pause", "/pause"],
+  paused: ["Resume", "/resume"],
+  stopped: ["Start", "/resume"],
+  failed: ["Reboot", "/reboot"],
+  lost: ["Resume", "/resume"],
+};
+
 /** tookOver is called once the person has control. */
 export function toolsFor(status: Status, tookOver: () => void): Child[] {
   const { id, state, control } = status;
@@ -46,7 +54,7 @@ export function toolsFor(status: Status, tookOver: () => void): Child[] {
   const takeover = isMine
     ? button("primary", "agent", "Hand back", () => call("DELETE", sessionPath(id, "/takeover")))
     : button("primary", "person", "Take over", () => post("/takeover")().then(tookOver));
-  const [verb, route] = { running: ["Pause", "/pause"], paused: ["Resume", "/resume"], failed: ["Reboot", "/reboot"], lost: ["Resume", "/resume"] }[state] as [string, string];
+  const [verb, route] = runButtons[state];
   const run = button("plain.tight", state === "running" ? "pause" : "play", verb, post(route));
   const managing = [run, button("plain.tight", "snapshot", "Snapshot", () => takeSnapshot(id)), button("plain.tight", "fork", "Fork", () => fork(id))];
   for (const tool of managing) {

@@ -1,6 +1,8 @@
 // What the server sends. /openapi.json and docs/viewer.md describe it.
 
-export type State = "running" | "paused" | "failed" | "lost";
+export type State = "running" | "paused" | "stopped" | "failed" | "lost";
+
+export const stateNames: Record<State, string> = { running: "Live", paused: "Paused", stopped: "Stopped", failed: "Failed", lost: "Lost" };
 
 export interface Control {
   person?: string;

@@ -39,6 +39,7 @@ class SessionCalls(Computer, Commands, Files, SessionGovernance):
 
     @call
     def resume(self, *, wait_ms: int | None = None) -> Plan[SessionInfo]:
+        """Starts a paused session where it left off, and boots a stopped one."""
         return one(SessionInfo, self._post("/resume", wait_ms=wait_ms))
 
     @call

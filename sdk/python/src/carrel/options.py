@@ -56,6 +56,7 @@ class Copying(TypedDict, total=False):
     clock: Clock
     wait_ms: int
     record: bool
+    durable: bool
 
 
 class SnapshotCopying(Copying, Access, total=False):
