@@ -162,7 +162,14 @@ func TestAFullHostDiskFailsThePauseAndNotTheSession(t *testing.T) {
 	}
 	require.Equal(t, "3", b.add(0))
 	refused(t, errOf(server.Create(b.ctx, proto.CreateSession{Image: "headless"})), proto.NoCapacity, "free_disk_mb")
+
+	// There is room for the journal when the command starts, and not for what it writes.
+	writing := proto.Exec{Command: "head -c 20M /dev/urandom >large; sync", TimeoutMS: new(20_000)}
+	err = errOf(b.Exec(b.ctx, writing))
+	require.ErrorContains(t, err, "disk is full")
+	require.NotEqual(t, proto.Timeout, proto.CodeOf(err))
 	require.NoError(t, filler.Truncate(0))
+	eventually(t, true, func() bool { return errOf(b.Exec(b.ctx, proto.Exec{Command: "sync"})) == nil })
 	require.NoError(t, b.Pause(b.ctx))
 	require.NoError(t, b.Resume(b.ctx, proto.Wake{}))
 	require.Equal(t, "3", b.add(0))

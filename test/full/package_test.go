@@ -59,13 +59,16 @@ system restart carrel; await
 client exec kept -- cat /dev/shm/memory
 `
 
-// This runs inside an emulated machine whose CPU has AMD's virtualisation, and so a /dev/kvm of its own.
-const underKVM = `
-sudo modprobe kvm_amd && sudo chmod 666 /dev/kvm
+const withServer = `
 export CARREL_HOME=$PWD/home
 serve() { "$@" carrel serve >>log 2>&1 & server=$!; until carrel ls >/dev/null 2>&1; do test -e /proc/$server; sleep 1; done; }
 in_vm() { carrel exec "$1" -- sh -c "$2"; }
 trap 'cat log >&2' ERR
+`
+
+// This runs inside an emulated machine whose CPU has AMD's virtualisation, and so a /dev/kvm of its own.
+const underKVM = withServer + `
+sudo modprobe kvm_amd && sudo chmod 666 /dev/kvm
 echo 'egress: {hosts: {a.test: "127.0.0.1:8000"}}' >home/config.yaml
 echo reached >page; python3 -m http.server -b 127.0.0.1 >/dev/null 2>&1 &
 serve
@@ -89,6 +92,31 @@ qemu=$(pgrep -o qemu-system)
 echo $(($(stat -c %u /proc/$qemu) >> 28)) $(grep -c /carrel- /proc/$qemu/cgroup)
 carrel snapshot ls --json | grep '"method"' | sort -u
 ! grep failed log
+`
+
+// The host writes back nothing by itself, so all that outlasts its power was synced on purpose.
+const beforePowerCut = withServer + `
+sudo pkill -x carrel; while pgrep -x carrel >/dev/null; do sleep 1; done
+sudo chown -R "$USER:" home; sudo chmod 666 /dev/kvm; sync
+echo 0 | sudo tee /proc/sys/vm/dirty_writeback_centisecs >/dev/null
+echo 90 | sudo tee /proc/sys/vm/dirty_background_ratio /proc/sys/vm/dirty_ratio >/dev/null
+serve
+carrel new headless --name quick --cpus 1 --memory 256 --durable=false >/dev/null
+carrel new headless --name lasting --cpus 1 --memory 256 >/dev/null
+in_vm quick 'echo beneath >disk; sync'; carrel snapshot quick --durable=false >/dev/null
+in_vm quick 'echo memory >/dev/shm/memory'; carrel snapshot quick --name acknowledged >/dev/null
+in_vm lasting 'echo first >one'; carrel snapshot lasting --durable=false >/dev/null
+in_vm lasting 'echo second >two; sync'
+echo cached >only-cached
+`
+
+const afterPowerCut = withServer + `
+sudo modprobe kvm_amd && sudo chmod 666 /dev/kvm
+test -s only-cached || echo cut
+serve
+carrel info lasting | grep '"state"'
+carrel reboot lasting 2>/dev/null; in_vm lasting 'cat one two'
+in_vm "$(carrel new --snapshot acknowledged)" 'cat disk /dev/shm/memory'
 `
 
 // The packages are made in a clone, and so of what has been committed.
@@ -170,14 +198,16 @@ func checkDeb(t *testing.T, deb string) {
 			_, _ = host.Processes(awake)
 		}
 	}()
-	for _, part := range [][2]string{
-		{install, "carrel image save ID NAME 1 push"},
-		{underKVM, `"accel": "kvm", kvm-clock 9 9 9 9 1 1 reached reached 7 1 "method": "pages",`},
-		{asService, `"accel": "kvm", carrel remembered remembered`},
-	} {
-		result, err := host.Exec(ctx, proto.Exec{Argv: []string{"bash", "-eEc", part[0]}, TimeoutMS: new(30 * 60 * 1000)})
+	prints := func(script, want string) {
+		result, err := host.Exec(ctx, proto.Exec{Argv: []string{"bash", "-eEc", script}, TimeoutMS: new(30 * 60 * 1000)})
 		require.NoError(t, err)
-		require.Equal(t, part[1], strings.Join(strings.Fields(result.Stdout), " "), result.Stderr)
+		require.Equal(t, want, strings.Join(strings.Fields(result.Stdout), " "), result.Stderr)
 		require.Zero(t, result.ExitCode, result.Stderr)
 	}
+	prints(install, "carrel image save ID NAME 1 push")
+	prints(underKVM, `"accel": "kvm", kvm-clock 9 9 9 9 1 1 reached reached 7 1 "method": "pages",`)
+	prints(beforePowerCut, "")
+	require.NoError(t, host.PowerCycle(ctx, proto.Wake{}))
+	prints(afterPowerCut, `cut "state": "failed", first second beneath memory`)
+	prints(asService, `"accel": "kvm", carrel remembered remembered`)
 }
