@@ -132,6 +132,17 @@ func (s *session) fail(reason string) {
 	}
 	s.keepOnlyDisk(e)
 	s.announce(proto.SocketFailed)
+	s.svc.spawn(s.encryptFailedDisk)
+}
+
+// encryptFailedDisk runs in the background, since after a power cut every session has failed at once.
+func (s *session) encryptFailedDisk() {
+	s.warn("encrypting the disk", s.locked(s.svc.ctx, func() error {
+		if s.status().State != proto.Failed {
+			return nil
+		}
+		return s.encryptDisk()
+	}))
 }
 
 // stop records that the guest has powered off. Its disk is kept, encrypted. The caller holds life.

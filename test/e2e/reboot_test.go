@@ -100,7 +100,7 @@ func TestAGuestRebootsAndPowersOffAsAMachineDoes(t *testing.T) {
 		require.Equal(t, "one\n", b.read("file"))
 	})
 	b.run("a reboot that the kernel is asked for", func(t *testing.T, b *box) {
-		_, _ = b.Exec(b.ctx, proto.Exec{Command: "echo two >file; sudo reboot -f"})
+		_, _ = b.Exec(b.ctx, proto.Exec{Command: "echo two >file; sync; echo b | sudo tee /proc/sysrq-trigger"})
 		b.awaitReboots(2)
 		require.Equal(t, "two\n", b.read("file"))
 	})
