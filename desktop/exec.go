@@ -247,7 +247,11 @@ func (c *Caller) ExecOnce(ctx context.Context, request proto.OneShot) (proto.Exe
 		return proto.ExecResult{}, err
 	}
 	defer h.session.endOneShot(ctx)
-	return h.Exec(ctx, request.Exec)
+	result, err := h.Exec(ctx, request.Exec)
+	if err != nil && h.session.isFrozen() {
+		err = fmt.Errorf("session %s was frozen, and is kept: %w", h.session.id, err)
+	}
+	return result, err
 }
 
 // Start runs a command in the background, and returns its handle.

@@ -50,6 +50,8 @@ var runtimeMounts = []mount{
 type Machine struct {
 	// disk is the writable file system, which no path reaches once it lies under the overlay.
 	disk *os.File
+	// kernelBootID is the one that the kernel drew.
+	kernelBootID []byte
 }
 
 // Boot lays the writable disk over the image and makes the result the root.
@@ -77,7 +79,8 @@ func Boot() (*Machine, error) {
 			return nil, err
 		}
 	}
-	return &Machine{disk}, errors.Join(raiseNetwork(), coverIdentity(), serveModules(modules), serveAgent(program))
+	bootID, err := os.ReadFile(kernelBootIDFile)
+	return &Machine{disk, bootID}, errors.Join(err, raiseNetwork(), coverIdentity(), serveModules(modules), serveAgent(program))
 }
 
 // serveAgent puts a mount of the agent's program at AgentPath.

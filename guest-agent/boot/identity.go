@@ -1,6 +1,7 @@
 package boot
 
 import (
+	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -14,7 +15,8 @@ import (
 )
 
 const (
-	bootIDFile = RunDir + "/boot_id"
+	bootIDFile       = RunDir + "/boot_id"
+	kernelBootIDFile = "/proc/sys/kernel/random/boot_id"
 	// ext4ResizeFS is EXT4_IOC_RESIZE_FS.
 	ext4ResizeFS = 0x40086610
 	blockSize    = 4096
@@ -24,7 +26,7 @@ const (
 // disk, and without touching it. The kernel's boot id would otherwise be the same in every clone.
 func coverIdentity() error {
 	for name, target := range map[string]string{
-		"hostname": "/etc/hostname", "machine-id": "/etc/machine-id", "boot_id": "/proc/sys/kernel/random/boot_id",
+		"hostname": "/etc/hostname", "machine-id": "/etc/machine-id", "boot_id": kernelBootIDFile,
 	} {
 		content, err := os.ReadFile(target)
 		if err != nil {
@@ -59,7 +61,7 @@ func (m *Machine) Greet(hello guest.Hello) error {
 	}
 	if id := hello.MachineID; len(id) == 32 {
 		setFile(RunDir+"/machine-id", id)
-		bootID := id[:8] + "-" + id[8:12] + "-" + id[12:16] + "-" + id[16:20] + "-" + id[20:]
+		bootID := m.bootID(id)
 		setFile(bootIDFile, bootID)
 		// Podman keeps a copy, and refuses to run if the two differ.
 		setFile("/run/libpod/alive", bootID)
@@ -68,6 +70,12 @@ func (m *Machine) Greet(hello guest.Hello) error {
 		errs = append(errs, m.grow(hello.DiskBytes))
 	}
 	return errors.Join(errs...)
+}
+
+// bootID differs from one boot to the next, and between the machines that are copies of one boot.
+func (m *Machine) bootID(machineID string) string {
+	id := sha256.Sum256(append([]byte(machineID), m.kernelBootID...))
+	return fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:16])
 }
 
 // setFile ignores failure: a user who has removed the agent's folder should still get a session back.

@@ -1,11 +1,13 @@
 package power
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"os"
+	"strconv"
 	"sync"
 	"time"
 
@@ -95,38 +97,55 @@ func (s *Switch) Halt() error {
 		time.Sleep(exitGrace)
 	default:
 	}
-	programs, err := openPrograms()
+	programs, err := listPrograms()
 	if err != nil {
 		return fmt.Errorf("list the programs: %w", err)
 	}
-	// An interactive shell ends only for the second. Each fails only if there is no program.
-	_ = unix.Kill(-1, unix.SIGTERM)
-	_ = unix.Kill(-1, unix.SIGHUP)
-	_ = unix.Kill(-1, unix.SIGCONT)
-	awaitEnd(programs, time.Now().Add(termTimeout))
-	_ = unix.Kill(-1, unix.SIGKILL)
+	awaitEnd(askToEnd(programs), time.Now().Add(termTimeout))
+	_ = unix.Kill(-1, unix.SIGKILL) // It fails only if none is left.
 	return s.machine.CloseDisk()
 }
 
-// openPrograms returns a pidfd for each process but the agent and the kernel's threads.
-func openPrograms() (pidfds []int, err error) {
+// listPrograms gives each process but the agent and the kernel's threads.
+func listPrograms() (pids []int, err error) {
 	entries, err := os.ReadDir("/proc")
-	if err != nil {
-		return nil, err
-	}
 	for _, entry := range entries {
-		var pid int
-		if _, err := fmt.Sscan(entry.Name(), &pid); err != nil || pid == 1 {
+		pid, notProcess := strconv.Atoi(entry.Name())
+		if notProcess != nil || pid == 1 {
 			continue
 		}
-		if _, err := os.Readlink("/proc/" + entry.Name() + "/exe"); err != nil {
-			continue
-		}
-		if pidfd, err := unix.PidfdOpen(pid, 0); err == nil {
-			pidfds = append(pidfds, pidfd)
+		if _, err := os.Readlink("/proc/" + entry.Name() + "/exe"); err == nil {
+			pids = append(pids, pid)
 		}
 	}
-	return pidfds, nil
+	return pids, err
+}
+
+// leadsTerminal reports whether a process is the first on a terminal, as an interactive shell is.
+func leadsTerminal(pid int) bool {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)) // It may have ended.
+	var state string
+	var parent, group, session, terminal int
+	_, _ = fmt.Sscan(string(stat[bytes.LastIndexByte(stat, ')')+1:]), &state, &parent, &group, &session, &terminal)
+	return session == pid && terminal != 0
+}
+
+// askToEnd signals each process, and returns a pidfd for each.
+func askToEnd(pids []int) (pidfds []int) {
+	for _, pid := range pids {
+		pidfd, err := unix.PidfdOpen(pid, 0)
+		if err != nil {
+			continue // It has ended.
+		}
+		pidfds = append(pidfds, pidfd)
+		_ = unix.Kill(pid, unix.SIGTERM)
+		// An interactive shell ignores that. Any other program would die of a hang-up before it had saved its work.
+		if leadsTerminal(pid) {
+			_ = unix.Kill(pid, unix.SIGHUP)
+		}
+		_ = unix.Kill(pid, unix.SIGCONT)
+	}
+	return pidfds
 }
 
 // awaitEnd waits for each process until the deadline, and closes its pidfd.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 
@@ -18,6 +19,7 @@ const (
 	// rescueGroup holds the programs that were started while userGroup was crowded, as by a fork bomb.
 	// It has process slots and CPU time of its own, and can use the memory that userGroup cannot.
 	rescueGroup = "/sys/fs/cgroup/rescue"
+	ownOOMScore = "/proc/self/oom_score_adj"
 )
 
 // limits are those of userGroup, and rescueTasks that of rescueGroup.
@@ -29,7 +31,7 @@ func limitsFor(totalMemory uint64) limits {
 	reserve := min(48<<20+totalMemory/20, 256<<20)
 	// The kernel's own limit is a thread for each 128 KiB of memory, and 32,768 in all.
 	tasks := min(totalMemory/(256<<10), 24000)
-	return limits{memory: totalMemory - reserve, tasks: tasks, rescueTasks: min(tasks/2, 6000)}
+	return limits{memory: totalMemory - reserve, tasks: tasks, rescueTasks: tasks / 8}
 }
 
 func setValue(path string, value any) error { return os.WriteFile(path, fmt.Append(nil, value), 0) }
@@ -45,6 +47,8 @@ func prepareGroups() (limits, error) {
 	return l, errors.Join(
 		unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Cur: perUser, Max: perUser}),
 		setValue("/sys/fs/cgroup/cgroup.subtree_control", "+memory +pids +cpu"),
+		// Listing thousands of processes at each kill would take longer than the kill.
+		setValue("/proc/sys/vm/oom_dump_tasks", 0),
 		makeGroup(userGroup, l.memory, l.tasks),
 		makeGroup(rescueGroup, l.memory, l.rescueTasks),
 		setValue(rescueGroup+"/cgroup.subtree_control", "+pids +cpu"),
@@ -70,6 +74,17 @@ func (g group) kill() {
 func (g group) populated() bool {
 	events, _ := os.ReadFile(string(g) + "/cgroup.events")
 	return bytes.Contains(events, []byte("populated 1"))
+}
+
+// favour is what a child's oom_score_adj is to be. In rescueGroup, the kernel takes its victims from the crowd, and then
+// from the earlier rescuers, one of which may be a second bomb.
+func (g group) favour() int {
+	if filepath.Dir(string(g)) != rescueGroup {
+		return 0
+	}
+	entries, _ := os.ReadDir(rescueGroup) // Without it, the child is the first.
+	earlier := slices.DeleteFunc(entries, func(e os.DirEntry) bool { return !group(rescueGroup + "/" + e.Name()).populated() })
+	return -100 * min(len(earlier)+1, 9)
 }
 
 // groups makes and removes the children's cgroups. The Spawner's lock guards it.

@@ -40,8 +40,10 @@ func readNumber(path, label string) (number uint64) {
 func (l limits) crowdedMemory() uint64 { return l.memory - l.memory/8 }
 
 // crowded reports whether a new program in userGroup might find no process slot, memory or CPU time.
+// Memory that a few programs fill is no crowd, since the kernel makes room by killing the largest.
 func (l limits) crowded(now load) bool {
-	return now.tasks > l.tasks/2 || now.memory > l.crowdedMemory() || now.runnable > crowdedRunnable
+	manyFillMemory := now.tasks > l.tasks/16 && now.memory > l.crowdedMemory()
+	return now.tasks > l.tasks/2 || manyFillMemory || now.runnable > crowdedRunnable
 }
 
 // rescueShare is how many tasks one child may have in rescueGroup. It is a part of those that are free, so that a

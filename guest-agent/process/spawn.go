@@ -188,6 +188,11 @@ func (s *Spawner) Spawn(spec Spec) (*Child, error) {
 		}
 		defer unix.Close(attr.Sys.CgroupFD)
 		attr.Sys.UseCgroupFD = true
+		// The child inherits it. The kernel never kills the agent, whatever it has.
+		if favour := child.group.favour(); favour != 0 {
+			_ = setValue(ownOOMScore, favour)
+			defer func() { _ = setValue(ownOOMScore, 0) }()
+		}
 	}
 	if child.PID, err = syscall.ForkExec(program, spec.Argv, attr); err != nil {
 		s.groups.retire(child.group)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -29,6 +30,22 @@ func TestACommandCanKillADetachedForkBomb(t *testing.T) {
 	require.Equal(t, "room", b.sh("echo room | cat | sudo cat"))
 	b.sh("kill -KILL -- -$(cat /tmp/first.group) -$(cat /tmp/second.group)")
 	eventually(t, "0", func() string { return b.sh("pgrep -cx perl || true") })
+}
+
+func TestACommandCanKillTheShellsForkBomb(t *testing.T) {
+	t.Parallel()
+	b := headless(t)
+	b.sh(`setsid bash -c 'echo $$ >/tmp/group; bomb() { bomb | bomb & }; bomb' >/dev/null 2>&1 &`)
+	// It is at its height once it has stopped growing.
+	most := 0
+	eventually(t, true, func() bool {
+		time.Sleep(2 * time.Second)
+		before := most
+		most = max(most, len(must(b.List(b.ctx, "/proc"))(t)))
+		return most == before && most > 500
+	})
+	b.sh("kill -KILL -- -$(cat /tmp/group)")
+	eventually(t, "1", func() string { return b.sh("pgrep -cx bash; true") })
 }
 
 func TestAnEnvThatWouldBreakCommandsIsRefused(t *testing.T) {

@@ -27,7 +27,7 @@ func TestAFrozenOneShotStaysUntilItIsThawed(t *testing.T) {
 	b.awaitFile("kept", "evidence\n")
 
 	require.NoError(t, b.Freeze(ctx))
-	refused(t, <-ended, proto.Frozen, b.ID)
+	refused(t, <-ended, proto.OutcomeUnknown, b.ID+" was frozen")
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
 		require.NoError(t, server.Stop(signal))
 		require.NoError(t, server.Start())
@@ -55,7 +55,7 @@ func TestATimeLimitOrALeaseWaitsForTheHandBack(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			b := start(t)
-			person := b.As(must(b.Link(b.ctx, proto.CreateLink{}))(t))
+			person := tokenFor(t, shared.Client, proto.CreateToken{Name: "ada", Person: true}).Session(b.ID)
 			require.NoError(t, person.TakeOver(b.ctx))
 			time.Sleep((seconds + 2) * time.Second)
 			require.Equal(t, proto.Running, b.info().State)

@@ -30,7 +30,7 @@ func TestGuestsThatOutgrowTheHostArePausedAndNoneIsKilled(t *testing.T) {
 	// It is the least recently used of all.
 	held := boxes[0]
 	fill(held)
-	person := held.As(must(held.Link(held.ctx, proto.CreateLink{}))(t))
+	person := tokenFor(t, server.Client, proto.CreateToken{Name: "ada", Person: true}).Session(held.ID)
 	require.NoError(t, person.TakeOver(held.ctx))
 	for _, b := range boxes[1:] {
 		fill(b)
