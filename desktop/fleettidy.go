@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/bucket"
+	"github.com/carrel-vm/carrel/desktop/lifecycle"
 	"github.com/carrel-vm/carrel/desktop/replies"
 	"github.com/carrel-vm/carrel/desktop/snapshot"
 	"github.com/carrel-vm/carrel/desktop/volume"
@@ -79,7 +80,10 @@ func (m *member) endOrphans(ctx context.Context) error {
 		return !rec.Frozen && (rec.OneShot && rec.Node != m.name || rec.ExpiresAt != nil && time.Now().After(*rec.ExpiresAt))
 	})
 	for _, s := range due {
-		s.expire()
+		s.set(func() { s.commandEnded = true }) // Whoever waited for a one-shot did so on that node.
+		if next := s.dueNow(); next.Kind == lifecycle.Expire {
+			s.warn("ending a session whose node is down", s.carryOut(ctx, next))
+		}
 	}
 	return err
 }

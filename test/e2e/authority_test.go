@@ -95,7 +95,7 @@ func TestADefaultTokenGetsNoMoreThroughSnapshotsRepeatsOrStreams(t *testing.T) {
 }
 
 // pressByVNC sends the Enter key as an RFB client does.
-func pressByVNC(t *testing.T, ctx context.Context, s *carrel.Session) {
+func pressByVNC(ctx context.Context, t *testing.T, s *carrel.Session) {
 	conn := must(s.VNC(ctx))(t)
 	t.Cleanup(func() { _ = conn.Close() })
 	const hello, noSecurity, shared, enter = "RFB 003.008\n", "\x01", "\x01", "\x04\x01\x00\x00\x00\x00\xff\x0d"
@@ -127,7 +127,7 @@ func TestAnAgentIsStillAnAgentThroughItsLinkOrVNC(t *testing.T) {
 	})
 	t.Run("VNC", func(t *testing.T) {
 		before := actions()
-		pressByVNC(t, ctx, intern)
+		pressByVNC(ctx, t, intern)
 		eventually(t, 1, func() int { return len(keysBy("agent:intern")) })
 		require.NotNil(t, keysBy("agent:intern")[0])
 		require.Equal(t, before+1, actions())

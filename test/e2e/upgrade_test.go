@@ -138,7 +138,7 @@ func TestTodaysServerUsesAllThatTheLastReleaseStored(t *testing.T) {
 		require.NoError(t, b.As(link).TakeOver(b.ctx))
 		require.NoError(t, b.As(link).HandBack(b.ctx, false))
 	})
-	b.run("the snapshot starts a session", func(t *testing.T, b *box) {
+	t.Run("the snapshot starts a session", func(t *testing.T) {
 		copied := create(t, server.Server, proto.CreateSession{Snapshot: "saved"})
 		require.Equal(t, "at the snapshot\n", copied.read("file"))
 		require.Equal(t, red, colourAt(copied.picture(proto.Shot{}), 640, 400))
