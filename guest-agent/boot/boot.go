@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log"
 	"os"
 	"strings"
 	"time"
@@ -80,7 +81,11 @@ func Boot() (*Machine, error) {
 		}
 	}
 	bootID, err := os.ReadFile(kernelBootIDFile)
-	return &Machine{disk, bootID}, errors.Join(err, raiseNetwork(), coverIdentity(), serveModules(modules), serveAgent(program))
+	// Whatever a user has done to /etc, the guest must boot, or its files could not be got back.
+	if err := coverIdentity(); err != nil {
+		log.Print(err)
+	}
+	return &Machine{disk, bootID}, errors.Join(err, raiseNetwork(), serveModules(modules), serveAgent(program))
 }
 
 // serveAgent puts a mount of the agent's program at AgentPath.

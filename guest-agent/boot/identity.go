@@ -25,6 +25,7 @@ const (
 // coverIdentity puts files in RAM over those that name the machine. They can then be set on a full
 // disk, and without touching it. The kernel's boot id would otherwise be the same in every clone.
 func coverIdentity() error {
+	errs := []error{os.MkdirAll("/etc", 0o755)}
 	for name, target := range map[string]string{
 		"hostname": "/etc/hostname", "machine-id": "/etc/machine-id", "boot_id": kernelBootIDFile,
 	} {
@@ -34,15 +35,15 @@ func coverIdentity() error {
 		}
 		source := RunDir + "/" + name
 		if err := errors.Join(err, os.WriteFile(source, content, 0o644), unix.Mount(source, target, "", unix.MS_BIND, "")); err != nil {
-			return fmt.Errorf("cover %s: %w", target, err)
+			errs = append(errs, fmt.Errorf("cover %s: %w", target, err))
 		}
 	}
 	// D-Bus reads this one first, and apt leaves it in an image as a file of its own.
 	const busCopy = "/var/lib/dbus/machine-id"
 	if info, err := os.Lstat(busCopy); err == nil && info.Mode().IsRegular() {
-		return unix.Mount(RunDir+"/machine-id", busCopy, "", unix.MS_BIND, "")
+		errs = append(errs, unix.Mount(RunDir+"/machine-id", busCopy, "", unix.MS_BIND, ""))
 	}
-	return nil
+	return errors.Join(errs...)
 }
 
 // Greet makes a guest that has just been loaded its own machine, at the present time.

@@ -39,8 +39,8 @@ func TestTheHandBackRestoresTheClipboard(t *testing.T) {
 	window := b.windows()[0]
 	middle := carrel.Click(window.X+window.Width/2, window.Y+window.Height/2)
 	middle.Button = "middle"
-	b.act(carrel.Key("backspace"), middle, carrel.Settle(), carrel.Key("ctrl+s"))
-	b.awaitFile("/tmp/note", "selected")
+	b.act(middle, carrel.Settle(), carrel.Key("ctrl+s"))
+	b.awaitFile("/tmp/note", "password"+"selected") // What the person typed, and what the middle button has pasted.
 	b.restore(during.ID)
 	require.Equal(t, "copied", clipboard(b), "in a snapshot that was taken during the takeover")
 

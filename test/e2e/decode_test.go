@@ -61,7 +61,7 @@ func (b *burglar) manifest(id string) *snapshot.Manifest {
 // open gives whatever some key makes of a sealed value.
 func (b *burglar) open(sealed []byte) []byte {
 	for _, key := range b.keys {
-		for _, purpose := range []string{"journal", "reply", "labels", "record", "frame", "volume", "manifest", ".typed"} {
+		for _, purpose := range []string{"journal", "reply", "reply with rights", "labels", "record", "frame", "volume", "manifest", ".typed"} {
 			for start := range min(2, len(sealed)) {
 				if plain, err := key.Open(nil, sealed[start:], purpose); err == nil {
 					return plain

@@ -31,6 +31,7 @@ class Control(Model):
 
 class Egress(Model):
     allow: list[str | dict[str, Any]]
+    hint: str = ""
 
 
 class Budget(Model):
