@@ -45,7 +45,7 @@ const (
 	SessionHeader = headerPrefix + "Session"
 	// PlacedHeader marks a request that makes sessions, and could have gone to any node.
 	PlacedHeader = headerPrefix + "Placed"
-	// ReadyHeader marks a request whose gateway has not heard that the node is being drained.
+	// ReadyHeader marks a request whose gateway has not heard that the node is being drained, or that the session could go elsewhere.
 	ReadyHeader = headerPrefix + "Ready"
 	// AskHeader, in a refusal, names the node that has had a request with the same idempotency key, or is AskAgain.
 	AskHeader = headerPrefix + "Ask"

@@ -32,7 +32,7 @@ func TestAFreezeAPolicyAndARevocationHoldOnTheOtherNode(t *testing.T) {
 	refused(t, errOf(on(b).ForkSnapshot(ctx, saved.ID, proto.Fork{})), proto.Frozen, s.ID)
 	refused(t, left.Session(copied.ID).Restore(ctx, proto.Restore{Snapshot: saved.ID}), proto.Frozen, s.ID)
 	refused(t, intern.DeleteSnapshot(ctx, saved.ID), proto.Frozen, "may thaw")
-	refused(t, intern.Session(s.ID).Delete(ctx), proto.Frozen, "may thaw")
+	refused(t, left.WithToken(made.Token).Session(s.ID).Delete(ctx), proto.Frozen, "may thaw")
 
 	require.NoError(t, on(a).RevokeToken(ctx, boss.ID))
 	refused(t, errOf(intern.Sessions(ctx)), proto.Unauthorized, "has ended")

@@ -30,6 +30,8 @@ type exchange struct {
 	read, whole bool
 	// opaque means that the answer may be a guest's, whose refusals are no reason to send the request again.
 	opaque bool
+	// pinned means that, as far as the gateway knows, only one node can answer for the request's session.
+	pinned bool
 }
 
 func (x *exchange) ctx() context.Context { return x.r.Context() }
@@ -60,7 +62,7 @@ func (x *exchange) send(ctx context.Context, node fleet.Node) (*http.Response, e
 	if _, given := out.Header["User-Agent"]; !given {
 		out.Header.Set("User-Agent", "")
 	}
-	if node.State == proto.NodeReady {
+	if node.State == proto.NodeReady || x.pinned {
 		out.Header.Set(fleet.ReadyHeader, "true")
 	}
 	if node.Address == "" {

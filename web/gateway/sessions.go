@@ -56,6 +56,7 @@ func (x *exchange) toSession(ref string) (*http.Response, error) {
 			session = o.Spec
 		}
 		discard(last)
+		x.pinned = !session.Movable
 		last, err = x.offer(x.nodesFor(id, session))
 		again := proto.CodeOf(err) == proto.Unavailable || err == nil && x.whole && x.codeOf(last) == proto.Unavailable
 		if known = false; !again || pause > longestPause {
