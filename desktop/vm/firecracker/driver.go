@@ -115,8 +115,7 @@ func (d *Driver) start(ctx context.Context, doing string, spec vm.Spec, run func
 	m := &machine{dir: spec.Dir, memory: newMemory(spec.Hardware.MemoryMB)}
 	err := m.launch(ctx, d, spec)
 	if err == nil && spec.Durable {
-		// After a power cut, Reap finds the guest's writes through these.
-		err = vm.Sync(m.inJail(diskFile), m.record.Root, m.dir, filepath.Dir(m.dir))
+		err = m.syncDiskPath()
 	}
 	if err == nil {
 		err = m.connect(ctx)

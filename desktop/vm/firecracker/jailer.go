@@ -58,6 +58,15 @@ func (m *machine) writeRecord() error {
 
 func (m *machine) inJail(name string) string { return filepath.Join(m.dir, m.record.Root, name) }
 
+// syncDiskPath syncs the disk and each folder on the way to it, through which Reap finds the guest's writes after a power cut.
+func (m *machine) syncDiskPath() error {
+	var paths []string
+	for inside := filepath.Join(m.record.Root, diskFile); inside != "."; inside = filepath.Dir(inside) {
+		paths = append(paths, filepath.Join(m.dir, inside))
+	}
+	return vm.Sync(append(paths, m.dir, filepath.Dir(m.dir))...)
+}
+
 // open opens a file in the jail, whose user may have put anything in its place.
 func (m *machine) open(name string, flags int) (*os.File, error) {
 	file, err := os.OpenFile(m.inJail(name), flags|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600)
