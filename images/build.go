@@ -33,6 +33,8 @@ func (l *Library) BuildRoot(ctx context.Context, image Image, progress Progress)
 			"--include=" + strings.Join(image.Root.Packages, ","),
 			"--dpkgopt=force-unsafe-io",
 			"--dpkgopt=path-exclude=/usr/share/man/*",
+			// Java's packages, among others, fail to install without the folders that they link their pages into.
+			"--dpkgopt=path-include=/usr/share/man/man[0-9]",
 			"--dpkgopt=path-exclude=/usr/share/locale/*/*",
 			"--dpkgopt=path-exclude=/usr/share/doc/*",
 			"--dpkgopt=path-include=/usr/share/doc/*/copyright",

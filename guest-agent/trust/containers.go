@@ -1,7 +1,6 @@
 package trust
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -40,9 +39,12 @@ func (s System) containerFiles() map[string]file {
 	slices.Sort(variables)
 	list, _ := json.Marshal(variables) // Strings always encode, and TOML reads the result.
 	podman := fmt.Appendf(nil, "[containers]\nenv = %s\nvolumes = [\"%s:%s:ro\"]\n", list, ownDir, containerDir)
+	podman = fmt.Appendf(podman, "[engine.runtimes]\ncrun = [%q]\nrunc = [%q]\n", podmanCrun, podmanRunc)
 	bundle := filepath.Join(containerDir, bundleName)
 	files := map[string]file{
 		podmanFile:                      {podman, 0o644},
+		podmanCrun:                      {[]byte(runcScript), 0o755},
+		podmanRunc:                      {[]byte(runcScript), 0o755},
 		filepath.Join(ownDir, aptName):  {fmt.Appendf(nil, "Acquire::https::CaInfo %q;\n", bundle), 0o644},
 		filepath.Join(ownDir, wgetName): {fmt.Appendf(nil, "ca_certificate = %s\n", bundle), 0o644},
 	}
@@ -54,13 +56,6 @@ func (s System) containerFiles() map[string]file {
 
 // hasOwnRunc reports whether someone has put another program at runcFile.
 func (s System) hasOwnRunc() bool {
-	info, err := os.Lstat(s.path(runcFile))
-	if err != nil {
-		return false
-	}
-	if info.Size() != int64(len(runcScript)) {
-		return true
-	}
-	content, _ := os.ReadFile(s.path(runcFile)) // What cannot be read is not ours.
-	return !bytes.Equal(content, []byte(runcScript))
+	_, err := os.Lstat(s.path(runcFile))
+	return err == nil && !isStandIn(s.path(runcFile))
 }

@@ -3,7 +3,6 @@ package trust
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -12,38 +11,47 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/carrel-vm/carrel/guest-agent/boot"
 )
 
-// Docker has no setting that adds a mount or a variable to every container, but it finds runc by PATH.
+// Docker has no setting that adds a mount or a variable to every container, but it finds runc by PATH. Podman's builds
+// ignore its setting for variables, but it can be told where runc and crun are.
 const (
 	runcFile   = "/usr/local/sbin/runc"
+	podmanRunc = "/usr/local/libexec/carrel/runc"
+	podmanCrun = "/usr/local/libexec/carrel/crun"
 	runcMark   = "carrel-runc"
-	runcScript = "#!/proc/1/exe " + runcMark + "\n# Carrel's agent adds the gateway's certificate to the container, and runs the next runc in PATH.\n"
+	runcScript = "#!" + boot.AgentPath + " " + runcMark + "\n# Carrel's agent adds the gateway's certificate to the container, and runs the real runtime.\n"
 	specName   = "config.json"
 )
 
-// IsRunc reports whether the agent has been started in place of runc.
+// IsRunc reports whether the agent has been started in place of runc or crun.
 func IsRunc(argv []string) bool { return len(argv) > 2 && argv[1] == runcMark }
 
-// RunRunc adds trust to the container or process that the arguments describe, and becomes the real runc.
+// RunRunc adds trust to the container or process that the arguments describe, and becomes the real runtime.
 // It returns only if it cannot.
 func RunRunc(argv []string) error {
 	args := argv[3:]
 	// The container still runs, and the journal then has each client that rejects the gateway.
 	_ = amend(args)
-	for _, dir := range filepath.SplitList(os.Getenv("PATH") + ":/usr/local/bin:/usr/sbin:/usr/bin") {
-		path, err := exec.LookPath(filepath.Join(dir, "runc"))
-		if err == nil && !isSameFile(path, runcFile) {
+	name := filepath.Base(argv[2])
+	for _, dir := range filepath.SplitList(os.Getenv("PATH") + ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin") {
+		path, err := exec.LookPath(filepath.Join(dir, name))
+		if err == nil && !isStandIn(path) {
 			return syscall.Exec(path, append([]string{path}, args...), os.Environ())
 		}
 	}
-	return errors.New("runc is not installed")
+	return fmt.Errorf("%s is not installed", name)
 }
 
-func isSameFile(a, b string) bool {
-	first, firstErr := os.Stat(a)
-	second, secondErr := os.Stat(b)
-	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
+// isStandIn reports whether a file is runcScript.
+func isStandIn(path string) bool {
+	if info, err := os.Stat(path); err != nil || info.Size() != int64(len(runcScript)) {
+		return false
+	}
+	content, _ := os.ReadFile(path) // What cannot be read is not ours.
+	return string(content) == runcScript
 }
 
 // amend edits the file that runc is about to read.

@@ -25,7 +25,7 @@ func benchEval() {
 			must(s.Act(ctx, proto.Action{Type: "cursor"}))
 		})
 	}
-	reboots.time(func() { check(s.Reboot(ctx, proto.Wake{})) })
+	reboots.time(func() { check(s.PowerCycle(ctx, proto.Wake{})) })
 	compare("Reset between trials, to the first answered action", resets, "a reboot", reboots, 100)
 	check(s.Delete(ctx))
 

@@ -40,7 +40,7 @@ var sections = []section{
 	{"snapshot", benchSnapshot}, {"chain", benchChain}, {"fork", benchFork}, {"network", benchNetwork}, {"tls", benchTLS},
 	{"viewer", benchViewer},
 	{"loop", benchLoop}, {"tree", benchTree}, {"journal", benchJournal}, {"import", benchImport}, {"recipe", benchRecipe}, {"eval", benchEval},
-	{"gateway", benchGateway}, {"placement", benchPlacement},
+	{"release", benchRelease}, {"gateway", benchGateway}, {"placement", benchPlacement},
 }
 
 func main() {
@@ -74,7 +74,11 @@ rules:
 
 // serve starts a server whose desktop template is ready, under two policies and a budget.
 func serve(config string) (server *rig.Server, stop func()) {
-	server = must(rig.NewServer(rig.Path("bin", "carrel"), "capacity: {memory_mb: 1000000}\n"+config))
+	return serveProgram(rig.Path("bin", "carrel"), config)
+}
+
+func serveProgram(binary, config string) (server *rig.Server, stop func()) {
+	server = must(rig.NewServer(binary, "capacity: {memory_mb: 1000000}\n"+config))
 	check(server.Start())
 	server.Retry = 0
 	check(server.ServerPolicy().Set(ctx, ceiling))
@@ -120,7 +124,11 @@ func compare(measure string, ours samples, baseline string, theirs samples, targ
 	if target > 0 {
 		goal = fmt.Sprintf("%g: %s", target, verdict(ratio >= target))
 	}
-	fmt.Printf("| %s | %v | %s: %v | %.1f | %s |\n", measure, ours, baseline, theirs, ratio, goal)
+	decimals := 1
+	if target == withinATenth {
+		decimals = 2
+	}
+	fmt.Printf("| %s | %v | %s: %v | %.*f | %s |\n", measure, ours, baseline, theirs, decimals, ratio, goal)
 }
 
 // bound prints a row whose target is a ceiling. A ceiling of 0 is none.

@@ -14,11 +14,11 @@ import (
 func benchCreate() {
 	server, stop := serve("")
 	defer stop()
-	// A reboot is a cold boot of the same image. It returns once the drawn desktop has been quiet for this long.
+	// A forced reboot is a cold boot of the same image. It returns once the drawn desktop has been quiet for this long.
 	const quietMS = 2250
 	var cold, created, shot, pooled samples
 	s := must(server.Create(ctx, proto.CreateSession{}))
-	cold.time(func() { check(s.Reboot(ctx, proto.Wake{})) })
+	cold.time(func() { check(s.PowerCycle(ctx, proto.Wake{})) })
 	cold[0] -= quietMS
 	check(s.Delete(ctx))
 	for range 15 {

@@ -1,0 +1,70 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/carrel-vm/carrel/proto"
+	carrel "github.com/carrel-vm/carrel/sdk/go"
+	"github.com/carrel-vm/carrel/test/rig"
+)
+
+// withinATenth is the ratio of what is a tenth slower than its baseline.
+const withinATenth = 0.91
+
+// side is a desktop on one of the two servers that benchRelease compares.
+type side struct {
+	server  *rig.Server
+	session *carrel.Session
+	socket  *carrel.Socket
+	probe   *rig.Probe
+	// quickSnapshot is the request for one that is not synced.
+	quickSnapshot proto.CreateSnapshot
+}
+
+func openSide(server *rig.Server, quickSnapshot proto.CreateSnapshot) side {
+	s := must(server.Create(ctx, proto.CreateSession{}))
+	return side{server, s, must(s.Connect(ctx)), must(rig.StartProbe(ctx, s)), quickSnapshot}
+}
+
+// benchRelease has today's server and the last release take turns, each going first half of the time.
+func benchRelease() {
+	release := must(rig.Released(ctx))
+	today, stop := serve("")
+	defer stop()
+	released, stopReleased := serveProgram(release.Binary, fmt.Sprintf("image_dir: %q\nguest_agent: %q", release.ImageDir, release.GuestAgent))
+	defer stopReleased()
+	sides := []side{openSide(today, unsynced), openSide(released, proto.CreateSnapshot{})}
+
+	inTurn := func(measure string, rounds int, target float64, round func(s side, i int, times *samples)) {
+		const warmUp = 4
+		var times [2]samples
+		for i := range warmUp + rounds {
+			for _, which := range []int{i % 2, 1 - i%2} {
+				round(sides[which], i, &times[which])
+			}
+		}
+		compare(measure, times[0][warmUp:], "the last release", times[1][warmUp:], target)
+	}
+	inTurn("Click, acknowledged", 200, withinATenth, func(s side, i int, times *samples) {
+		times.time(func() { must(s.socket.Act(ctx, carrel.Click(100+i, 300))) })
+		must(s.probe.Do(ctx, "mark"))
+		time.Sleep(20 * time.Millisecond)
+	})
+	inTurn("Screenshot after a small change", 200, withinATenth, func(s side, i int, times *samples) {
+		must(s.probe.Do(ctx, fmt.Sprint("dot ", i)))
+		times.time(func() { must(s.session.Screenshot(ctx, proto.Shot{})) })
+	})
+	inTurn("Snapshot: the call, not synced", 30, withinATenth, func(s side, _ int, times *samples) {
+		sh(s.session, change)
+		rest()
+		times.time(func() { must(s.session.SnapshotWith(ctx, s.quickSnapshot)) })
+		rest()
+	})
+	inTurn("Create a desktop", 20, 0, func(s side, _ int, times *samples) {
+		var made *carrel.Session
+		times.time(func() { made = must(s.server.Create(ctx, proto.CreateSession{})) })
+		check(made.Delete(ctx))
+		rest()
+	})
+}
