@@ -118,6 +118,8 @@ func TestAnImageFromARegistryRunsAsItsAuthorMeant(t *testing.T) {
 	refused(t, err, proto.Invalid, `no group "staff"`)
 	require.Equal(t, "hello", sh("carrel run app -- sh -c 'echo $GREETING'"))
 	refused(t, errOf(server.Create(t.Context(), proto.CreateSession{Image: "headless", Entrypoint: true})), proto.Invalid, "ENTRYPOINT")
+	forbidden := proto.CreateSession{Image: "app", Entrypoint: true, Access: proto.Access{Policy: "rules: [{deny: commands}]"}}
+	refused(t, errOf(server.Create(t.Context(), forbidden)), proto.Denied, "the session's policy")
 }
 
 func TestAnImageWithNoShellAndNoUsersRuns(t *testing.T) {
