@@ -12,8 +12,6 @@ import (
 
 const maxReason = 2000
 
-func errInControl(control proto.Control) error { return lifecycle.ErrInControl(control) }
-
 func (s *session) control() proto.Control { return s.status().Control }
 
 // passControl puts a takeover or a hand-back on record, and tells of it. It reports whether that changed anything.
@@ -66,7 +64,7 @@ func (h *Handle) TakeOver(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s.interrupt(h.who.Name, errInControl(s.control()))
+		s.interrupt(h.who.Name, lifecycle.ErrInControl(s.control()))
 		s.releaseAll(ctx)
 		if changed {
 			s.controlChanged(ctx)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/carrel-vm/carrel/desktop/lifecycle"
 	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -76,7 +77,7 @@ func (c *Caller) checkControl(s *session, op operation) error {
 	case op.kind.Takeover == ops.EndsTakeover && c.mayDo(ops.TakeBack, s.record()):
 		return nil
 	}
-	return errInControl(control)
+	return lifecycle.ErrInControl(control)
 }
 
 // checkKeepsTakeovers refuses to revoke a link under which someone else has control of a session, unless the caller may

@@ -58,7 +58,7 @@ func (r *relief) step(pressure capacity.Pressure) {
 	if pressure == capacity.Calm || r.pausing != nil {
 		return
 	}
-	if r.svc.pool.discard(func(warm) bool { return true }) || r.svc.dropSparesAndBases() {
+	if r.svc.dropKeptForSpeed() {
 		return
 	}
 	for _, s := range r.svc.pauseOrder(pressure) {
@@ -88,7 +88,12 @@ func (r *relief) releaseAll() {
 	clear(r.brakes)
 }
 
-// dropSparesAndBases gives up memory that is kept only for speed, and reports whether there was any.
+// dropKeptForSpeed gives up the pool or, once that is empty, the spares and bases. It reports whether there was any.
+func (s *Service) dropKeptForSpeed() bool {
+	return s.pool.discard(func(warm) bool { return true }) || s.dropSparesAndBases()
+}
+
+// dropSparesAndBases ends the spares, frees the bases that no VM uses, and reports whether there were any.
 func (s *Service) dropSparesAndBases() bool {
 	hadSpares := s.spares.dropAll()
 	return s.bases.Trim() || hadSpares
@@ -160,7 +165,7 @@ func (b *brake) hold() {
 
 // freeSomeMemory gives up what is kept only for speed, or else pauses one session that no one is using. It reports whether it could.
 func (s *Service) freeSomeMemory() bool {
-	if s.pool.discard(func(warm) bool { return true }) || s.dropSparesAndBases() {
+	if s.dropKeptForSpeed() {
 		return true
 	}
 	for _, unused := range s.pauseOrder(capacity.Calm) {

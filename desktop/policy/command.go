@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/carrel-vm/carrel/desktop/wildcard"
 	"github.com/carrel-vm/carrel/input/shell"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -41,7 +42,7 @@ func parseCommand(text string, effect proto.Effect) (test, error) {
 	}
 	return func(s subject) bool {
 		readings := s.commandReadings()
-		return readings.tooComplex || slices.ContainsFunc(readings.parts, func(part string) bool { return matches(pattern, part) })
+		return readings.tooComplex || slices.ContainsFunc(readings.parts, func(part string) bool { return wildcard.Match(pattern, part) })
 	}, nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/carrel-vm/carrel/desktop/wildcard"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -118,7 +119,7 @@ func TestPatternsMatchAsRegularExpressionsDo(t *testing.T) {
 		reference := func(star string) bool {
 			return regexp.MustCompile("^" + strings.ReplaceAll(pattern, "*", star) + "$").MatchString(text)
 		}
-		require.Equal(t, reference(".*"), matches(pattern, text))
+		require.Equal(t, reference(".*"), wildcard.Match(pattern, text))
 		require.Equal(t, reference("[^;]*"), matchesExcept(pattern, text, ";"))
 	})
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop/egress/rules"
 	"github.com/carrel-vm/carrel/desktop/ops"
+	"github.com/carrel-vm/carrel/desktop/wildcard"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -98,7 +99,7 @@ func named(name func(subject) string) func(string, proto.Effect) (test, error) {
 		if text == "" {
 			return nil, errEmpty
 		}
-		return func(s subject) bool { return matches(text, name(s)) }, nil
+		return func(s subject) bool { return wildcard.Match(text, name(s)) }, nil
 	}
 }
 
@@ -123,7 +124,7 @@ func parsePath(text string, effect proto.Effect) (test, error) {
 			home = segments(s.User.Resolve("~"))
 		}
 		for i := range min(len(names), len(home)+len(patterns)) {
-			if i < len(home) && names[i] != home[i] || i >= len(home) && !matches(patterns[i-len(home)], names[i]) {
+			if i < len(home) && names[i] != home[i] || i >= len(home) && !wildcard.Match(patterns[i-len(home)], names[i]) {
 				return false
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/carrel-vm/carrel/desktop/wildcard"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -63,6 +64,6 @@ func TestAStarStandsForAnyTextInASegment(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		pattern, segment := rapid.StringMatching(`[ab*]{0,6}`).Draw(t, "pattern"), rapid.StringMatching(`[ab]{0,6}`).Draw(t, "segment")
 		want := regexp.MustCompile("^" + strings.ReplaceAll(pattern, "*", ".*") + "$").MatchString(segment)
-		require.Equal(t, want, segmentMatches(pattern, segment))
+		require.Equal(t, want, wildcard.Match(pattern, segment))
 	})
 }

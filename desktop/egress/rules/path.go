@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/carrel-vm/carrel/desktop/wildcard"
 )
 
 // Path is a request's path. Servers differ in how they read one, so a rule must allow every reading.
@@ -92,25 +94,9 @@ func parsePathPattern(text string) (pathPattern, error) {
 	return pattern, nil
 }
 
-func segmentMatches(pattern, segment string) bool {
-	start, pattern, wild := strings.Cut(pattern, "*")
-	rest, ok := strings.CutPrefix(segment, start)
-	if !wild {
-		return ok && rest == ""
-	}
-	for ok {
-		var middle string
-		if middle, pattern, wild = strings.Cut(pattern, "*"); !wild {
-			return strings.HasSuffix(rest, middle)
-		}
-		_, rest, ok = strings.Cut(rest, middle)
-	}
-	return false
-}
-
 func (p Path) isUnder(pattern pathPattern) bool {
 	for _, segments := range p.readings {
-		if len(segments) < len(pattern) || !slices.EqualFunc(pattern, segments[:len(pattern)], segmentMatches) {
+		if len(segments) < len(pattern) || !slices.EqualFunc(pattern, segments[:len(pattern)], wildcard.Match) {
 			return false
 		}
 	}
