@@ -30,6 +30,7 @@ func (c *Caller) ask(ctx context.Context, op operation, verdict policy.Verdict) 
 	entry := c.entryOf(op)
 	entry.Op, entry.Decision, entry.Why, entry.Args = "ask", proto.EffectAsk, held.Why, args{"approval": held.ID, "op": op.kind.Name, "args": held.Args, "expires_at": held.ExpiresAt}
 	_, end, err := svc.journal.Begin(journal.Live{Entry: entry}, nil)
+	close(held.Recorded)
 	if err != nil {
 		svc.desk.Take(held)
 		return explainHost(err)
@@ -72,6 +73,7 @@ func (c *Caller) Approvals(ctx context.Context, ref string) (proto.ApprovalList,
 		err = c.allow(ctx, operation{session: id, kind: ops.ApprovalList})
 	}
 	for _, held := range c.svc.desk.List(func(h *approvals.Held) bool { return err == nil && c.sees(h.Tenant) && (id == "" || h.Session == id) }) {
+		<-held.Recorded
 		approval := held.Approval
 		if !c.May(ops.Approve) {
 			approval.Text = ""

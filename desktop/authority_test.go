@@ -430,3 +430,28 @@ func TestAStreamEndsWhenItsCallerLosesTheRight(t *testing.T) {
 	require.NoError(t, f.handle(f.admin).Delete(f.ctx))
 	f.refused(<-ofOwn, proto.NotFound, "deleted")
 }
+
+func TestAHeldOperationIsListedOnlyOnceItsWaitIsInTheJournal(t *testing.T) {
+	f := newFixture(t)
+	f.setTenantPolicy(`rules: [{ask: click}]`)
+	h := f.handle(f.agent("harness"))
+	done := make(chan error)
+	for round := 1; round <= 40; round++ {
+		go func() { done <- h.do(f.ctx, ops.Click, nil, noCheck) }()
+		var list proto.ApprovalList
+		for len(list.Approvals) == 0 {
+			var err error
+			list, err = f.admin.Approvals(f.ctx, keptID)
+			require.NoError(t, err)
+		}
+		var recorded bool
+		select {
+		case <-h.session.awaitingApproval()[0].Recorded:
+			recorded = true
+		default:
+		}
+		require.NoError(t, f.admin.Answer(f.ctx, list.Approvals[0].ID, proto.Answer{Decision: proto.ApproveOnce}))
+		require.NoError(t, <-done)
+		require.True(t, recorded, "round %d", round)
+	}
+}

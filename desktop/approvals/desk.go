@@ -19,6 +19,8 @@ type Held struct {
 	Askers []string
 	// Questions are what an answer for the whole session settles.
 	Questions []string
+	// Recorded is closed once the wait is in the journal. No one is shown the operation before then.
+	Recorded chan struct{}
 	// Answered gets nil, or why the operation is refused.
 	Answered chan error
 }
@@ -45,7 +47,9 @@ func (d *Desk) Add(h *Held) error {
 	if owners := h.owners(); d.counts[owners[0]] >= maxForSession || d.counts[owners[1]] >= maxForTenant {
 		return proto.Errorf(proto.Denied, "%s needs approval, and too many operations await that already: the limits are %d for a session and %d for a tenant", h.Op, maxForSession, maxForTenant)
 	}
-	h.Answered, d.held[h.ID] = make(chan error, 1), h
+	h.Recorded = make(chan struct{})
+	h.Answered = make(chan error, 1)
+	d.held[h.ID] = h
 	for _, owner := range h.owners() {
 		d.counts[owner]++
 	}
