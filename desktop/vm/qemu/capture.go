@@ -162,7 +162,7 @@ func (c *capturing) whileStopped(ctx context.Context) error {
 	}
 	c.layers = append(c.layers, c.Writable)
 	if c.Whole {
-		return c.monitor.migrate(ctx, "migrate", c.state)
+		return c.monitor.migrateOut(ctx, c.state)
 	}
 	var both errgroup.Group
 	// Despite its name this works without Xen: it is a migration stream that leaves RAM out.

@@ -31,7 +31,7 @@ func (m *machine) loadDevices(ctx context.Context, path string) error {
 		return err
 	}
 	defer file.Close()
-	return m.monitor.migrate(ctx, "migrate-incoming", file)
+	return m.monitor.migrateIn(ctx, file)
 }
 
 // Stop implements vm.Snapshotter. It waits for no capture, and one that is under way leaves the guest stopped.
