@@ -17,9 +17,13 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 )
 
+// Keyring has the keys that Debian's packages are verified with. Where apt does not trust them already, as on Ubuntu,
+// mmdebstrap would find them by itself only with gpg.
+const Keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
+
 // bootstrap runs mmdebstrap, in a user namespace, and hands its tar stream to consume.
 func (l *Library) bootstrap(ctx context.Context, suite string, args, env []string, progress Progress, consume func(io.Reader) error) error {
-	args = slices.Concat([]string{"--mode=unshare", "--format=tar", "--architectures=amd64", "--verbose"}, args, []string{suite, "-"})
+	args = slices.Concat([]string{"--mode=unshare", "--format=tar", "--architectures=amd64", "--verbose", "--keyring=" + Keyring}, args, []string{suite, "-"})
 	if l.Mirror != "" {
 		args = append(args, l.Mirror)
 	}

@@ -92,7 +92,7 @@ func writeSystem(ctx context.Context, target, deb string, library *images.Librar
 		return err
 	}
 	args := []string{
-		"--quiet", "--mode=unshare", "--variant=minbase", "--format=tar", "--include=" + regexp.MustCompile(`\(.*?\)|\s`).ReplaceAllString(string(depends), ""),
+		"--quiet", "--mode=unshare", "--keyring=" + images.Keyring, "--variant=minbase", "--format=tar", "--include=" + regexp.MustCompile(`\(.*?\)|\s`).ReplaceAllString(string(depends), ""),
 		`--customize-hook=chroot "$1" useradd --uid ` + user + ` --user-group --home-dir /var/lib/carrel --create-home carrel`,
 		"--customize-hook=upload /dev/fd/3 /tmp/carrel.deb",
 		`--customize-hook=chroot "$1" sh -c 'dpkg --install /tmp/carrel.deb >/dev/null && rm /tmp/carrel.deb /etc/apt/sources.list'`,

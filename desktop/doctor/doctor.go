@@ -23,6 +23,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop/vm/firecracker"
 	"github.com/carrel-vm/carrel/desktop/vm/libvirt"
 	"github.com/carrel-vm/carrel/desktop/vm/qemu"
+	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -50,11 +51,8 @@ func finding(check string, severity Status, detail string, err error) Finding {
 	return Finding{OK, check, detail}
 }
 
-const (
-	debianKeyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
-	// What building and running the desktop image takes.
-	neededDiskMB, neededMemoryMB = 4 << 10, 2 << 10
-)
+// What building and running the desktop image takes.
+const neededDiskMB, neededMemoryMB = 4 << 10, 2 << 10
 
 // Examine runs every check. configErr is what reading the settings returned.
 func Examine(ctx context.Context, settings config.Config, configErr error) []Finding {
@@ -87,10 +85,10 @@ func Examine(ctx context.Context, settings config.Config, configErr error) []Fin
 		}
 		add(tool[0], Fail, path, err)
 	}
-	if _, err = os.Stat(debianKeyring); err != nil {
+	if _, err = os.Stat(images.Keyring); err != nil {
 		err = errors.New("not installed, so Debian's packages cannot be verified; apt install debian-archive-keyring")
 	}
-	add("Debian's keys", Fail, debianKeyring, err)
+	add("Debian's keys", Fail, images.Keyring, err)
 	add("user namespaces", namespaces, "images can be built without root", checkNamespaces(ctx))
 	add("video", Warn, "libvpx is built in", map[bool]error{false: vp8.ErrMissing}[vp8.Available])
 	add("snapshots", Warn, "a VM's changed pages can be read directly", checkTracing())

@@ -28,7 +28,7 @@ func Mirror() (*url.URL, error) {
 	return url.Parse(regexp.MustCompile(`\w+://\S+`).FindString(string(sources)))
 }
 
-// Cached gives the file that a script writes at $1, and runs each script once. $MIRROR is set for it.
+// Cached gives the file that a script writes at $1, and runs each script once. $MIRROR and $KEYRING are set for it.
 func Cached(name, script string) (string, error) {
 	path := filepath.Join(ImageDir(), "test-files", images.Digest(script)+"-"+name)
 	if _, err := os.Stat(path); err == nil {
@@ -41,7 +41,7 @@ func Cached(name, script string) (string, error) {
 		return "", err
 	}
 	cmd := exec.Command("bash", "-euo", "pipefail", "-c", script, name, path+".partial")
-	cmd.Dir, cmd.Env = "/", append(os.Environ(), "MIRROR="+mirror.String(), "TMPDIR="+cmp.Or(os.Getenv("TMPDIR"), "/var/tmp"))
+	cmd.Dir, cmd.Env = "/", append(os.Environ(), "MIRROR="+mirror.String(), "KEYRING="+images.Keyring, "TMPDIR="+cmp.Or(os.Getenv("TMPDIR"), "/var/tmp"))
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("make %s: %w: %s", name, err, output)
 	}

@@ -48,5 +48,5 @@ PATH=$PATH:/usr/sbin mke2fs -q -F -t ext4 -L root -d root -E offset=$((264192 * 
 cat disk
 END
 packages=linux-image-amd64,systemd-sysv,udev,xserver-xorg-core,xserver-xorg-input-libinput,xinit,xterm,x11-utils,x11-xserver-utils,curl
-mmdebstrap --quiet --mode=unshare --variant=minbase --format=tar --include="$packages,dosfstools,fdisk,mtools,syslinux,syslinux-common,systemd-boot-efi" trixie - "$MIRROR" |
+mmdebstrap --quiet --keyring="$KEYRING" --mode=unshare --variant=minbase --format=tar --include="$packages,dosfstools,fdisk,mtools,syslinux,syslinux-common,systemd-boot-efi" trixie - "$MIRROR" |
 	(cd "$work" && mmdebstrap --unshare-helper sh -eu assemble) | cp --sparse=always /dev/stdin "$1"
