@@ -17,6 +17,13 @@ import (
 	"github.com/carrel-vm/carrel/web/rtc"
 )
 
+// AllowsEmulation reports whether a server with these settings could run without KVM.
+func AllowsEmulation(settings config.Config) bool {
+	address, err := net.ResolveTCPAddr("tcp", settings.Listen)
+	isLocal := err == nil && address.IP.IsLoopback() && settings.Fleet.Namespace == ""
+	return isLocal || settings.AllowRemoteEmulated
+}
+
 // Listen opens the server's port. Without KVM, or without TLS, it refuses any address but loopback, unless the settings allow it.
 func Listen(ctx context.Context, settings config.Config, accel string) (net.Listener, error) {
 	address, err := net.ResolveTCPAddr("tcp", settings.Listen)

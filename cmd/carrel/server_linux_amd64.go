@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"os"
@@ -99,6 +98,7 @@ func runServer(ctx context.Context, settings config.Config, level slog.Level, me
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	host := vm.Inspect()
+	host.MayEmulate = web.AllowsEmulation(settings)
 	driver, err := drivers.Open(ctx, settings, host)
 	if err != nil {
 		return err
@@ -156,29 +156,6 @@ func runServer(ctx context.Context, settings config.Config, level slog.Level, me
 	svc.Drain(serving)
 	stopServing()
 	return errors.Join(err, <-served)
-}
-
-// openDesktop makes the session named after an image, or goes back to it, and prints its link.
-func openDesktop(ctx context.Context, c *carrel.Client, image string) error {
-	session := c.Session(image)
-	info, err := session.Info(ctx)
-	switch {
-	case proto.CodeOf(err) == proto.NotFound || err == nil && info.Name != image:
-		_, err = c.Create(ctx, proto.CreateSession{Image: image, Name: image})
-	case info.State == proto.Failed:
-		err = session.Reboot(ctx, proto.Wake{})
-	case info.State == proto.Paused || info.State == proto.Stopped:
-		err = session.Resume(ctx, proto.Wake{})
-	}
-	if err != nil {
-		return err
-	}
-	link, err := session.Link(ctx, proto.CreateLink{Access: proto.AccessManage})
-	if err == nil {
-		fmt.Printf("\nYour desktop is ready. Open it in a browser:\n\n  %s\n\nOr drive it from another terminal:\n\n  %s shot %s -o screen.png\n  %[2]s view   # a link to the wall of all sessions\n\nCtrl-C pauses it and stops the server.\n\n",
-			link.URL, os.Args[0], session.ID)
-	}
-	return err
 }
 
 // withAnyServer uses the server that the environment names, or else the state folder's own, or else

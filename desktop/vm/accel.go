@@ -14,6 +14,8 @@ type Host struct {
 	Accel string
 	// WhyEmulated says what stands in the way of KVM.
 	WhyEmulated string
+	// MayEmulate lets a host that has KVM go on emulating the machines that were stored without it.
+	MayEmulate bool
 	// Model is the CPU's name, and Flags are its features.
 	Model string
 	Flags []string

@@ -23,6 +23,10 @@ func (h Hardware) Provides(wanted Hardware) error {
 	switch {
 	case wanted.Driver != h.Driver:
 		return refuse("driver", wanted.Driver)
+	case wanted.Accel == proto.AccelKVM && h.Accel != proto.AccelKVM:
+		return proto.Errorf(proto.Unsupported, "it was saved under KVM, which this server cannot use; carrel doctor says why")
+	case wanted.Accel == proto.AccelEmulation && h.Accel == proto.AccelKVM:
+		return proto.Errorf(proto.Unsupported, "it was saved under emulation, which this server runs only on loopback or with allow_remote_emulation")
 	case wanted.Accel != h.Accel:
 		return refuse("acceleration", wanted.Accel)
 	case wanted.Machine != h.Machine:
@@ -50,16 +54,4 @@ func (h Hardware) KernelArguments() string {
 		return guest.KernelArguments + " clearcpuid=cx16"
 	}
 	return guest.KernelArguments
-}
-
-// CPUModels lists the CPUs that QEMU can provide here, best first. They are named so that a snapshot
-// does not depend on every feature of the host that made it.
-func (h Host) CPUModels() []string {
-	switch {
-	case h.Accel != proto.AccelKVM || !h.Has("avx2", "bmi2", "fma", "aes"):
-		return []string{"Nehalem"}
-	case h.Has("svm", "sha_ni"):
-		return []string{"EPYC", "Nehalem"}
-	}
-	return []string{"Haswell-noTSX", "Nehalem"}
 }

@@ -38,7 +38,7 @@ func bootOnUserNetwork() plainVM {
 	hardware := (&qemu.Driver{Options: qemu.Options{Host: vm.Inspect()}}).Hardware(proto.Shape{})
 	cpus := map[string]string{proto.AccelKVM: "2", proto.AccelEmulation: "1"}[hardware.Accel]
 	args := []string{
-		"-nodefaults", "-display", "none", "-machine", hardware.Machine, "-accel", hardware.Accel, "-cpu", hardware.CPU, "-smp", cpus, "-m", "512",
+		"-nodefaults", "-display", "none", "-machine", hardware.Machine, "-accel", hardware.Accel, "-cpu", hardware.CPUOption(), "-smp", cpus, "-m", "512",
 		"-kernel", kernel.Path, "-initrd", "initramfs", "-append", hardware.KernelArguments(), "-chardev", "null,id=console", "-chardev", "socket,id=agent,path=agent",
 		"-drive", "if=none,id=image,format=raw,readonly=on,file=" + root, "-drive", "if=none,id=disk,format=raw,file=disk",
 		"-netdev", "user,id=net,ipv6=off,net=198.18.0.0/24,host=" + userNetworkHost,

@@ -73,12 +73,8 @@ func (m *machine) define(h vm.Hardware, image string, boot vm.Boot) (string, err
 		Type: map[bool]string{true: "kvm", false: "qemu"}[h.Accel == proto.AccelKVM], Name: m.domain.Name,
 		UUID: fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:]), GenID: &x.DomainGenID{},
 		Memory: &x.DomainMemory{Value: uint(h.MemoryMB), Unit: "MiB"}, MemoryBacking: &x.DomainMemoryBacking{MemoryNosharepages: &x.DomainMemoryNosharepages{}},
-		VCPU: &x.DomainVCPU{Value: uint(h.CPUs)},
-		// Windows uses few sockets, and any number of cores.
-		CPU: &x.DomainCPU{
-			Mode: "custom", Match: "exact", Check: "none", Model: &x.DomainCPUModel{Value: h.CPU, Fallback: "forbid"},
-			Topology: &x.DomainCPUTopology{Sockets: 1, Cores: h.CPUs, Threads: 1},
-		},
+		VCPU:     &x.DomainVCPU{Value: uint(h.CPUs)},
+		CPU:      cpuOf(h),
 		OS:       &x.DomainOS{Type: &x.DomainOSType{Arch: "x86_64", Machine: h.Machine, Type: "hvm"}},
 		Features: &x.DomainFeatureList{ACPI: &x.DomainFeature{}, APIC: &x.DomainFeatureAPIC{}, VMPort: &x.DomainFeatureState{State: "off"}},
 		Devices: &x.DomainDeviceList{
@@ -146,4 +142,17 @@ func (m *machine) target() string {
 		return "sda"
 	}
 	return "vdb"
+}
+
+func cpuOf(h vm.Hardware) *x.DomainCPU {
+	model, features := h.CPUParts()
+	cpu := &x.DomainCPU{
+		Mode: "custom", Match: "exact", Check: "none", Model: &x.DomainCPUModel{Value: model, Fallback: "forbid"},
+		// Windows uses few sockets, and any number of cores.
+		Topology: &x.DomainCPUTopology{Sockets: 1, Cores: h.CPUs, Threads: 1},
+	}
+	for _, name := range features {
+		cpu.Features = append(cpu.Features, x.DomainCPUFeature{Policy: "require", Name: name})
+	}
+	return cpu
 }

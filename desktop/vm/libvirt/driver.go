@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 
 	virt "github.com/digitalocean/go-libvirt"
 	"golang.org/x/sys/unix"
@@ -71,10 +70,7 @@ func (d *Driver) checkHardware(h vm.Hardware) error {
 	if h.Firmware != "" {
 		ours, err = d.StockHardware(h.Shape, h.Firmware)
 	}
-	if slices.Contains(d.host.CPUModels(), h.CPU) {
-		ours.CPU = h.CPU
-	}
-	return errors.Join(ours.Provides(h), err)
+	return errors.Join(d.host.Nearest(ours, h).Provides(h), err)
 }
 
 // Boot implements vm.Driver.

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -29,11 +28,7 @@ var devices = []string{
 const translationCacheMB = 256
 
 func (d *Driver) checkHardware(h vm.Hardware) error {
-	ours := d.Hardware(h.Shape)
-	if slices.Contains(d.Host.CPUModels(), h.CPU) {
-		ours.CPU = h.CPU
-	}
-	return ours.Provides(h)
+	return d.Host.Nearest(d.Hardware(h.Shape), h).Provides(h)
 }
 
 func arguments(spec vm.Spec, memoryPath string, given *handover) []string {
@@ -50,8 +45,8 @@ func arguments(spec vm.Spec, memoryPath string, given *handover) []string {
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-S",
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
 		"-machine", h.Machine + ",sata=off,smbus=off,usb=off,vmport=off,smm=off,mem-merge=off,memory-backend=ram",
-		"-accel", accel, "-cpu", h.CPU, "-smp", strconv.Itoa(h.CPUs), "-m", strconv.Itoa(h.MemoryMB), "-object", memory,
-		"-mon", "chardev=monitor,mode=control",
+		"-accel", accel, "-cpu", h.CPUOption(), "-smp", strconv.Itoa(h.CPUs), "-m", strconv.Itoa(h.MemoryMB), "-object", memory,
+		"-qmp", "chardev:monitor",
 		"-blockdev", encode(layerNode(spec.Image, given.paths[spec.Image], "")),
 	}
 	for _, name := range sockets {
