@@ -190,8 +190,7 @@ func (b *batch) observe(ctx context.Context, a proto.Action, result *proto.Resul
 	case "wait_element":
 		err = b.awaitElement(ctx, a, result)
 	case "settle":
-		result.Settled = new(bool)
-		*result.Settled, err = b.settle(ctx, a)
+		err = b.settle(ctx, a, result)
 	case "screenshot":
 		err = b.screenshot(ctx, a, result)
 	case "tree":

@@ -102,6 +102,9 @@ func (c *Caller) create(ctx context.Context, request proto.CreateSession, oneSho
 				return err
 			}
 		}
+		if len(request.Env)+len(session.rec.Secrets) > 0 {
+			session.shareEnv(ctx, session.inst)
+		}
 		for _, m := range mounts {
 			m.path = session.user().Resolve(m.path)
 			if err := c.pass(ctx, h.attachOp(m), func() error { return session.attach(ctx, session.inst, m) }); err != nil {

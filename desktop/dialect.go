@@ -77,7 +77,7 @@ func (h *Handle) actFor(ctx context.Context, hands *Hands, request proto.ModelBa
 		if answer.Results = append(answer.Results, result); note != nil {
 			answer.Notes = append(answer.Notes, note)
 		}
-		answer.Outcomes = append(answer.Outcomes, proto.Outcome{OK: report.Failure == nil, Error: report.Failure, Settled: report.Settled, Change: report.Change})
+		answer.Outcomes = append(answer.Outcomes, proto.Outcome{OK: report.Failure == nil, Error: report.Failure, Settled: report.Settled, Busy: report.Busy, Change: report.Change})
 	}
 	return answer, nil
 }

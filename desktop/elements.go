@@ -37,13 +37,14 @@ func (b *batch) tree(ctx context.Context, a proto.Action, result *proto.Result) 
 	query.Widen = a.Role != "" || a.Name != ""
 	tree, err := b.inst.agent.Tree(ctx, query)
 	if b.give(tree, result); a.Format == "text" {
-		result.Nodes, result.Text = nil, new(proto.Outline(tree.Nodes, tree.Truncated))
+		result.Nodes, result.Text = nil, new(result.Outline())
 	}
 	return err
 }
 
 func (b *batch) give(tree guest.Tree, result *proto.Result) {
 	result.Nodes, result.Truncated, result.Unresponsive = tree.Nodes, &tree.Truncated, tree.Unresponsive
+	result.TimedOut = tree.Unfinished && tree.Truncated
 	for _, node := range tree.Nodes {
 		b.bytes += 200 + len(node.Name) + len(node.Value)
 	}

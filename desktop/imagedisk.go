@@ -28,7 +28,7 @@ func (s *Service) hardware(shape proto.Shape, firmware string) (vm.Hardware, err
 func (s *Service) contentOf(ctx context.Context, hold *snapshot.Hold, image images.Image, shape proto.Shape, progress images.Progress) (snapshot.Content, error) {
 	content := snapshot.Content{
 		Image: image.Name, DiskMB: smallestDiskMB(image),
-		Start: guest.Start{Env: image.Env, Screen: screenOf(image), Services: image.Services, User: image.User},
+		Start: guest.Start{Env: image.Env, Screen: screenOf(image), Services: image.Services, User: image.User, Init: image.Init},
 	}
 	var err error
 	if content.Hardware, err = s.hardware(shape, image.Firmware); err != nil {

@@ -69,7 +69,7 @@ func (s *Service) settingsOf(m *snapshot.Manifest) images.Image {
 	// Its files are on the disk by now, and may have been changed there.
 	from, _ := s.library.For(tenantOf(m)).Get(m.Image) // Without it there are no programs to open.
 	image := images.Image{
-		Env: m.Start.Env, Services: m.Start.Services, User: m.Start.User, DiskMB: m.DiskMB, Firmware: m.Hardware.Firmware,
+		Env: m.Start.Env, Services: m.Start.Services, User: m.Start.User, Init: m.Start.Init, DiskMB: m.DiskMB, Firmware: m.Hardware.Firmware,
 		Preload: from.Preload, Entrypoint: from.Entrypoint, EntrypointAs: from.EntrypointAs,
 	}
 	if m.Start.Screen.Width > 0 {

@@ -189,6 +189,7 @@ func (s *session) startSystem(ctx context.Context, inst *instance) error {
 	if err := inst.agent.Start(ctx, inst.stacks.Start); err != nil {
 		return inst.withConsole(err)
 	}
+	s.shareEnv(ctx, inst)
 	if inst.stacks.Start.Screen == (guest.Size{}) {
 		return nil
 	}

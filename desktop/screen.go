@@ -15,8 +15,7 @@ func (h *Handle) Screenshot(ctx context.Context, shot proto.Shot) (capture.Still
 
 func (b *batch) screenshot(ctx context.Context, a proto.Action, result *proto.Result) (err error) {
 	if a.Settle {
-		result.Settled = new(bool)
-		*result.Settled, err = b.settleForPicture(ctx, a)
+		err = b.settle(ctx, a, result)
 	}
 	var marks []capture.Mark
 	if err == nil && a.Marks {

@@ -256,6 +256,9 @@ func (s *session) restore(ctx context.Context, m *snapshot.Manifest, request pro
 	if err := s.swapIn(ctx, m, how); err != nil {
 		return blame(m, err)
 	}
+	if m.Session != s.id {
+		s.shareEnv(ctx, s.inst)
+	}
 	s.forgetPresses()
 	s.announce(proto.SocketRestored)
 	s.prepareSpare(m, afterRestore)

@@ -94,7 +94,7 @@ func prepareGuest(ctx context.Context, inst *instance, image images.Image, began
 	// The manifest keeps all the services, for a reboot to start.
 	shared, _ := image.Programs()
 	start := inst.stacks.Start
-	start.Services = shared.Services
+	start.Services, start.ForTemplate = shared.Services, true
 	if err := inst.agent.Start(ctx, start); err != nil {
 		return 0, err
 	}

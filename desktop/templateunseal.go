@@ -17,7 +17,7 @@ var openRest = guest.Rest{Quiet: 500 * time.Millisecond, Limit: 30 * time.Second
 // identifiers of the programs that the template runs, and starts those that it may not.
 func (i *instance) unseal(ctx context.Context, image images.Image) error {
 	_, own := image.Programs()
-	starts := len(own.Services)+len(own.Open)+len(own.Preload) > 0
+	starts := len(own.Services)+len(own.Open)+len(own.Preload) > 0 || image.Init != ""
 	if image.Firmware != "" || image.Screen == nil && !starts {
 		return nil
 	}
@@ -35,7 +35,7 @@ func (i *instance) unseal(ctx context.Context, image images.Image) error {
 	for _, argv := range own.Open {
 		_, err := i.agent.Launch(ctx, guest.Launch{Argv: argv, Timeout: openPatience})
 		if err == nil {
-			err = i.agent.Rest(ctx, openRest)
+			_, err = i.agent.Rest(ctx, openRest)
 		}
 		if err != nil {
 			return fmt.Errorf("open %s, as image %s asks: %w", argv[0], image.Name, err)
@@ -48,4 +48,9 @@ func (i *instance) unseal(ctx context.Context, image images.Image) error {
 // snapshot passes on, and the request's.
 func (s *session) checkEnv() error {
 	return proto.CheckEnv(merged(s.inst.stacks.Start.Env, s.env()))
+}
+
+// shareEnv is for the shells that the guest starts by itself, as in a terminal that was opened from the panel. Commands get the variables from the host.
+func (s *session) shareEnv(ctx context.Context, inst *instance) {
+	s.warn("giving login shells the session's variables", inst.agent.SetEnv(ctx, s.env()))
 }

@@ -8,18 +8,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/carrel-vm/carrel/capture"
 	"github.com/carrel-vm/carrel/proto"
-	"github.com/carrel-vm/carrel/proto/guest"
 )
 
-const (
-	defaultQuietMS = 300
-	// defaultRestMS can be shorter, since programs must rest for that long too.
-	defaultRestMS   = 150
-	defaultSettleMS = 5000
-	defaultWaitMS   = 60_000
-)
+const defaultWaitMS = 60_000
 
 func (b *batch) wait(ctx context.Context, d time.Duration) error {
 	select {
@@ -30,36 +22,6 @@ func (b *batch) wait(ctx context.Context, d time.Duration) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-}
-
-func settling(a proto.Action, defaultQuiet int) capture.Settling {
-	quiet := cmp.Or(a.QuietMS, defaultQuiet)
-	return capture.Settling{Quiet: milliseconds(quiet), Timeout: milliseconds(cmp.Or(a.TimeoutMS, quiet+defaultSettleMS))}
-}
-
-// settle is the action of that name, which waits until no pixel at all changes.
-func (b *batch) settle(ctx context.Context, a proto.Action) (bool, error) {
-	s := settling(a, defaultQuietMS)
-	deadline := time.Now().Add(s.Timeout)
-	// Half of the time to spare is left for the screen, so that a busy program with a still window settles.
-	if err := b.inst.agent.CatchUp(ctx, (s.Timeout-s.Quiet)/2); err != nil {
-		return false, err
-	}
-	s.Timeout = time.Until(deadline)
-	return b.inst.mirror.Settle(ctx, s)
-}
-
-// settleForPicture waits until the programs are at rest and the screen is still, but for a spinner or a caret.
-func (b *batch) settleForPicture(ctx context.Context, a proto.Action) (bool, error) {
-	s, rested := settling(a, defaultRestMS), make(chan struct{})
-	s.PastAnimation, s.Rested = true, rested
-	resting, cancel := context.WithCancel(ctx)
-	defer func() { cancel(); <-rested }()
-	go func(rest guest.Rest) {
-		defer close(rested)
-		_ = b.inst.agent.Rest(resting, rest) // What breaks it breaks the mirror too, which reports it.
-	}(guest.Rest{Quiet: s.Quiet, Limit: s.Timeout * 3 / 5})
-	return b.inst.mirror.Settle(ctx, s)
 }
 
 // until looks again and again, when the screen changes and now and then besides. what names the thing that is looked for.
@@ -113,10 +75,13 @@ func (b *batch) awaitWindow(ctx context.Context, a proto.Action, result *proto.R
 }
 
 func (b *batch) awaitElement(ctx context.Context, a proto.Action, result *proto.Result) error {
-	return b.until(ctx, a, " visible element"+having("role", a.Role, "name", a.Name), func(left time.Duration) (bool, error) {
+	// readWhole is set once a reading has had time to finish.
+	readWhole := false
+	err := b.until(ctx, a, " visible element"+having("role", a.Role, "name", a.Name), func(left time.Duration) (bool, error) {
 		query := treeQuery(a)
 		query.Timeout = max(0, min(left, milliseconds(2*defaultTreeMS)))
 		tree, err := b.inst.agent.Tree(ctx, query)
+		readWhole = readWhole || !tree.Unfinished
 		tree.Nodes = slices.DeleteFunc(tree.Nodes, func(n proto.Node) bool { return n.Ref == "" })
 		switch {
 		case a.Gone && proto.CodeOf(err) == proto.NotFound:
@@ -128,4 +93,8 @@ func (b *batch) awaitElement(ctx context.Context, a proto.Action, result *proto.
 		}
 		return len(tree.Nodes) > 0, err
 	})
+	if proto.CodeOf(err) == proto.Timeout && !readWhole {
+		return fmt.Errorf("%w, as far as could be read: time ran out before every window had been; timeout_ms waits longer", err)
+	}
+	return err
 }

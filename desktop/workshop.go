@@ -81,7 +81,7 @@ func (w workshop) boot(ctx context.Context, s *session, on images.Image, diskMB 
 }
 
 func (w workshop) perform(ctx context.Context, inst *instance, step images.Step) error {
-	if err := inst.agent.Start(ctx, guest.Start{Env: step.Env, User: step.User}); err != nil {
+	if err := inst.agent.Start(ctx, guest.Start{Env: step.Env, User: step.User, Init: step.Init}); err != nil {
 		return err
 	} else if err := writeFiles(ctx, inst, step.Files, step.User); err != nil {
 		return err
@@ -109,6 +109,8 @@ func (w workshop) perform(ctx context.Context, inst *instance, step images.Step)
 		return inst.withConsole(err)
 	case exit.TimedOut:
 		return proto.Errorf(proto.Timeout, "it ran for %v; its last output was:\n%s", stepPatience, said)
+	case exit.ExitCode != 0 && exit.OutOfMemory:
+		return proto.Errorf(proto.Invalid, "it ran out of memory, so build with a larger memory_mb; its last output was:\n%s", said)
 	case exit.ExitCode != 0:
 		return proto.Errorf(proto.Invalid, "it exited with code %d; its last output was:\n%s", exit.ExitCode, said)
 	case len(step.Allow) > 0:
@@ -116,6 +118,9 @@ func (w workshop) perform(ctx context.Context, inst *instance, step images.Step)
 		if err := inst.agent.Trust(ctx, guest.Roots{}); err != nil {
 			return err
 		}
+	}
+	if step.Init != "" {
+		return inst.agent.Halt(ctx) // Its services leave their files in order.
 	}
 	return inst.agent.Sync(ctx)
 }

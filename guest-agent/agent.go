@@ -21,6 +21,8 @@ import (
 	"github.com/carrel-vm/carrel/guest-agent/kernel"
 	"github.com/carrel-vm/carrel/guest-agent/power"
 	"github.com/carrel-vm/carrel/guest-agent/process"
+	"github.com/carrel-vm/carrel/guest-agent/systemd"
+	"github.com/carrel-vm/carrel/guest-agent/tools"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
@@ -32,6 +34,8 @@ type agent struct {
 	elements access.Reader
 	contexts *kernel.Contexts
 	desktop  atomic.Pointer[display.Desktop]
+	// system is set if the image boots systemd.
+	system   atomic.Pointer[systemd.System]
 	handlers map[guest.Op]handler
 	// roots is the digest of the certificates last installed, under trusting.
 	roots    atomic.Pointer[string]
@@ -54,6 +58,8 @@ func Run() error {
 	if a.power, err = power.Install(a.machine); err != nil {
 		return fmt.Errorf("install the reboot command: %w", err)
 	}
+	tools.Install()
+	installProfileHook()
 	a.contexts = kernel.NewContexts(a.spawner)
 	a.handlers = a.routes()
 	a.routePower(a.handlers)

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 
@@ -27,10 +26,7 @@ func mountDisk() error {
 	if err := os.Mkdir(diskDir, 0o700); err != nil {
 		return err
 	}
-	if err := unix.Mount("/dev/vdb", diskDir, "ext4", unix.MS_NOATIME, ""); err != nil {
-		return fmt.Errorf("mount the disk: %w", err)
-	}
-	return nil
+	return boot.MountDisk(diskDir)
 }
 
 // diskFolders lists what is at the top of the disk, but for the working folders of overlayfs and fsck.

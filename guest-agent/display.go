@@ -56,7 +56,7 @@ func (a *agent) routeDisplay(routes map[guest.Op]handler) {
 		return nil, x.Resize(size)
 	})
 	routes[guest.OpRest] = onDisplay(a, func(ctx context.Context, _ *call, x *display.Conn, rest guest.Rest) (any, error) {
-		return nil, x.Rest(ctx, rest)
+		return x.Rest(ctx, rest)
 	})
 	routes[guest.OpDamage] = onDisplay(a, func(ctx context.Context, _ *call, x *display.Conn, _ none) (any, error) {
 		return nil, x.AwaitDamage(ctx)

@@ -13,14 +13,18 @@ import (
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
-func (a *agent) trust(_ context.Context, _ *call, roots guest.Roots) (any, error) {
+func (a *agent) trust(ctx context.Context, _ *call, roots guest.Roots) (any, error) {
 	a.trusting.Lock()
 	defer a.trusting.Unlock()
 	env, err := trust.Guest.Install(roots)
 	if err != nil {
 		return nil, files.Explain(err)
 	}
-	a.spawner.FillEnv(env)
+	added := a.spawner.FillEnv(env)
+	writeImageProfile(a.spawner.Env())
+	if system := a.system.Load(); system != nil {
+		system.AddEnv(ctx, added)
+	}
 	a.roots.Store(&roots.Digest)
 	return nil, nil
 }

@@ -20,6 +20,7 @@ func (a *agent) routes() map[guest.Op]handler {
 	routes := map[guest.Op]handler{
 		guest.OpHello: with(a.hello),
 		guest.OpStart: with(a.start),
+		guest.OpEnv:   with(a.writeSessionProfile),
 		guest.OpIdle:  a.idle,
 		guest.OpSync:  func(context.Context, *call) (any, error) { syscall.Sync(); return nil, nil },
 

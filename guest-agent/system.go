@@ -7,6 +7,8 @@ import (
 	"github.com/carrel-vm/carrel/guest-agent/boot"
 	"github.com/carrel-vm/carrel/guest-agent/display"
 	"github.com/carrel-vm/carrel/guest-agent/process"
+	"github.com/carrel-vm/carrel/guest-agent/systemd"
+	"github.com/carrel-vm/carrel/guest-agent/tools"
 	"github.com/carrel-vm/carrel/guest-agent/trust"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
@@ -14,15 +16,25 @@ import (
 
 func (a *agent) routePower(routes map[guest.Op]handler) {
 	routes[guest.OpPowerRequest] = func(ctx context.Context, _ *call) (any, error) { return a.power.AwaitRequest(ctx) }
-	routes[guest.OpHalt] = func(context.Context, *call) (any, error) { return nil, a.power.Halt() }
+	routes[guest.OpHalt] = func(context.Context, *call) (any, error) { return nil, a.power.Halt(a.stopServices) }
 }
 
-func (a *agent) hello(_ context.Context, _ *call, hello guest.Hello) (any, error) {
+func (a *agent) stopServices() {
+	if system := a.system.Load(); system != nil {
+		system.StopServices()
+	}
+}
+
+func (a *agent) hello(ctx context.Context, _ *call, hello guest.Hello) (any, error) {
 	welcome := guest.Welcome{Version: guest.Version}
 	if digest := a.roots.Load(); digest != nil {
 		welcome.Roots = *digest
 	}
+	oldID := a.machine.ID()
 	err := a.machine.Greet(hello)
+	if system := a.system.Load(); system != nil && a.machine.ID() != oldID {
+		system.FollowMachineID(ctx, oldID, a.machine.ID())
+	}
 	if desktop := a.desktop.Load(); desktop != nil {
 		desktop.ReleaseAllBut(hello.Held)
 		welcome.Screen = desktop.Size()
@@ -35,6 +47,15 @@ func (a *agent) start(ctx context.Context, _ *call, start guest.Start) (any, err
 	process.SetDefaultUser(start.User)
 	a.spawner.AddEnv(trust.Env())
 	a.spawner.AddEnv(start.Env)
+	defer func() { writeImageProfile(a.spawner.Env()) }()
+	if len(tools.ListedSwap()) > 0 {
+		a.spawner.RunAsRoot(ctx, "/usr/local/sbin/swapon", "-a")
+	}
+	if start.Init == guest.Systemd {
+		if err := a.startSystemd(ctx, start); err != nil {
+			return nil, err
+		}
+	}
 	if start.Screen == (guest.Size{}) {
 		for _, argv := range start.Services {
 			go a.spawner.KeepRunning(context.Background(), argv) // For as long as the VM runs.
@@ -46,6 +67,19 @@ func (a *agent) start(ctx context.Context, _ *call, start guest.Start) (any, err
 		return nil, proto.Errorf(proto.Conflict, "the desktop has been started already")
 	}
 	return nil, desktop.Start(ctx)
+}
+
+func (a *agent) startSystemd(ctx context.Context, start guest.Start) error {
+	system, err := systemd.Prepare(a.spawner, a.spawner.Env())
+	if err != nil {
+		return err
+	}
+	a.system.Store(system)
+	go func() { a.power.Ask(system.AwaitEnd()) }() // For as long as the system runs.
+	if start.ForTemplate {
+		return nil
+	}
+	return system.Boot(ctx)
 }
 
 // idle waits until the CPUs have had next to nothing to do for a while. A program that never rests

@@ -4,11 +4,10 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"os"
-	"strconv"
 	"time"
 
 	"github.com/carrel-vm/carrel/guest-agent/boot"
+	"github.com/carrel-vm/carrel/guest-agent/procfs"
 	"github.com/carrel-vm/carrel/guest-agent/reissue"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
@@ -50,12 +49,16 @@ func (t *template) seal(ctx context.Context) error {
 		}
 		t.busIDs = append(t.busIDs, id)
 	}
-	if t.machineID, err = readMachineID(); err != nil {
+	if t.machineID, err = reissue.Parse(t.machine.ID()); err != nil {
 		return err
 	}
-	pids, err := otherProcesses()
+	programs, err := procfs.Programs()
 	if err != nil {
 		return err
+	}
+	var pids []int
+	for _, program := range programs {
+		pids = append(pids, program.PID)
 	}
 	t.sites, err = reissue.Find(pids, append([]reissue.ID{t.machineID}, t.busIDs...))
 	return err
@@ -65,6 +68,11 @@ func (t *template) seal(ctx context.Context) error {
 func (t *template) unseal(ctx context.Context, request guest.Unseal) error {
 	if err := t.replaceIdentifiers(); err != nil {
 		return err
+	}
+	if system := t.system.Load(); system != nil {
+		if err := system.Boot(ctx); err != nil {
+			return err
+		}
 	}
 	for _, argv := range request.Services {
 		go t.spawner.KeepRunning(context.Background(), argv) // For as long as the VM runs.
@@ -82,7 +90,7 @@ func (t *template) replaceIdentifiers() error {
 	if len(t.sites) == 0 {
 		return nil
 	}
-	machineID, err := readMachineID()
+	machineID, err := reissue.Parse(t.machine.ID())
 	if err != nil {
 		return err
 	}
@@ -94,24 +102,6 @@ func (t *template) replaceIdentifiers() error {
 		t.elements.Reissued(old.String(), id.String())
 	}
 	return t.sites.Replace(successors)
-}
-
-func readMachineID() (reissue.ID, error) {
-	text, err := os.ReadFile(boot.RunDir + "/machine-id")
-	if err != nil {
-		return reissue.ID{}, err
-	}
-	return reissue.Parse(string(text))
-}
-
-func otherProcesses() (pids []int, err error) {
-	entries, err := os.ReadDir("/proc")
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && pid != os.Getpid() {
-			pids = append(pids, pid)
-		}
-	}
-	return pids, err
 }
 
 // awaitQuiet waits, for at most limit, until the CPUs have been mostly idle for a moment.

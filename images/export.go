@@ -80,7 +80,7 @@ func (l *Library) adopt(ctx context.Context, name string, source *oci.Image, lim
 
 // check holds a record from elsewhere to what a recipe could have made.
 func (i Image) check(limits proto.Limits) error {
-	r := Recipe{Env: i.Env, Files: i.Files, Screen: i.Screen, Services: i.Services, Warm: i.Warm, Open: i.Open, Preload: i.Preload}
+	r := Recipe{Init: i.Init, Env: i.Env, Files: i.Files, Screen: i.Screen, Services: i.Services, Warm: i.Warm, Open: i.Open, Preload: i.Preload}
 	switch {
 	case i.Screen == nil && (len(i.Warm)+len(i.Open) > 0 || i.Firmware != ""):
 		return errors.New("it lacks a screen")

@@ -27,7 +27,7 @@ func TestAPulledRecordCannotClaimWhatIsNotItsOwn(t *testing.T) {
 	require.Regexp(t, "^[0-9a-f]{64}$", image.Disk[0])
 
 	for record, want := range map[string]string{
-		`{"format": 3}`: "upgrade Carrel", `{"format": 2, "disk": ["a", "b"]}`: "lacks carrel/disk-1.qcow2", `{"format": 1, "services": [[]]}`: "carrel.image",
+		`{"format": 4}`: "upgrade Carrel", `{"format": 3, "init": "other"}`: "init must be", `{"format": 2, "disk": ["a", "b"]}`: "lacks carrel/disk-1.qcow2", `{"format": 1, "services": [[]]}`: "carrel.image",
 		`{"format": 1, "firmware": "bios", "screen": {"width": 800, "height": 600}}`: "no disk", `{"format": 1, "open": [["a"]]}`: "lacks a screen",
 	} {
 		_, err := pull(record)

@@ -23,6 +23,8 @@ type Image struct {
 	Files       []File            `json:"files,omitempty"`
 	// Screen is nil for a headless image.
 	Screen *Screen `json:"screen,omitempty"`
+	// Init is systemd, if each session is to boot that.
+	Init string `json:"init,omitempty"`
 	// Services are kept running.
 	Services [][]string `json:"services,omitempty"`
 	// Warm programs are opened and closed in the template, so that sessions share their cached files.
@@ -96,11 +98,7 @@ func extend(base Image, r *Recipe, desktop Image) (Image, error) {
 		}
 		graftDesktop(&image, r, desktop)
 	}
-	if base.Root.Imported == "" && len(base.Disk) == 0 {
-		image.Root.Packages = slices.Compact(slices.Sorted(slices.Values(slices.Concat(base.Root.Packages, r.Packages))))
-	} else if len(r.Packages) > 0 {
-		image.Steps = append(image.Steps, aptStep(fmt.Sprintf("line %d: installing packages", r.source.Line("packages")), r.Packages, r, image))
-	}
+	addPackages(&image, r)
 	image.Files, image.Services, image.Preload = slices.Concat(image.Files, r.Files), slices.Concat(image.Services, r.Services), slices.Concat(image.Preload, r.Preload)
 	image.Warm, image.Open = slices.Concat(image.Warm, r.Warm), slices.Concat(image.Open, r.Open)
 	addCommands(&image, r)

@@ -17,10 +17,14 @@ import (
 
 const moduleSuffix = ".ko.xz"
 
-// modules are patterns for those that go with the kernel: what a guest needs to reach its devices, and what Docker and Podman ask for.
+// modules are patterns for those that go with the kernel: what a guest needs to reach its devices, what Docker and Podman ask for, and
+// what everyday tools do, such as mount, ss and tc. They stay in the guest's memory, so the list is not all of Debian's.
 var modules = strings.Fields(`drivers/block/virtio_blk drivers/net/virtio_net drivers/virtio/virtio_mmio fs/squashfs/squashfs fs/overlayfs/overlay
 	net/vmw_vsock/vmw_vsock_virtio_transport net/vmw_vsock/vsock_loopback
-	drivers/net/veth drivers/net/tun drivers/net/dummy net/bridge/* net/netfilter/* net/ipv4/netfilter/* net/ipv6/netfilter/* net/xfrm/xfrm_user`)
+	drivers/net/veth drivers/net/tun drivers/net/dummy net/bridge/* net/netfilter/* net/ipv4/netfilter/* net/ipv6/netfilter/* net/xfrm/xfrm_user
+	drivers/block/loop fs/autofs/autofs4 fs/binfmt_misc fs/fat/vfat fs/isofs/isofs fs/nls/nls_ascii fs/nls/nls_cp437 fs/nls/nls_utf8
+	net/ipv4/*_diag net/unix/unix_diag net/netlink/netlink_diag net/packet/af_packet_diag net/sched/sch_netem net/sched/sch_tbf net/sched/sch_htb
+	crypto/algif_* net/sctp/sctp drivers/net/macvlan drivers/net/vxlan/vxlan drivers/net/wireguard/wireguard`)
 
 // moduleSet is a kernel's modules, compressed, by name.
 type moduleSet struct {

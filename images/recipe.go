@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
 	"github.com/carrel-vm/carrel/proto/yamlfile"
 )
 
@@ -20,6 +21,7 @@ type Recipe struct {
 	Description string            `yaml:"description"`
 	Base        string            `yaml:"base"`
 	Desktop     bool              `yaml:"desktop"`
+	Init        string            `yaml:"init"`
 	Packages    []string          `yaml:"packages"`
 	Env         map[string]string `yaml:"env"`
 	Files       []File            `yaml:"files"`
@@ -71,6 +73,9 @@ func (r *Recipe) check(limits proto.Limits) error {
 		if err := proto.CheckName("image name", r.Name); err != nil {
 			return r.source.At(err, "name")
 		}
+	}
+	if r.Init != "" && r.Init != guest.Systemd {
+		return r.source.At(fmt.Errorf("init must be %s, or left out; it is %s", guest.Systemd, proto.Quote(r.Init)), "init")
 	}
 	for i, name := range r.Packages {
 		if !packagePattern.MatchString(name) {

@@ -59,7 +59,7 @@ func TestImagesAreKeyedByContent(t *testing.T) {
 	child := get("name: child\nbase: one\nfiles: [{path: /a, mode: 0755}]")
 	require.Equal(t, one.Root.Key(), child.Root.Key(), "files need no new root")
 	require.NotEqual(t, one.Key(), child.Key())
-	mode, _ := child.Files[0].Permissions()
+	mode, _ := child.Files[len(child.Files)-1].Permissions()
 	require.EqualValues(t, 0o755, mode)
 	require.Equal(t, builtins()["desktop"].Root.Key(), builtins()["browser"].Root.Key())
 }

@@ -11,10 +11,11 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 )
 
-// The versions of a stored image's JSON. One that has a disk takes the second, so that no Carrel that would ignore the disk reads it.
+// The versions of a stored image's JSON. An image takes the lowest that has all its parts, so that no Carrel that would ignore one reads it.
 const (
 	plainFormat = 1
 	diskFormat  = 2
+	initFormat  = 3
 )
 
 type record struct {
@@ -23,6 +24,9 @@ type record struct {
 }
 
 func recordOf(image Image) record {
+	if image.Init != "" {
+		return record{initFormat, image}
+	}
 	if len(image.Disk) > 0 {
 		return record{diskFormat, image}
 	}
@@ -54,8 +58,8 @@ func Decode(data []byte, name string) (Image, error) {
 	if err := proto.DecodeForeign(data, &stored); err != nil {
 		return Image{}, fmt.Errorf("image %q is damaged; build it again: %w", name, err)
 	}
-	if stored.Format != plainFormat && stored.Format != diskFormat {
-		return Image{}, proto.Errorf(proto.Unsupported, "image %q has format %d, and this Carrel reads up to format %d; upgrade Carrel", name, stored.Format, diskFormat)
+	if stored.Format < plainFormat || stored.Format > initFormat {
+		return Image{}, proto.Errorf(proto.Unsupported, "image %q has format %d, and this Carrel reads up to format %d; upgrade Carrel", name, stored.Format, initFormat)
 	}
 	return stored.Image, nil
 }

@@ -45,6 +45,8 @@ type Step struct {
 	User *guest.User
 	// Allow are the egress rules.
 	Allow []string
+	// Init is booted first.
+	Init string `json:",omitempty"`
 }
 
 // Workshop runs steps.
@@ -58,6 +60,8 @@ var (
 	installScript string
 	//go:embed scripts/graft.sh
 	graftScript string
+	//go:embed scripts/systemd.sh
+	systemdScript string
 )
 
 // aptStep installs packages. Those that end in a question mark are left out if the system has none of that name.
@@ -68,13 +72,35 @@ func aptStep(title string, packages []string, r *Recipe, image Image) Step {
 	}
 }
 
+var systemdPackages = []string{"dbus", "systemd", "systemd-sysv"}
+
+// addPackages puts the recipe's packages and its init in the root, if that can be built again, and otherwise in steps.
+func addPackages(image *Image, r *Recipe) {
+	var forInit []string
+	if r.Init != "" && image.Init == "" {
+		image.Init, forInit = r.Init, systemdPackages
+	}
+	if image.Root.Imported == "" && len(image.Disk) == 0 {
+		image.Root.Packages = slices.Compact(slices.Sorted(slices.Values(slices.Concat(image.Root.Packages, forInit, r.Packages))))
+		return
+	}
+	if forInit != nil {
+		step := aptStep(fmt.Sprintf("line %d: installing systemd", r.source.Line("init")), forInit, r, *image)
+		step.Argv[2] = systemdScript + installScript
+		image.Steps = append(image.Steps, step)
+	}
+	if len(r.Packages) > 0 {
+		image.Steps = append(image.Steps, aptStep(fmt.Sprintf("line %d: installing packages", r.source.Line("packages")), r.Packages, r, *image))
+	}
+}
+
 // graftDesktop gives an image what the built-in desktop has, from the image's own distribution.
 func graftDesktop(image *Image, r *Recipe, desktop Image) {
 	var packages []string
 	for _, name := range desktop.Root.Packages {
 		if name == xServerPackage || strings.HasPrefix(name, "xf") {
 			packages = append(packages, name)
-		} else if name != "python3-ipykernel" && name != "git" { // They are large, and no part of a desktop.
+		} else if !strings.HasPrefix(name, "python3-") && name != "git" { // They are large, and no part of a desktop.
 			packages = append(packages, name+"?")
 		}
 	}
@@ -102,7 +128,7 @@ func addCommands(image *Image, r *Recipe) {
 		first, _, _ := strings.Cut(strings.TrimSpace(command.Command), "\n")
 		image.Steps = append(image.Steps, Step{
 			Title: fmt.Sprintf("line %d: step %d of %d, %s", r.source.Line("run", i), i+1, len(r.Run), proto.Quote(first)),
-			Files: image.Files, Argv: []string{"bash", "-ec", command.Command}, As: command.User, Env: image.Env, User: image.User, Allow: r.Allow,
+			Files: image.Files, Argv: []string{"bash", "-ec", command.Command}, As: command.User, Env: image.Env, User: image.User, Allow: r.Allow, Init: image.Init,
 		})
 		image.Files = nil
 	}

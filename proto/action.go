@@ -132,12 +132,33 @@ type Result struct {
 	Y       *int     `json:"y,omitempty"`
 	Text    *string  `json:"text,omitempty"`
 	Settled *bool    `json:"settled,omitempty"`
+	Busy    string   `json:"busy,omitempty" doc:"Says which program kept the screen from settling, if one did"`
 	Windows []Window `json:"windows,omitzero" required:"false"`
 	Window  *Window  `json:"window,omitempty"`
 	Change
 	Nodes        []Node   `json:"nodes,omitzero" required:"false"`
 	Truncated    *bool    `json:"truncated,omitempty" doc:"A limit left out some of the elements that were asked for"`
+	TimedOut     bool     `json:"timed_out,omitempty" doc:"That limit was the time, so elements that are in view may be missing"`
 	Unresponsive []Window `json:"unresponsive,omitempty" doc:"The windows whose programs did not answer in time"`
+}
+
+// Unsettled says why the screen had not settled, as a clause. It is empty if it had, or was not waited for.
+func (r Result) Unsettled() string {
+	switch {
+	case r.Busy != "":
+		return r.Busy
+	case r.Settled != nil && !*r.Settled:
+		return "the screen is still moving"
+	}
+	return ""
+}
+
+// Outline writes the nodes for a prompt, and says why there may be more.
+func (r Result) Outline() string {
+	if r.TimedOut {
+		return Outline(r.Nodes, false) + "(time ran out, so elements in view may be missing; read again, or with a longer timeout_ms)\n"
+	}
+	return Outline(r.Nodes, r.Truncated != nil && *r.Truncated)
 }
 
 // Looks reports whether an action changes nothing.

@@ -68,6 +68,7 @@ type CodeEnd struct {
 	Exception      *Exception `json:"exception,omitempty"`
 	ExecutionCount int        `json:"execution_count"`
 	TimedOut       bool       `json:"timed_out"`
+	OutOfMemory    bool       `json:"out_of_memory,omitempty" doc:"The guest killed the kernel, or a program that it started, for want of memory"`
 	Truncated      bool       `json:"truncated" doc:"Some output was past the limit, and is missing"`
 }
 

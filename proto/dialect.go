@@ -65,6 +65,7 @@ type Outcome struct {
 	OK      bool   `json:"ok"`
 	Error   *Error `json:"error,omitempty"`
 	Settled *bool  `json:"settled,omitempty"`
+	Busy    string `json:"busy,omitempty" doc:"Says which program kept the screen from settling, if one did"`
 	Change
 }
 

@@ -31,9 +31,16 @@ type TerminalSize struct {
 
 // Exit is how a command ended.
 type Exit struct {
-	ExitCode int  `json:"exit_code" doc:"128 plus the signal's number when a signal ended it"`
-	TimedOut bool `json:"timed_out"`
+	ExitCode    int  `json:"exit_code" doc:"128 plus the signal's number when a signal ended it"`
+	TimedOut    bool `json:"timed_out"`
+	OutOfMemory bool `json:"out_of_memory,omitempty" doc:"The guest killed it, or a program that it started, for want of memory"`
 }
+
+// MoreMemoryAdvice and OutOfMemoryMessage put OutOfMemory in words.
+const (
+	MoreMemoryAdvice   = "To give it more, create the session with a larger memory_mb."
+	OutOfMemoryMessage = "The session ran out of memory, and a process was killed. " + MoreMemoryAdvice
+)
 
 // ExecResult is a finished command with its output.
 type ExecResult struct {

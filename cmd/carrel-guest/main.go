@@ -1,4 +1,4 @@
-// Command carrel-guest is the init process of a Carrel VM. Under other names it is the guest's modprobe, reboot and runc.
+// Command carrel-guest is the init process of a Carrel VM. Under other names it is the guest's modprobe, swapon, reboot and runc.
 package main
 
 import (
@@ -10,6 +10,8 @@ import (
 	agent "github.com/carrel-vm/carrel/guest-agent"
 	"github.com/carrel-vm/carrel/guest-agent/boot"
 	"github.com/carrel-vm/carrel/guest-agent/power"
+	"github.com/carrel-vm/carrel/guest-agent/systemd"
+	"github.com/carrel-vm/carrel/guest-agent/tools"
 	"github.com/carrel-vm/carrel/guest-agent/trust"
 )
 
@@ -24,6 +26,10 @@ func main() {
 		err = trust.RunRunc(os.Args)
 	case power.IsCommand(os.Args[0]):
 		err = power.RunCommand(os.Args)
+	case tools.Find(os.Args[0]) != nil:
+		err = tools.Find(os.Args[0])(os.Args)
+	case systemd.IsHolder(os.Args):
+		err = systemd.RunHolder()
 	case os.Getpid() == 1:
 		log.SetPrefix("carrel-guest: ")
 		err = agent.Run()

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -24,12 +25,13 @@ func treeCommand() *cobra.Command {
 		} else if asJSON {
 			return printJSON(results[0])
 		}
-		_, err = fmt.Print(printable(proto.Outline(results[0].Nodes, *results[0].Truncated), "\n"))
+		_, err = fmt.Print(printable(results[0].Outline(), "\n"))
 		return err
 	})
 	cmd.Flags().StringVar(&query.Role, "role", "", "only elements of this role")
 	cmd.Flags().StringVar(&query.Name, "name", "", "only elements whose name holds this")
 	cmd.Flags().IntVar(&query.MaxNodes, "max-nodes", 0, "at most this many (default 1000)")
+	cmd.Flags().IntVar(&query.TimeoutMS, "timeout-ms", 0, "read for at most this long (default 10000)")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
@@ -67,11 +69,21 @@ func printCode(stream *carrel.Stream[proto.CodeEvent]) error {
 			fmt.Fprint(os.Stderr, event.Text)
 		case event.Display != nil:
 			fmt.Println(event.Display.Text)
-		case event.End != nil && event.End.Exception != nil:
-			fmt.Fprintln(os.Stderr, event.End.Exception.Traceback)
-			return exitCode(1)
 		case event.End != nil:
-			return nil
+			return printCodeEnd(*event.End)
 		}
 	}
+}
+
+func printCodeEnd(end proto.CodeEnd) error {
+	if e := end.Exception; e != nil {
+		fmt.Fprintln(os.Stderr, cmp.Or(e.Traceback, e.Name+": "+e.Value))
+	}
+	if end.OutOfMemory {
+		warnOfMemory()
+	}
+	if end.Exception != nil {
+		return exitCode(1)
+	}
+	return nil
 }

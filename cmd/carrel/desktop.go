@@ -73,7 +73,7 @@ func shotCommand() *cobra.Command {
 				return err
 			}
 		}
-		image, err := s.Screenshot(ctx, shot)
+		image, err := takeShot(ctx, s, shot)
 		if err != nil {
 			return err
 		} else if output == "-" {
@@ -90,6 +90,21 @@ func shotCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&shot.Settle, "settle", false, "wait for the screen to settle")
 	cmd.Flags().BoolVar(&shot.Marks, "marks", false, "number the elements that can be used")
 	return cmd
+}
+
+// takeShot warns of a screen that was to settle, and has not.
+func takeShot(ctx context.Context, s *carrel.Session, shot proto.Shot) ([]byte, error) {
+	if !shot.Settle {
+		return s.Screenshot(ctx, shot)
+	}
+	results, err := s.Act(ctx, proto.Action{Type: "screenshot", Shot: shot})
+	if err != nil {
+		return nil, err
+	}
+	if why := results[0].Unsettled(); why != "" {
+		fmt.Fprintln(os.Stderr, "carrel: not settled:", printable(why, ""))
+	}
+	return results[0].Image, nil
 }
 
 func clickCommand() *cobra.Command {

@@ -90,7 +90,11 @@ func (f *commandFlags) follow(ctx context.Context, output *carrel.Output, passSi
 	}
 	// A closed pipe must be an error and not the end of this process, which may have a session to remove.
 	signal.Ignore(syscall.SIGPIPE)
-	switch exit, err := output.Copy(os.Stdout, os.Stderr); {
+	exit, err := output.Copy(os.Stdout, os.Stderr)
+	if err == nil && exit.OutOfMemory {
+		warnOfMemory()
+	}
+	switch {
 	case errors.Is(err, syscall.EPIPE):
 		return exitCode(128 + int(syscall.SIGPIPE))
 	case err != nil:
@@ -190,4 +194,8 @@ func killCommand() *cobra.Command {
 	})
 	cmd.Flags().StringVarP(&name, "signal", "s", "TERM", "the signal's name")
 	return cmd
+}
+
+func warnOfMemory() {
+	fmt.Fprintln(os.Stderr, "carrel: the session ran out of memory, and a process was killed; raise its memory_mb, which is --memory of carrel new and carrel run")
 }

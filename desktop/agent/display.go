@@ -76,13 +76,10 @@ func (c *Client) CatchUp(ctx context.Context, limit time.Duration) error {
 	return context.Cause(ctx)
 }
 
-// Rest waits for the desktop's programs to have little to do. An older agent knows only of the focused one.
-func (c *Client) Rest(ctx context.Context, rest guest.Rest) error {
-	err := c.ask(ctx, guest.OpRest, rest, nil, patience+rest.Limit)
-	if proto.CodeOf(err) == proto.Unsupported {
-		return c.CatchUp(ctx, rest.Limit)
-	}
-	return err
+// Rest waits for the desktop's programs to have little to do, and says why not if they still have.
+func (c *Client) Rest(ctx context.Context, rest guest.Rest) (busy guest.Busy, err error) {
+	err = c.ask(ctx, guest.OpRest, rest, &busy, patience+max(rest.Limit, rest.FocusLimit))
+	return busy, err
 }
 
 // Launch starts a program and waits for its window to be drawn.

@@ -33,6 +33,15 @@ func (c *Client) Start(ctx context.Context, start guest.Start) error {
 	return c.ask(ctx, guest.OpStart, start, nil, bootPatience)
 }
 
+// SetEnv gives the session's variables to the guest's login shells. An older agent goes without.
+func (c *Client) SetEnv(ctx context.Context, env map[string]string) error {
+	err := c.ask(ctx, guest.OpEnv, env, nil, patience)
+	if proto.CodeOf(err) == proto.Unsupported {
+		return nil
+	}
+	return err
+}
+
 // AwaitIdle waits for the guest's CPUs to go quiet, and returns how long they have been so.
 func (c *Client) AwaitIdle(ctx context.Context) (time.Duration, error) {
 	var idle guest.Idle

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"net/netip"
 	"time"
 
 	"github.com/miekg/dns"
@@ -62,13 +63,13 @@ func (g *Gateway) lookUp(question dns.Question, reply *dns.Msg) {
 	if question.Qtype != dns.TypeA && question.Qtype != dns.TypeANY {
 		return
 	}
-	address, err := g.ledger.address(name)
+	address, err := g.ledger.address(name, func(a netip.Addr) bool { return isMeantAsReal(g.Rules(), rules.Target{Addr: a}) })
 	if err != nil {
 		g.recorder.record(decisionOn("dns", to, err))
 		reply.Rcode = dns.RcodeServerFailure
 		return
 	}
-	reply.Answer = []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: answerSeconds}, A: address[:]}}
+	reply.Answer = []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: answerSeconds}, A: address.AsSlice()}}
 }
 
 func (g *Gateway) serveDNS(conn net.Conn) {

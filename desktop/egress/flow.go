@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"gvisor.dev/gvisor/pkg/tcpip/stack"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 
 	"github.com/carrel-vm/carrel/desktop/egress/rules"
@@ -26,6 +27,7 @@ type flow struct {
 	// When ctx ends, both sides are reset.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
+	id     stack.TransportEndpointID
 	to     rules.Target
 	access access
 	// refusal is set on a flow that is denied, and is accepted only to say so.
@@ -69,8 +71,8 @@ func (f *flow) run(request *tcp.ForwarderRequest) {
 // decide sets refusal or takes a lease. Where the server may be the first to speak, it dials before the guest is
 // answered, so that a closed port is seen as one.
 func (f *flow) decide() (end func()) {
-	if f.access.rule == nil || handedOut.Contains(f.to.Addr) {
-		if f.refusal = f.noRule(f.to); handedOut.Contains(f.to.Addr) {
+	if f.access.rule == nil || reservedStandIns.Contains(f.to.Addr) {
+		if f.refusal = f.noRule(f.to); reservedStandIns.Contains(f.to.Addr) {
 			f.refusal = denial{reason: "this session was not given that address; look the name up again"}
 		}
 		f.record("tcp", f.refusal)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -195,19 +196,19 @@ func TestAddressesAreKeptAndBounded(t *testing.T) {
 	}
 	l := newLedger(nil, keep)
 	l.newNames.SetLimit(1e9)
-	used, err := l.address("used.test")
+	used, err := l.address("used.test", netip.Addr.IsLoopback)
 	require.NoError(t, err)
 	for i := range maxNames + 50 {
-		_, err := l.address(fmt.Sprint(i, ".test"))
+		_, err := l.address(fmt.Sprint(i, ".test"), netip.Addr.IsLoopback)
 		require.NoError(t, err)
-		again, _ := l.address("used.test")
+		again, _ := l.address("used.test", netip.Addr.IsLoopback)
 		require.Equal(t, used, again)
 	}
 	require.Len(t, stored[Addresses], maxNames)
 	require.Equal(t, l.copy()[Addresses], newLedger(stored, keep).copy()[Addresses])
 
 	require.NoError(t, l.adopt(map[string]int64{"clash.test": stored[Addresses]["used.test"]}))
-	moved, _ := l.address("used.test")
+	moved, _ := l.address("used.test", netip.Addr.IsLoopback)
 	require.NotEqual(t, used, moved)
 	require.Equal(t, l.copy()[Addresses], stored[Addresses])
 }

@@ -1,8 +1,6 @@
 package egress
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"maps"
 	"net/netip"
@@ -25,9 +23,6 @@ const (
 )
 
 const maxNames = 4096
-
-// handedOut holds the addresses that stand for names. It is reserved, so it hides no real host.
-var handedOut = netip.MustParsePrefix("240.0.0.0/5")
 
 var errTooManyNames = errors.New("the guest looks up new names too quickly")
 
@@ -64,27 +59,28 @@ func (l *ledger) copy() Ledger {
 	return Ledger{Addresses: maps.Clone(l.addresses), Uploads: maps.Clone(l.uploads)}
 }
 
-// address is a hash of the name, so that two lines of history nearly always agree on it. It is on record before the guest has it.
-func (l *ledger) address(name string) (address [4]byte, err error) {
+// address gives a name's stand-in, which is none that isReal. It is on record before the guest has it.
+func (l *ledger) address(name string, isReal func(netip.Addr) bool) (netip.Addr, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	number, known := l.addresses[name]
-	if !known && !l.newNames.Allow() {
-		return address, errTooManyNames
+	l.clock++
+	old, known := l.addresses[name]
+	if known && !isReal(addressOf(old)) {
+		l.names[old].used = l.clock
+		return addressOf(old), nil
 	}
-	for hash := sha256.Sum256([]byte(name)); !known; hash = sha256.Sum256(hash[:]) {
-		hash[0] = handedOut.Addr().As4()[0] | hash[0]&(0xff>>handedOut.Bits())
-		// Some programs take an address that ends in 0 or 255 for a network's.
-		if number = int64(binary.BigEndian.Uint32(hash[:])); l.names[number] == nil && hash[3] != 0 && hash[3] != 255 {
-			if known, err = true, l.add(name, number); err != nil {
-				return address, err
-			}
+	if !l.newNames.Allow() {
+		return netip.Addr{}, errTooManyNames
+	}
+	delete(l.names, old)
+	delete(l.addresses, name)
+	var address netip.Addr
+	for address = range standInsFor(name) {
+		if l.names[numberOf(address)] == nil && !isReal(address) {
+			break
 		}
 	}
-	l.clock++
-	l.names[number].used = l.clock
-	binary.BigEndian.PutUint32(address[:], uint32(number))
-	return address, nil
+	return address, l.add(name, numberOf(address))
 }
 
 func (l *ledger) add(name string, number int64) error {
@@ -131,7 +127,7 @@ func (l *ledger) adopt(addresses map[string]int64) (err error) {
 func (l *ledger) name(address netip.Addr) string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	found := l.names[int64(binary.BigEndian.Uint32(address.AsSlice()))]
+	found := l.names[numberOf(address)]
 	if found == nil {
 		return ""
 	}

@@ -177,10 +177,10 @@ func (l *link) sendIP(from, to tcpip.Address, protocol tcpip.TransportProtocolNu
 	l.send(ipv4Frame, packet, payload)
 }
 
-// target reads an address as the name that it was handed out for, if any.
+// target reads an address as the name that it was handed out for, if any, unless a rule means the address itself.
 func (l *link) target(address tcpip.Address, port uint16) rules.Target {
 	to := rules.Target{Addr: netip.AddrFrom4(address.As4()), Port: port}
-	if name := l.ledger.name(to.Addr); name != "" {
+	if name := l.ledger.name(to.Addr); name != "" && !isMeantAsReal(l.Rules(), to) {
 		return rules.Target{Name: name, Port: port}
 	}
 	return to

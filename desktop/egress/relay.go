@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
+	"time"
 )
 
 // relay passes bytes both ways until both have ended. If either side breaks, the other is reset.
@@ -16,8 +18,10 @@ func (f *flow) relay(pending []byte) error {
 		}
 		_ = upstream.Close()
 	})()
-	sent := make(chan error, 1)
+	receiving, received := context.WithCancel(f.ctx)
+	sent := make(chan struct{})
 	go func() {
+		defer close(sent)
 		_, err := upstream.Write(pending)
 		if err == nil {
 			_, err = f.pump(upstream, f.guest)
@@ -26,12 +30,18 @@ func (f *flow) relay(pending []byte) error {
 		if err != nil && !errors.As(err, new(writeError)) {
 			f.cancel(err)
 		}
-		sent <- err
+		if err == nil && f.awaitHangUp(receiving) {
+			_ = upstream.SetReadDeadline(time.Unix(1, 0)) // It cannot fail on a connection that is of any more use.
+		}
 	}()
 	_, err := f.pump(f.guest, upstream)
-	if err != nil {
+	// Once the guest has hung up, the host's connection is closed and not reset, so that it still gets all that the guest sent.
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = nil
+	} else if err != nil {
 		f.cancel(err)
 	}
+	received()
 	<-sent
 	return err
 }

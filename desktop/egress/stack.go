@@ -36,6 +36,7 @@ type tcpStack struct {
 	wire  *channel.Endpoint
 	// These hold a token for each connection, each with large buffers, and each HTTP request under way.
 	connections, large, requests chan struct{}
+	positions                    positions
 
 	// starting is held to add to workers, which the stack's own goroutines do.
 	starting sync.Mutex
@@ -75,7 +76,8 @@ func newTCPStack(l *link) *tcpStack {
 	return t
 }
 
-func (t *tcpStack) receive(packet []byte) {
+func (t *tcpStack) receive(packet header.IPv4) {
+	t.positions.note(packet)
 	inbound := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(packet)})
 	t.wire.InjectInbound(ipv4.ProtocolNumber, inbound)
 	inbound.DecRef()
@@ -100,7 +102,8 @@ func (t *tcpStack) answer(request *tcp.ForwarderRequest) {
 		return
 	}
 	defer func() { <-t.connections }()
-	f := &flow{tcpStack: t, to: to}
+	defer t.positions.follow(request.ID())()
+	f := &flow{tcpStack: t, id: request.ID(), to: to}
 	f.ctx, f.cancel = context.WithCancelCause(t.ctx)
 	defer f.cancel(nil)
 	f.run(request)

@@ -32,10 +32,7 @@ func (g *Gateway) Resetter() func(tables string) {
 			if local != guest.Address || remote == guest.Address || remotePort == 0 {
 				continue
 			}
-			from, segment := tcpip.AddrFrom4(remote), header.TCP(make([]byte, header.TCPMinimumSize))
-			segment.Encode(&header.TCPFields{SrcPort: remotePort, DstPort: localPort, DataOffset: header.TCPMinimumSize, Flags: header.TCPFlagSyn})
-			segment.SetChecksum(^segment.CalculateChecksum(header.PseudoHeaderChecksum(header.TCPProtocolNumber, from, guestAddress, header.TCPMinimumSize)))
-			l.sendIP(from, guestAddress, header.TCPProtocolNumber, segment)
+			l.sendSegment(tcpip.AddrFrom4(remote), &header.TCPFields{SrcPort: remotePort, DstPort: localPort, Flags: header.TCPFlagSyn})
 		}
 	}
 }

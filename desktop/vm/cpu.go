@@ -15,7 +15,8 @@ const (
 	emulatedCPU = "Nehalem-x86-64-v3"
 )
 
-var emulatedFeatures = []string{"abm", "aes", "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "movbe", "pclmuldq", "xsave"}
+// Without xsaveopt, QEMU would not show the guest the CPUID leaf that describes xsave.
+var emulatedFeatures = []string{"abm", "aes", "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "movbe", "pclmuldq", "xsave", "xsaveopt"}
 
 // CPUModels lists the CPUs that QEMU can provide here, best first. They are named so that a snapshot
 // does not depend on every feature of the host that made it.

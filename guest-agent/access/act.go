@@ -51,7 +51,11 @@ func (r *Reader) with(ctx context.Context, screen Screen, ref string, act func(*
 	}
 	if err == nil && !same {
 		return proto.Errorf(proto.NotFound, "the ref %s is stale: %v has gone or changed; read the tree again", proto.Quote(ref), t)
-	} else if err == nil {
+	}
+	if err == nil {
+		err = t.checkNotBlocked()
+	}
+	if err == nil {
 		err = act(t)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
@@ -68,6 +72,25 @@ func (t *target) check() (same bool, err error) {
 	err = t.wait()
 	t.states = statesOf(e.stateWords)
 	return !t.states.any(defunct) && e.roleNumber == t.roleNumber && e.name == t.name, err
+}
+
+// checkNotBlocked refuses what a modal would swallow.
+func (t *target) checkNotBlocked() error {
+	stack, err := t.screen.Stack()
+	if err != nil {
+		return err
+	}
+	if over := modalOver(stack, t.window); over != nil {
+		return proto.Errorf(proto.Conflict, "%v is blocked by the dialog %s; answer or close that first", t, proto.Quote(over.Title))
+	}
+	var words []uint32
+	if err := t.now(&words, t.blocker, "Accessible.GetState"); err != nil {
+		return err
+	}
+	if states := statesOf(words); states.any(showing) && !states.any(defunct) {
+		return proto.Errorf(proto.Conflict, "%v is blocked by a dialog in its window; answer or close that first", t)
+	}
+	return nil
 }
 
 func (t *target) readStates() error {

@@ -32,6 +32,7 @@ type element struct {
 	children []*element
 	depth    int
 	inPage   bool
+	inDialog bool
 	// cell marks one that was found by its place in a grid.
 	cell bool
 	// modelled marks one whose role and extents are known from its row and column.
@@ -59,6 +60,7 @@ type element struct {
 
 func (e *element) adopt(o object) *element {
 	child := &element{placed: placed{o, e.shift}, parent: e, depth: e.depth + 1, inPage: e.inPage || e.role == "document web"}
+	child.inDialog = e.inDialog || e.isModal()
 	e.children = append(e.children, child)
 	return child
 }

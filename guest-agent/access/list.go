@@ -17,6 +17,9 @@ type listing struct {
 	hidden bool
 	// seen has the elements so far. Toolkits give an open menu both as a pop-up and under its menu bar.
 	seen map[object]bool
+	// modal is the dialog that is in front inside the window being listed, or nil. blocked is set if a modal window is over that window.
+	modal   *element
+	blocked bool
 }
 
 func (s *survey) list(hidden bool) guest.Tree {
@@ -30,6 +33,7 @@ func (s *survey) list(hidden bool) guest.Tree {
 		l.Truncated = l.Truncated || pane.cut && !pane.stalled || pane.walk != nil && pane.truncated
 		switch {
 		case pane.walk != nil && pane.root.read:
+			l.modal, l.blocked = pane.root.lastModal(), pane.client != nil && modalOver(s.stack, pane.client.ID) != nil
 			l.add(pane, pane.root, 0)
 		case pane.stalled:
 			l.Unresponsive = append(l.Unresponsive, pane.client.Window)
@@ -69,13 +73,23 @@ func (l *listing) add(pane *pane, e *element, depth int) {
 		if pane.client != nil {
 			node.Window = pane.client.ID
 		}
-		if e.inView() && !e.popsUp() && coverOf(l.stack, node.Window, centre(e.box)) != nil {
+		var blocker object
+		if l.modal != nil && l.modal.blocks(e) {
+			blocker = l.modal.object
+		}
+		if l.blocked || blocker.exists() || e.inView() && !e.popsUp() && coverOf(l.stack, node.Window, centre(e.box)) != nil {
 			node.States = append(node.States, proto.StateCovered)
 		}
-		if node.Ref = l.refs.add(e, node.Window); l.Role == "" && l.Name == "" {
+		if e == l.modal && !e.states.any(modal) {
+			node.States = append(node.States, "modal")
+		}
+		if node.Ref = l.refs.add(e, node.Window, blocker); l.Role == "" && l.Name == "" {
 			depth++
 		}
 		l.Nodes = append(l.Nodes, node)
+	}
+	if e == pane.root && l.modal != nil {
+		l.add(pane, l.modal, depth)
 	}
 	for _, child := range e.children {
 		l.add(pane, child, depth)

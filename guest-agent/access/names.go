@@ -64,6 +64,7 @@ var (
 	texts       = rolesOf("text,entry,terminal,paragraph,section,spin button,caption,block quote,editbar")
 	numbers     = rolesOf("slider,progress bar,level bar,dial,rating")
 	toggles     = rolesOf("check box,radio button,toggle button,check menu item,radio menu item,switch")
+	dialogs     = rolesOf("dialog,alert,file chooser")
 	menus       = rolesOf("menu,popup menu,menu item,combo box")
 )
 
@@ -87,6 +88,7 @@ var (
 	editable  = state("editable")
 	defunct   = state("defunct")
 	managing  = state("manages_descendants")
+	modal     = state("modal")
 	multiLine = state("multi_line")
 	opened    = state("selected", "expanded", "focused")
 	showing   = state("showing")

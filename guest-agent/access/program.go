@@ -1,15 +1,14 @@
 package access
 
 import (
-	"bytes"
 	"context"
-	"fmt"
 	"image"
-	"os"
 	"slices"
 	"time"
 
 	"github.com/carrel-vm/carrel/guest-agent/display"
+	"github.com/carrel-vm/carrel/guest-agent/process"
+	"github.com/carrel-vm/carrel/guest-agent/procfs"
 )
 
 const (
@@ -37,17 +36,12 @@ type program struct {
 
 type windowKey struct{ pid, window uint32 }
 
-// isStopped spares waiting for a process that cannot answer.
-func isStopped(pid uint32) bool {
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)) // It may have ended.
-	state := stat[bytes.LastIndexByte(stat, ')')+1:]
-	return bytes.HasPrefix(state, []byte(" T")) || bytes.HasPrefix(state, []byte(" t"))
-}
+// busPID is the id by which the bus knows the process. The X server knows it by the agent's.
+func (p *program) busPID() uint32 { return uint32(process.VisiblePID(int(p.pid))) }
 
 // hasToolkit reports whether a process has loaded a library that will put it on the bus.
 func hasToolkit(pid uint32) bool {
-	maps, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid)) // It may have ended.
-	return slices.ContainsFunc([]string{"libatk-bridge", "libgtk-4", "libQt5Gui", "libQt6Gui"}, func(name string) bool { return bytes.Contains(maps, []byte(name)) })
+	return procfs.HasLoaded(int(pid), "libatk-bridge", "libgtk-4", "libQt5Gui", "libQt6Gui")
 }
 
 func pause(ctx context.Context, d time.Duration) error {
@@ -82,7 +76,7 @@ func (p *program) find(r *Reader, roots []object, newWalk func(*element) *walk) 
 		if err != nil {
 			return err
 		}
-		roots = programs[p.pid]
+		roots = programs[p.busPID()]
 	}
 }
 

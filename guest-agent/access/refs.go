@@ -24,6 +24,8 @@ type known struct {
 	window     uint32
 	inPage     bool
 	popsUp     bool
+	// blocker is the modal that was over it, inside its window, when it was last listed.
+	blocker object
 	// clippers are the ancestors that can scroll it out of view.
 	clippers []placed
 	// A grid makes its cells on demand and soon forgets them. Such a cell is found again by its place.
@@ -40,8 +42,8 @@ type refs struct {
 	latest, old map[string]known
 }
 
-func (r *refs) add(e *element, window uint32) string {
-	k := known{placed: e.placed, roleNumber: e.roleNumber, role: e.role, name: e.name, window: window, inPage: e.inPage, popsUp: e.popsUp()}
+func (r *refs) add(e *element, window uint32, blocker object) string {
+	k := known{placed: e.placed, roleNumber: e.roleNumber, role: e.role, name: e.name, window: window, inPage: e.inPage, popsUp: e.popsUp(), blocker: blocker}
 	for above := e.parent; above != nil && !menus[above.role]; above = above.parent {
 		if clippers[above.role] {
 			k.clippers = append(k.clippers, above.placed)

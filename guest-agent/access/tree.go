@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/guest-agent/display"
+	"github.com/carrel-vm/carrel/guest-agent/procfs"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
@@ -49,7 +50,7 @@ func (r *Reader) Tree(ctx context.Context, screen Screen, query guest.TreeQuery)
 	} else if err != nil {
 		return guest.Tree{}, err
 	}
-	s.inTurn(func(p *program) error { return s.readInView(p, roots[p.pid]) })
+	s.inTurn(func(p *program) error { return s.readInView(p, roots[p.busPID()]) })
 	hidden := s.Hidden || s.Widen && s.room == s.MaxNodes
 	if hidden {
 		s.inTurn(func(p *program) error { return s.eachWalk(p, func(pane *pane) error { return pane.rest() }) })
@@ -92,7 +93,7 @@ func (s *survey) inTurn(read func(*program) error) {
 	defer readers.Wait()
 	for _, p := range s.programs {
 		done := make(chan struct{})
-		if isStopped(p.pid) {
+		if procfs.Read(int(p.pid)).IsStopped() {
 			p.note(true)
 			continue
 		} else if p.ctx.Err() != nil {
@@ -149,6 +150,7 @@ func (s *survey) readInView(p *program, roots []object) error {
 		// A page has no elements until it has loaded.
 		for room := pane.room; ; {
 			if err := pane.inView(); err != nil || !pane.loading || time.Now().After(giveUp) || pause(p.ctx, stall) != nil {
+				pane.cut = pane.cut || pane.loading
 				return err
 			}
 			pane.walk = newWalk(&element{placed: pane.root.placed})

@@ -70,9 +70,22 @@ func (w *walk) descend(queue []*element, hidden bool) error {
 		if err != nil {
 			return err
 		}
-		queue = append(queue, found...)
+		queue = enqueue(queue, found)
 	}
 	return nil
+}
+
+// enqueue puts a modal's elements first, so that they are read even if room or time runs out.
+func enqueue(queue, found []*element) []*element {
+	var urgent []*element
+	for _, e := range found {
+		if e.inDialog {
+			urgent = append(urgent, e)
+		} else {
+			queue = append(queue, e)
+		}
+	}
+	return slices.Insert(queue, 0, urgent...)
 }
 
 func (w *walk) each(batch []*element, ask func(*element, *round)) error {

@@ -5,9 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"log"
 	"os"
+	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +21,17 @@ const (
 	RunDir = "/run/carrel"
 	// AgentPath is the agent's own program, which any user can run.
 	AgentPath = RunDir + "/agent"
+	// UpperDir is the folder of the disk that has the changes to the image.
+	UpperDir = "upper"
+	// commandDir comes first on the path.
+	commandDir = "/usr/local/sbin"
+	// initPath is the agent's place in the initramfs.
+	initPath = "/init"
+	// wholeProc is a /proc with no file covered. The kernel lets a user namespace mount its own only where there is such a one.
+	wholeProc = RunDir + "/hidden/proc"
+	// plain are the flags of a file system that holds no devices or setuid programs, and inert of one with no programs at all.
+	plain = unix.MS_NOSUID | unix.MS_NODEV
+	inert = plain | unix.MS_NOEXEC
 	// freezeFS is FIFREEZE.
 	freezeFS = 0xc0045877
 )
@@ -30,21 +42,23 @@ type mount struct {
 }
 
 var kernelMounts = []mount{
-	{kind: "devtmpfs", target: "/dev", options: "mode=0755"},
-	{kind: "proc", target: "/proc"},
-	{kind: "sysfs", target: "/sys"},
+	{kind: "devtmpfs", target: "/dev", options: "mode=0755", flags: unix.MS_NOSUID},
+	{kind: "proc", target: "/proc", flags: inert},
+	{kind: "sysfs", target: "/sys", flags: inert},
 }
 
 // All that the display must write is in RAM, so that it starts on a full disk too.
 var runtimeMounts = []mount{
-	{kind: "devpts", target: "/dev/pts", options: "gid=5,mode=0620,ptmxmode=0666"},
-	{kind: "tmpfs", target: "/dev/shm", options: "mode=1777"},
-	{kind: "tmpfs", target: "/run", options: "mode=0755,size=10%"},
-	{kind: "tmpfs", target: "/run/lock", options: "mode=1777,size=4m"},
-	{kind: "tmpfs", target: RunDir, options: "mode=0755,size=4m"},
+	{kind: "devpts", target: "/dev/pts", options: "gid=5,mode=0620,ptmxmode=0666", flags: unix.MS_NOSUID | unix.MS_NOEXEC},
+	{kind: "tmpfs", target: "/dev/shm", options: "mode=1777", flags: plain},
+	{kind: "mqueue", target: "/dev/mqueue", flags: inert},
+	{kind: "tmpfs", target: "/run", options: "mode=0755,size=10%", flags: plain},
+	{kind: "tmpfs", target: "/run/lock", options: "mode=1777,size=4m", flags: inert},
+	{kind: "tmpfs", target: RunDir, options: "mode=0755,size=8m"},
+	{kind: "proc", target: wholeProc, flags: inert},
 	{kind: "tmpfs", target: "/tmp/.X11-unix", options: "mode=1777,size=64k"},
 	{kind: "tmpfs", target: "/var/lib/xkb", options: "mode=0755,size=4m"},
-	{kind: "cgroup2", target: "/sys/fs/cgroup", options: "favordynmods"},
+	{kind: "cgroup2", target: "/sys/fs/cgroup", options: "favordynmods", flags: inert},
 }
 
 // Machine is the booted system.
@@ -53,10 +67,14 @@ type Machine struct {
 	disk *os.File
 	// kernelBootID is the one that the kernel drew.
 	kernelBootID []byte
+	id           atomic.Pointer[string]
 }
 
 // Boot lays the writable disk over the image and makes the result the root.
 func Boot() (*Machine, error) {
+	if err := raiseFileLimit(); err != nil {
+		return nil, err
+	}
 	if err := mountAll(kernelMounts); err != nil {
 		return nil, err
 	}
@@ -64,7 +82,7 @@ func Boot() (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	program, err := unix.OpenTree(unix.AT_FDCWD, "/init", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	program, err := unix.OpenTree(unix.AT_FDCWD, initPath, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 	if err != nil {
 		return nil, fmt.Errorf("open the agent's program: %w", err)
 	}
@@ -75,17 +93,37 @@ func Boot() (*Machine, error) {
 	if err := mountAll(runtimeMounts); err != nil {
 		return nil, err
 	}
-	for name, target := range map[string]string{"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"} {
-		if err := os.Symlink("/proc/self/fd"+target, "/dev/"+name); err != nil {
-			return nil, err
-		}
-	}
+	linkBusID()
 	bootID, err := os.ReadFile(kernelBootIDFile)
-	// Whatever a user has done to /etc, the guest must boot, or its files could not be got back.
-	if err := coverIdentity(); err != nil {
-		log.Print(err)
+	return &Machine{disk: disk, kernelBootID: bootID}, errors.Join(
+		err, os.WriteFile(bootIDFile, bootID, 0o444), coverBootID(), os.Chmod(filepath.Dir(wholeProc), 0o700),
+		addDevices(), applySettings(), raiseNetwork(), serveModules(modules), serveAgent(program),
+		// As under systemd, a mount reaches the namespaces that were made before it. Container engines count on that.
+		unix.Mount("", "/", "", unix.MS_REC|unix.MS_SHARED, ""),
+	)
+}
+
+// MountOwnProc lays the caller's own /proc over the one that its new mount namespace began with.
+func MountOwnProc() error {
+	return errors.Join(
+		unix.Mount("", "/proc", "", unix.MS_REC|unix.MS_PRIVATE, ""),
+		unix.Mount("proc", "/proc", "proc", inert, ""),
+		coverBootID(),
+	)
+}
+
+// MountDisk mounts the writable disk once more.
+func MountDisk(dir string) error {
+	if err := unix.Mount(diskDevice, dir, "ext4", 0, ""); err != nil {
+		return fmt.Errorf("mount the disk: %w", err)
 	}
-	return &Machine{disk, bootID}, errors.Join(err, raiseNetwork(), serveModules(modules), serveAgent(program))
+	return nil
+}
+
+// LinkCommand makes the agent a command. It may be there from an earlier boot, or be the image's own. A guest with a full disk boots without it.
+func LinkCommand(name string) {
+	_ = os.MkdirAll(commandDir, 0o755)
+	_ = os.Symlink(AgentPath, filepath.Join(commandDir, name))
 }
 
 // serveAgent puts a mount of the agent's program at AgentPath.
@@ -130,7 +168,7 @@ func mountRoot() (*os.File, error) {
 	err := mountAll([]mount{
 		{kind: "squashfs", source: imageDevice, target: "/image", flags: unix.MS_RDONLY},
 		// The disk is sparse and reads as zeros, so its inode tables need no clearing.
-		{kind: "ext4", source: diskDevice, target: "/disk", flags: unix.MS_NOATIME, options: "noinit_itable,discard,no_prefetch_block_bitmaps"},
+		{kind: "ext4", source: diskDevice, target: "/disk", options: "noinit_itable,discard,no_prefetch_block_bitmaps"},
 	})
 	if err != nil {
 		return nil, err
@@ -140,7 +178,7 @@ func mountRoot() (*os.File, error) {
 	}
 	// Without redirect_dir, renaming a folder that came with the image fails. Without xino, a file and
 	// its folder seem to be on different devices, and a file manager copies what it should move.
-	mounts := []mount{{kind: "overlay", target: "/new", flags: unix.MS_NOATIME,
+	mounts := []mount{{kind: "overlay", target: "/new",
 		options: "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on,xino=on"}}
 	for _, m := range kernelMounts {
 		mounts = append(mounts, mount{source: m.target, target: "/new" + m.target, flags: unix.MS_MOVE})

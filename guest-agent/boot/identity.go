@@ -1,6 +1,7 @@
 package boot
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -22,29 +23,11 @@ const (
 	blockSize    = 4096
 )
 
-// coverIdentity puts files in RAM over those that name the machine. They can then be set on a full
-// disk, and without touching it. The kernel's boot id would otherwise be the same in every clone.
-func coverIdentity() error {
-	errs := []error{os.MkdirAll("/etc", 0o755)}
-	for name, target := range map[string]string{
-		"hostname": "/etc/hostname", "machine-id": "/etc/machine-id", "boot_id": kernelBootIDFile,
-	} {
-		content, err := os.ReadFile(target)
-		if err != nil {
-			err = os.WriteFile(target, nil, 0o644)
-		}
-		source := RunDir + "/" + name
-		if err := errors.Join(err, os.WriteFile(source, content, 0o644), unix.Mount(source, target, "", unix.MS_BIND, "")); err != nil {
-			errs = append(errs, fmt.Errorf("cover %s: %w", target, err))
-		}
-	}
-	// D-Bus reads this one first, and apt leaves it in an image as a file of its own.
-	const busCopy = "/var/lib/dbus/machine-id"
-	if info, err := os.Lstat(busCopy); err == nil && info.Mode().IsRegular() {
-		errs = append(errs, unix.Mount(RunDir+"/machine-id", busCopy, "", unix.MS_BIND, ""))
-	}
-	return errors.Join(errs...)
-}
+// coverBootID puts a file in RAM over the kernel's boot id, which would be the same in every clone.
+func coverBootID() error { return unix.Mount(bootIDFile, kernelBootIDFile, "", unix.MS_BIND, "") }
+
+// ID is the machine id that the host last gave.
+func (m *Machine) ID() string { return *cmp.Or(m.id.Load(), new("")) }
 
 // Greet makes a guest that has just been loaded its own machine, at the present time.
 func (m *Machine) Greet(hello guest.Hello) error {
@@ -57,11 +40,11 @@ func (m *Machine) Greet(hello guest.Hello) error {
 		errs = append(errs, reseed(hello.Entropy))
 	}
 	if hello.Hostname != "" {
-		errs = append(errs, unix.Sethostname([]byte(hello.Hostname)))
-		setFile(RunDir+"/hostname", hello.Hostname)
+		errs = append(errs, takeName(hello.Hostname))
 	}
 	if id := hello.MachineID; len(id) == 32 {
-		setFile(RunDir+"/machine-id", id)
+		m.id.Store(&id)
+		editFile(machineIDFile, func(string) string { return id + "\n" })
 		bootID := m.bootID(id)
 		setFile(bootIDFile, bootID)
 		// Podman keeps a copy, and refuses to run if the two differ.

@@ -16,12 +16,13 @@ import (
 // The kernel comes from the host, so no image has its modules. They stay in the initramfs, and the agent is the kernel's modprobe.
 const (
 	// Modprobe is a link to the agent.
-	Modprobe  = RunDir + "/modprobe"
-	moduleDir = RunDir + "/" + guest.ModuleDir
+	Modprobe = RunDir + "/modprobe"
+	// ModuleDir has the modules.
+	ModuleDir = RunDir + "/" + guest.ModuleDir
 )
 
 // LoadModule loads a module by its name or an alias, once the system has booted.
-func LoadModule(name string) error { return loadModules(moduleDir, name) }
+func LoadModule(name string) error { return loadModules(ModuleDir, name) }
 
 func loadModules(dir string, names ...string) error {
 	index, err := os.ReadFile(filepath.Join(dir, guest.ModuleIndex))
@@ -30,6 +31,10 @@ func loadModules(dir string, names ...string) error {
 	}
 	for _, name := range names {
 		_, rest, found := strings.Cut("\n"+string(index), "\n"+name+" ")
+		if !found {
+			// The kernel asks for some modules with dashes in place of their underscores.
+			_, rest, found = strings.Cut("\n"+string(index), "\n"+strings.ReplaceAll(name, "-", "_")+" ")
+		}
 		if !found {
 			return fmt.Errorf("the module %s: %w", name, fs.ErrNotExist)
 		}
@@ -66,10 +71,7 @@ func loadDrivers() (int, error) {
 func serveModules(tree int) error {
 	defer unix.Close(tree)
 	return errors.Join(
-		os.Mkdir(moduleDir, 0o755), unix.MoveMount(tree, "", unix.AT_FDCWD, moduleDir, unix.MOVE_MOUNT_F_EMPTY_PATH),
-		os.Symlink("/proc/1/exe", Modprobe), os.WriteFile("/proc/sys/kernel/modprobe", []byte(Modprobe), 0),
-		// Opening this is what loads its module.
-		os.MkdirAll("/dev/net", 0o755), unix.Mknod("/dev/net/tun", unix.S_IFCHR, int(unix.Mkdev(10, 200))), os.Chmod("/dev/net/tun", 0o666),
-		os.Chmod("/dev/fuse", 0o666),
+		os.Mkdir(ModuleDir, 0o755), unix.MoveMount(tree, "", unix.AT_FDCWD, ModuleDir, unix.MOVE_MOUNT_F_EMPTY_PATH),
+		os.Symlink(AgentPath, Modprobe), os.WriteFile("/proc/sys/kernel/modprobe", []byte(Modprobe), 0),
 	)
 }

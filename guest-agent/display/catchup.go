@@ -24,7 +24,10 @@ const (
 	restPatience = 2 * time.Second
 )
 
-var pings atomic.Uint32
+var (
+	pings     atomic.Uint32
+	errNoPong = proto.Errorf(proto.Timeout, "the focused window has not read its input for %v", pingPatience)
+)
 
 // awaitFocused waits until the focused program has read the events sent so far. The server having
 // them is not enough. A program that answers pings is asked; any other is watched until it rests.
@@ -97,7 +100,7 @@ func (c *Conn) ping(ctx context.Context, window xproto.Window) error {
 			return c.sync() // The keys closed the window.
 		}
 	}
-	return proto.Errorf(proto.Timeout, "the focused window has not read its input for %v", pingPatience)
+	return errNoPong
 }
 
 // awaitRest waits until some threads of a window's process, and the server, are asleep and have not run

@@ -31,6 +31,8 @@ var atomNames = []string{
 	"CLIPBOARD", "INCR", "TARGETS", "TEXT", "UTF8_STRING", "text/plain", "text/plain;charset=utf-8", "CARREL_PASTE", "CARREL_MARK",
 	"WM_PROTOCOLS",
 	"_NET_ACTIVE_WINDOW", "_NET_CLIENT_LIST_STACKING", "_NET_CLOSE_WINDOW", "_NET_FRAME_EXTENTS", "_NET_SUPPORTING_WM_CHECK", "_NET_WM_NAME", "_NET_WM_PING",
+	"_MOTIF_WM_HINTS", "_NET_CLIENT_LIST", "_NET_MOVERESIZE_WINDOW", "_NET_WORKAREA",
+	"_NET_WM_STATE", "_NET_WM_STATE_FULLSCREEN", "_NET_WM_STATE_MAXIMIZED_HORZ", "_NET_WM_STATE_MAXIMIZED_VERT", "_NET_WM_STATE_MODAL",
 	"_NET_WM_WINDOW_TYPE", "_NET_WM_WINDOW_TYPE_DESKTOP", "_NET_WM_WINDOW_TYPE_DOCK", "_NET_WM_WINDOW_TYPE_SPLASH",
 }
 
@@ -50,9 +52,11 @@ type Conn struct {
 	size      guest.Size
 	listeners map[chan xgb.Event]func(xgb.Event) bool
 
-	keyboard  keyboard
-	screen    screen
-	clipboard clipboard
+	keyboard   keyboard
+	screen     screen
+	clipboard  clipboard
+	fitter     fitter
+	paintWatch paintWatch
 }
 
 func connect(serverPID int) (*Conn, error) {
@@ -76,6 +80,7 @@ func connect(serverPID int) (*Conn, error) {
 		c.close()
 		return nil, fmt.Errorf("set up the X connection: %w", err)
 	}
+	go c.keepWindowsInView()
 	return c, nil
 }
 

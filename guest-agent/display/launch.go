@@ -63,6 +63,9 @@ func (c *Conn) readyWindow(ctx context.Context, window proto.Window) (proto.Wind
 		window.Focused = true
 		_ = c.awaitFocused(ctx)
 	}
+	// The window's place is to be its last. Whether or not this asks, an earlier request may be under way.
+	c.fitWindows()
+	_ = c.awaitManager(ctx)
 	if latest, ok := c.describe(xproto.Window(window.ID))(); ok {
 		latest.Focused = window.Focused
 		window = latest.Window

@@ -1,72 +1,69 @@
 package display
 
 import (
-	"bytes"
 	"context"
-	"fmt"
-	"os"
-	"strconv"
-	"strings"
 	"time"
-
-	"github.com/jezek/xgb/xproto"
 
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
-const restSample = 40 * time.Millisecond
+// restSlice is how long Rest watches the CPU before it looks at the focused window again.
+const restSlice = time.Second
 
-// Rest waits until the programs that have windows, and all that they have started, have had little to do for a
-// while. A slow program can think for long before it draws, and a still screen then says nothing.
-func (c *Conn) Rest(ctx context.Context, rest guest.Rest) error {
-	meters, err := c.meters()
-	defer func() {
-		for _, meter := range meters {
-			_ = meter.Close() // It was only read.
+// Rest waits until the screen can be taken to show what the input so far has done. A slow program can think for
+// long before it draws, and a still screen then says nothing. If time runs out first, Rest says what it was waiting for.
+//
+// The focused program must have read its input, painted its window, and have little to do. So must a program that is starting.
+// Any other that has a window is waited for only up to the request's Limit, since it may well work for hours.
+func (c *Conn) Rest(ctx context.Context, rest guest.Rest) (guest.Busy, error) {
+	began := time.Now()
+	othersUntil, deadline := began.Add(rest.Limit), began.Add(max(rest.Limit, rest.FocusLimit))
+	for {
+		busy, allQuiet, err := c.checkRest(ctx, rest.Quiet, deadline)
+		now := time.Now()
+		if err != nil || now.After(deadline) || busy == "" && (allQuiet || now.After(othersUntil)) {
+			return busy, err
 		}
-	}()
-	type sample struct {
-		at   time.Time
-		used time.Duration
 	}
-	share := func(from, to sample) float64 { return float64(to.used-from.used) / float64(to.at.Sub(from.at)) }
-	var samples []sample
-	for giveUp := time.Now().Add(rest.Limit); err == nil && time.Now().Before(giveUp); err = sleep(ctx, restSample) {
-		now := sample{time.Now(), cpuUsed(meters)}
-		for len(samples) > 1 && now.at.Sub(samples[1].at) >= rest.Quiet {
-			samples = samples[1:]
-		}
-		// The last sample counts twice, lest it be the start of a long job.
-		if len(samples) > 0 && now.at.Sub(samples[0].at) >= rest.Quiet && share(samples[0], now) < 0.2 && share(samples[len(samples)-1], now) < 0.3 {
-			break
-		}
-		samples = append(samples, now)
-	}
-	return err
 }
 
-// meters opens the CPU accounts of the cgroups that have windows.
-func (c *Conn) meters() (map[string]*os.File, error) {
-	meters := map[string]*os.File{}
-	for _, id := range numbers(c.property(c.root, c.atoms["_NET_CLIENT_LIST_STACKING"])) {
-		line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pidOf(c.owner(xproto.Window(id))))) // It may have ended.
-		group := strings.TrimSpace(strings.TrimPrefix(string(line), "0::"))
-		if len(group) > 1 && meters[group] == nil {
-			if meter, err := os.Open("/sys/fs/cgroup" + group + "/cpu.stat"); err == nil {
-				meters[group] = meter
-			}
-		}
+// checkRest also reports whether all the programs that have windows have been quiet.
+func (c *Conn) checkRest(ctx context.Context, quiet time.Duration, deadline time.Time) (busy guest.Busy, allQuiet bool, err error) {
+	if read, err := c.awaitInputRead(ctx, deadline); err != nil || !read {
+		return guest.BusyUnread, false, err
 	}
-	return meters, c.sync()
+	before := c.activeWindow()
+	calm, err := c.awaitCalm(ctx, quiet, min(quiet+restSlice, max(quiet, time.Until(deadline))))
+	if err != nil {
+		return "", false, err
+	}
+	clients, err := c.Stack()
+	if err != nil {
+		return "", false, err
+	}
+	focused := focusedIn(clients)
+	switch {
+	case c.isUnpainted(focused):
+		return guest.BusyUnpainted, false, nil
+	case c.activeWindow() != before:
+		// The input has opened a window, which has not been asked yet.
+		return guest.BusyWorking, false, nil
+	case !calm.everything:
+		busy, err = findWorker(ctx, clients)
+	}
+	return busy, calm.windows, err
 }
 
-func cpuUsed(meters map[string]*os.File) (used time.Duration) {
-	var buf [64]byte
-	for _, meter := range meters {
-		n, _ := meter.ReadAt(buf[:], 0) // The cgroup may have gone.
-		line, _, _ := bytes.Cut(buf[:n], []byte("\n"))
-		microseconds, _ := strconv.ParseInt(string(bytes.TrimPrefix(line, []byte("usage_usec "))), 10, 64)
-		used += time.Duration(microseconds) * time.Microsecond
+func (c *Conn) activeWindow() uint32 {
+	return append(numbers(c.property(c.root, c.atoms["_NET_ACTIVE_WINDOW"])), 0)[0]
+}
+
+// focusedIn gives the zero Client if none has the focus.
+func focusedIn(clients []Client) Client {
+	for _, client := range clients {
+		if client.Focused {
+			return client
+		}
 	}
-	return used
+	return Client{}
 }

@@ -20,6 +20,9 @@ type Client struct {
 	PID   uint32
 	// Mapped is false for one that is minimised. Background is true for the desktop, a panel or a splash screen.
 	Mapped, Background bool
+	// Parent is the window that it is a dialog of, or 0. Modal means that it must be answered first.
+	Parent uint32
+	Modal  bool
 }
 
 // Stack lists all the windows, from the top down.
@@ -71,6 +74,7 @@ func (c *Conn) describe(id xproto.Window) func() (Client, bool) {
 	name, oldName, class := c.property(id, c.atoms["_NET_WM_NAME"]), c.property(id, xproto.AtomWmName), c.property(id, xproto.AtomWmClass)
 	place, geometry := xproto.TranslateCoordinates(c.x, id, c.root, 0, 0), xproto.GetGeometry(c.x, xproto.Drawable(id))
 	attributes, owner := xproto.GetWindowAttributes(c.x, id), c.owner(id)
+	states, parent := c.property(id, c.atoms["_NET_WM_STATE"]), c.property(id, xproto.AtomWmTransientFor)
 	return func() (Client, bool) {
 		box, boxErr := geometry.Reply()
 		corner, cornerErr := place.Reply()
@@ -92,6 +96,7 @@ func (c *Conn) describe(id xproto.Window) func() (Client, bool) {
 		return Client{
 			Window: w, Outer: image.Rect(w.X-int(edge[0]), w.Y-int(edge[2]), w.X+w.Width+int(edge[1]), w.Y+w.Height+int(edge[3])),
 			PID: pidOf(owner), Mapped: state.MapState == xproto.MapStateViewable, Background: slices.ContainsFunc(numbers(kinds), c.isBackground),
+			Parent: append(numbers(parent), 0)[0], Modal: slices.Contains(numbers(states), uint32(c.atoms["_NET_WM_STATE_MODAL"])),
 		}, true
 	}
 }

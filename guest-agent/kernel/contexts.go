@@ -212,7 +212,8 @@ func (c *Contexts) Run(ctx context.Context, request guest.Code) (*Run, error) {
 		return nil, fmt.Errorf("send the code to the kernel: %w", err)
 	}
 	if lost != nil {
-		note := proto.CodeEvent{Type: proto.EventStderr, Text: "[The last kernel " + ending(lost) + ", and its variables are lost. This is a new one.]\n"}
+		cause, advice := ending(lost)
+		note := proto.CodeEvent{Type: proto.EventStderr, Text: "[The last kernel " + cause + ", and its variables are lost. This is a new one." + advice + "]\n"}
 		run.update(func() { run.add(note) })
 	}
 	go func() { // It outlives a call that a pause has cut, and ends with the code.

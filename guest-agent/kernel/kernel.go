@@ -44,6 +44,8 @@ type kernel struct {
 	shell, iopub *socket
 	// current is the run that messages are for.
 	current atomic.Pointer[Run]
+	// memoryKills are those that earlier runs have reported.
+	memoryKills atomic.Uint64
 }
 
 // message is one of Jupyter's. Content is nil if it was too large.

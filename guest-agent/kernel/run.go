@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/carrel-vm/carrel/proto"
@@ -198,23 +199,32 @@ func (r *Run) supervise(k *kernel, timeout time.Duration) {
 		}
 	}
 	whole := r.await(context.Background(), k, 3*grace)
+	kills := k.command.Child.MemoryKills()
+	defer k.memoryKills.Store(kills)
 	r.update(func() {
+		r.end.OutOfMemory = kills > k.memoryKills.Load()
 		if isClosed(r.answered) {
 			r.end.Truncated = r.end.Truncated || !whole && !k.isDead()
 			return
 		}
+		advice := ""
 		if cause == "" {
-			cause = ending(k)
+			cause, advice = ending(k)
 		}
-		r.end.Exception = &proto.Exception{Name: proto.KernelDied, Value: "the kernel " + cause + "; its variables are lost, and the next call starts another"}
+		r.end.Exception = &proto.Exception{Name: proto.KernelDied, Value: "the kernel " + cause + "; its variables are lost, and the next call starts another." + advice}
 	})
 }
 
-func ending(k *kernel) string {
-	if code := k.command.Child.Code; code != 128+9 {
-		return fmt.Sprint("ended with code ", code)
+// ending says how a kernel has ended, and what can be done about it.
+func ending(k *kernel) (cause, advice string) {
+	child := k.command.Child
+	switch {
+	case child.Code != 128+int(syscall.SIGKILL):
+		return fmt.Sprint("ended with code ", child.Code), ""
+	case child.MemoryKills() > k.memoryKills.Load():
+		return "ran out of memory", " " + proto.MoreMemoryAdvice
 	}
-	return "was killed, by a restart or for want of memory"
+	return "was killed", ""
 }
 
 func (r *Run) finish() {

@@ -1,25 +1,23 @@
 package power
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"os"
-	"strconv"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/carrel-vm/carrel/guest-agent/boot"
+	"github.com/carrel-vm/carrel/guest-agent/procfs"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
 const (
 	socketPath = boot.RunDir + "/power"
-	commandDir = "/usr/local/sbin"
 	// exitGrace lets the command that asked end, and its caller hear of that.
 	exitGrace = time.Second
 	// termTimeout is how long programs have to end by themselves.
@@ -47,10 +45,8 @@ func Install(machine *boot.Machine) (*Switch, error) {
 	if err := os.Chmod(socketPath, 0o600); err != nil {
 		return nil, err
 	}
-	// They may be there from an earlier boot, or be the image's own. A guest with a full disk boots without them.
-	_ = os.MkdirAll(commandDir, 0o755)
 	for _, name := range commands {
-		_ = os.Symlink(boot.AgentPath, commandDir+"/"+name)
+		boot.LinkCommand(name)
 	}
 	s := &Switch{machine: machine, asked: make(chan struct{})}
 	s.halting, s.markHalting = context.WithCancel(context.Background())
@@ -70,13 +66,21 @@ func (s *Switch) serve(listener net.Listener) {
 			if _, err := fmt.Fscanln(conn, &request); err != nil {
 				return
 			}
-			s.asking.Do(func() {
-				s.request = request
-				close(s.asked)
-			})
+			s.Ask(request)
 			<-s.halting.Done()
 		}()
 	}
+}
+
+// Ask passes a request on to the host, unless the system is going down already.
+func (s *Switch) Ask(request guest.PowerRequest) {
+	if s.halting.Err() != nil {
+		return
+	}
+	s.asking.Do(func() {
+		s.request = request
+		close(s.asked)
+	})
 }
 
 // AwaitRequest returns once a command has asked for something. It goes on saying so until the VM ends.
@@ -90,49 +94,28 @@ func (s *Switch) AwaitRequest(ctx context.Context) (guest.PowerRequest, error) {
 }
 
 // Halt asks every program to end, kills those that do not, and closes the disk. It can be called again.
-func (s *Switch) Halt() error {
+// stopServices comes first.
+func (s *Switch) Halt(stopServices func()) error {
 	s.markHalting()
 	select {
 	case <-s.asked:
 		time.Sleep(exitGrace)
 	default:
 	}
-	programs, err := listPrograms()
+	stopServices()
+	programs, err := procfs.Programs()
 	if err != nil {
-		return fmt.Errorf("list the programs: %w", err)
+		return err
 	}
 	awaitEnd(askToEnd(programs), time.Now().Add(termTimeout))
 	_ = unix.Kill(-1, unix.SIGKILL) // It fails only if none is left.
 	return s.machine.CloseDisk()
 }
 
-// listPrograms gives each process but the agent and the kernel's threads.
-func listPrograms() (pids []int, err error) {
-	entries, err := os.ReadDir("/proc")
-	for _, entry := range entries {
-		pid, notProcess := strconv.Atoi(entry.Name())
-		if notProcess != nil || pid == 1 {
-			continue
-		}
-		if _, err := os.Readlink("/proc/" + entry.Name() + "/exe"); err == nil {
-			pids = append(pids, pid)
-		}
-	}
-	return pids, err
-}
-
-// leadsTerminal reports whether a process is the first on a terminal, as an interactive shell is.
-func leadsTerminal(pid int) bool {
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)) // It may have ended.
-	var state string
-	var parent, group, session, terminal int
-	_, _ = fmt.Sscan(string(stat[bytes.LastIndexByte(stat, ')')+1:]), &state, &parent, &group, &session, &terminal)
-	return session == pid && terminal != 0
-}
-
 // askToEnd signals each process, and returns a pidfd for each.
-func askToEnd(pids []int) (pidfds []int) {
-	for _, pid := range pids {
+func askToEnd(programs []procfs.Process) (pidfds []int) {
+	for _, program := range programs {
+		pid := program.PID
 		pidfd, err := unix.PidfdOpen(pid, 0)
 		if err != nil {
 			continue // It has ended.
@@ -140,7 +123,7 @@ func askToEnd(pids []int) (pidfds []int) {
 		pidfds = append(pidfds, pidfd)
 		_ = unix.Kill(pid, unix.SIGTERM)
 		// An interactive shell ignores that. Any other program would die of a hang-up before it had saved its work.
-		if leadsTerminal(pid) {
+		if program.Session == pid && program.HasTerminal {
 			_ = unix.Kill(pid, unix.SIGHUP)
 		}
 		_ = unix.Kill(pid, unix.SIGCONT)

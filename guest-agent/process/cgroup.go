@@ -51,7 +51,9 @@ func prepareGroups() (limits, error) {
 		setValue("/proc/sys/vm/oom_dump_tasks", 0),
 		makeGroup(userGroup, l.memory, l.tasks),
 		makeGroup(rescueGroup, l.memory, l.rescueTasks),
-		setValue(rescueGroup+"/cgroup.subtree_control", "+pids +cpu"),
+		// With the memory controller, each child's cgroup counts its own kills.
+		setValue(userGroup+"/cgroup.subtree_control", "+memory"),
+		setValue(rescueGroup+"/cgroup.subtree_control", "+memory +pids +cpu"),
 	)
 }
 
@@ -70,6 +72,8 @@ type group string
 func (g group) kill() {
 	_ = os.WriteFile(string(g)+"/cgroup.kill", []byte("1"), 0) // It is gone if it was empty.
 }
+
+func (g group) memoryKills() uint64 { return readNumber(string(g)+"/memory.events", "\noom_kill ") }
 
 func (g group) populated() bool {
 	events, _ := os.ReadFile(string(g) + "/cgroup.events")

@@ -33,7 +33,9 @@ type Command struct {
 }
 
 // Run starts a command. A program that cannot be run gives a command that has failed as it would in a shell.
-func (s *Spawner) Run(request guest.Exec) (*Command, error) {
+func (s *Spawner) Run(request guest.Exec) (*Command, error) { return s.run(request, nil) }
+
+func (s *Spawner) run(request guest.Exec, prepare func() error) (*Command, error) {
 	c := &Command{
 		info: proto.Process{ID: request.ID, Argv: shorten(request.Argv), PTY: request.PTY != nil, StartedAt: time.Now().UTC()},
 		out:  newOutput(!request.Background),
@@ -44,6 +46,7 @@ func (s *Spawner) Run(request guest.Exec) (*Command, error) {
 	}
 	c.Child, err = s.Spawn(Spec{
 		Argv: request.Argv, User: request.User, Cwd: request.Cwd, Env: request.Env, Files: c.streams.child, Terminal: c.info.PTY, Shell: request.Shell,
+		prepare: prepare,
 	})
 	closeAll(c.streams.child...)
 	if err != nil {
@@ -56,7 +59,7 @@ func (s *Spawner) Run(request guest.Exec) (*Command, error) {
 		c.out.exit = &proto.Exit{ExitCode: failure.Code}
 		return c, nil
 	}
-	c.info.PID = c.Child.PID
+	c.info.PID = c.Child.visiblePID
 	if c.streams.stdin != nil {
 		c.stdinMu.Lock() // Taken here, so that later input cannot overtake the request's own.
 		go c.feed(request)
@@ -109,7 +112,8 @@ func (c *Command) supervise(timeout time.Duration) {
 	<-c.Child.Done
 	c.streams.interrupt()
 	drained.Wait()
-	c.out.update(func() { c.out.exit = &proto.Exit{ExitCode: c.Child.Code, TimedOut: c.timedOut.Load()} })
+	exit := &proto.Exit{ExitCode: c.Child.Code, TimedOut: c.timedOut.Load(), OutOfMemory: c.Child.MemoryKills() > 0}
+	c.out.update(func() { c.out.exit = exit })
 }
 
 // Info describes the command as it is now.

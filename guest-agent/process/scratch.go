@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 
 	"golang.org/x/sys/unix"
 
@@ -18,12 +17,11 @@ func (s *Spawner) RunInScratchHome(request guest.Exec) (command *Command, err er
 	if err != nil {
 		return nil, err
 	}
-	onDisposableThread(func() {
-		if err = coverHome(account.Home); err != nil {
-			err = fmt.Errorf("lay a scratch folder over %s: %w", account.Home, err)
-			return
+	command, err = s.run(request, func() error {
+		if err := coverHome(account.Home); err != nil {
+			return fmt.Errorf("lay a scratch folder over %s: %w", account.Home, err)
 		}
-		command, err = s.Run(request)
+		return nil
 	})
 	if err == nil && command.Child != nil {
 		s.mu.Lock()
@@ -43,23 +41,6 @@ func (s *Spawner) KillScratch() {
 	s.scratch = nil
 }
 
-// onDisposableThread runs work on a thread that ends with it, so that work may change the thread's namespaces.
-func onDisposableThread(work func()) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread()
-		if unix.Gettid() != unix.Getpid() {
-			work()
-			return
-		}
-		// The main thread cannot end. While it is locked here, the next goroutine gets another.
-		defer runtime.UnlockOSThread()
-		onDisposableThread(work)
-	}()
-	<-done
-}
-
 // coverHome gives the thread mounts of its own, in which writes to home go to memory.
 func coverHome(home string) error {
 	const (
@@ -71,6 +52,9 @@ func coverHome(home string) error {
 		return nil // The user has no home.
 	}
 	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return err
+	}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 		return err
 	}
 	if err := errors.Join(os.MkdirAll(scratch, 0o700), unix.Mount("tmpfs", scratch, "tmpfs", 0, "")); err != nil {

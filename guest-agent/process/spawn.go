@@ -2,8 +2,9 @@
 package process
 
 import (
+	"context"
 	"errors"
-	"maps"
+	"log"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -16,8 +17,6 @@ import (
 
 	"github.com/carrel-vm/carrel/proto"
 )
-
-const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // Spawner starts children and, as init must, reaps every process that ends.
 type Spawner struct {
@@ -47,24 +46,6 @@ func NewSpawner() (*Spawner, error) {
 	return s, err
 }
 
-// AddEnv adds variables to the environment of all later children.
-func (s *Spawner) AddEnv(env map[string]string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	maps.Copy(s.env, env)
-}
-
-// FillEnv is AddEnv for the variables that are not set yet.
-func (s *Spawner) FillEnv(env map[string]string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for name, value := range env {
-		if _, set := s.env[name]; !set {
-			s.env[name] = value
-		}
-	}
-}
-
 func (s *Spawner) reap() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -81,6 +62,7 @@ func (s *Spawner) reap() {
 			if child.Code = status.ExitStatus(); status.Signaled() {
 				child.Code = 128 + int(status.Signal())
 			}
+			child.memoryKills = child.group.memoryKills()
 			close(child.Done)
 			s.groups.retire(child.group)
 		}
@@ -101,6 +83,9 @@ type Spec struct {
 	Shell bool
 	// System keeps the child outside the memory limit that user programs share.
 	System bool
+
+	// prepare runs on the thread that starts the child, and may change that thread's namespaces.
+	prepare func() error
 }
 
 // Child is a started program, in a session and a cgroup of its own.
@@ -110,7 +95,20 @@ type Child struct {
 	Done chan struct{}
 	Code int
 
-	group group
+	group      group
+	visiblePID int
+	// memoryKills is set as the program ends.
+	memoryKills uint64
+}
+
+// MemoryKills counts those of the child and all that it started which the kernel has killed for want of memory.
+func (c *Child) MemoryKills() uint64 {
+	select {
+	case <-c.Done:
+		return c.memoryKills
+	default:
+		return c.group.memoryKills()
+	}
 }
 
 // Kill ends the child and all that it started, however they have detached themselves.
@@ -161,12 +159,7 @@ func (s *Spawner) Spawn(spec Spec) (*Child, error) {
 	// The lock keeps the reaper from seeing the child before it is on the list.
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	env := map[string]string{"PATH": defaultPath, "HOME": account.Home, "USER": account.Name, "LOGNAME": account.Name}
-	if spec.Terminal {
-		env["TERM"] = "xterm-256color"
-	}
-	maps.Copy(env, s.env)
-	maps.Copy(env, spec.Env)
+	env := s.envFor(spec, account)
 	program, err := findProgram(spec.Argv[0], env["PATH"], cwd)
 	if err != nil && spec.Shell {
 		spec.Argv = slices.Concat([]string{"sh"}, spec.Argv[1:])
@@ -177,10 +170,7 @@ func (s *Spawner) Spawn(spec Spec) (*Child, error) {
 	if err != nil {
 		return nil, err
 	}
-	attr := &syscall.ProcAttr{Dir: cwd, Files: fds, Sys: &syscall.SysProcAttr{Setsid: true, Setctty: spec.Terminal, Credential: &account.Credential}}
-	for _, name := range slices.Sorted(maps.Keys(env)) {
-		attr.Env = append(attr.Env, name+"="+env[name])
-	}
+	attr := &syscall.ProcAttr{Dir: cwd, Env: Assignments(env), Files: fds, Sys: &syscall.SysProcAttr{Setsid: true, Setctty: spec.Terminal, Credential: &account.Credential}}
 	child := &Child{Done: make(chan struct{})}
 	if !spec.System {
 		if child.group, attr.Sys.CgroupFD, err = s.groups.open(); err != nil {
@@ -194,12 +184,27 @@ func (s *Spawner) Spawn(spec Spec) (*Child, error) {
 			defer func() { _ = setValue(ownOOMScore, 0) }()
 		}
 	}
-	if child.PID, err = syscall.ForkExec(program, spec.Argv, attr); err != nil {
+	if child.PID, err = forkExec(program, spec, attr); err != nil {
 		s.groups.retire(child.group)
 		return nil, explainExec(spec.Argv[0], err)
 	}
+	child.visiblePID = VisiblePID(child.PID)
 	s.children[child.PID] = child
 	return child, nil
+}
+
+// RunAsRoot runs a program that helps to set the system up, and waits for it. The system runs without it if it fails.
+func (s *Spawner) RunAsRoot(ctx context.Context, argv ...string) {
+	child, err := s.Spawn(Spec{Argv: argv, User: "root", Env: map[string]string{"PATH": defaultPath}})
+	if err != nil {
+		log.Printf("%s: %v", argv[0], err)
+		return
+	}
+	select {
+	case <-child.Done:
+	case <-ctx.Done():
+		child.Kill()
+	}
 }
 
 func explainExec(program string, err error) error {

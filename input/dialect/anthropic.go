@@ -157,6 +157,8 @@ func anthropicContent(r Report, s Space, name string) []object {
 	case name == "cursor_position":
 		x, y := s.ToPicture(*r.X, *r.Y)
 		return []object{text(fmt.Sprintf("X=%d,Y=%d", x, y))}
+	case name == "zoom" && r.Busy != "":
+		return []object{picture, text(stillBusy(r.Result))}
 	case name == "zoom":
 		return []object{picture}
 	case r.Image != nil:

@@ -107,6 +107,8 @@ func readOpenAI(raw json.RawMessage, space Space) (Call, error) {
 		if r.Failure != nil {
 			result["status"] = "incomplete"
 			note = object{"type": "message", "role": "user", "content": "Computer call " + item.CallID + ": " + explain(r.Failure)}
+		} else if r.Busy != "" {
+			note = object{"type": "message", "role": "user", "content": "Computer call " + item.CallID + ": " + stillBusy(r.Result)}
 		}
 		return result, note
 	}}, nil

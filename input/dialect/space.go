@@ -111,8 +111,16 @@ func (s Space) Describe(result proto.Result) string {
 	} else if len(result.Changes) > most {
 		text += " and elsewhere"
 	}
-	if result.Settled != nil && !*result.Settled {
+	if result.Busy == "" && result.Unsettled() != "" {
 		text += ", and is still moving"
 	}
-	return text + "."
+	return strings.TrimSpace(text + ". " + stillBusy(result))
+}
+
+// stillBusy warns a model off a picture that may be old. It is empty if no program is busy.
+func stillBusy(result proto.Result) string {
+	if result.Busy == "" {
+		return ""
+	}
+	return "The computer is still busy: " + result.Busy + ". Wait, and look again before you act."
 }

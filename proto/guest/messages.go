@@ -32,6 +32,8 @@ const (
 	OpIdle  Op = "idle"  // → Idle, once the CPU has gone quiet
 	OpSync  Op = "sync"  // writes to the disk all that is waiting
 
+	OpEnv Op = "env" // the session's variables, for the shells that the host does not start
+
 	OpSeal   Op = "seal"   // readies the guest to be saved as a template
 	OpUnseal Op = "unseal" // Unseal
 
@@ -58,7 +60,7 @@ const (
 	OpResize       Op = "resize"        // Size
 	OpFrame        Op = "frame"         // whole bool → Frame, then the pixels as data
 	OpDamage       Op = "damage"        // returns once something is drawn that no frame has carried
-	OpRest         Op = "rest"          // Rest
+	OpRest         Op = "rest"          // Rest → Busy
 
 	OpTree         Op = "tree"          // TreeQuery → lists of proto.Node, then Tree
 	OpLocate       Op = "locate"        // ref → Point, where a click would reach the element
@@ -130,7 +132,13 @@ type Start struct {
 	Services [][]string `json:"services,omitempty"`
 	// User is set for an imported image.
 	User *User `json:"user,omitempty"`
+	// Init is Systemd, or empty. With ForTemplate it does not start until OpUnseal.
+	Init        string `json:"init,omitempty"`
+	ForTemplate bool   `json:"for_template,omitempty"`
 }
+
+// Systemd is the one init that an image can have.
+const Systemd = "systemd"
 
 // Unseal makes a copy of a template a session's own, and starts what each session must start for itself.
 type Unseal struct {
@@ -214,11 +222,24 @@ type Launch struct {
 	ScratchHome bool `json:"scratch_home,omitempty"`
 }
 
-// Rest waits, for at most Limit, until the desktop's programs have had little to do for Quiet.
+// Rest waits, for at most Limit, until the desktop's programs have had little to do for Quiet. It waits up to
+// FocusLimit for the focused program, and for one that is starting.
 type Rest struct {
-	Quiet time.Duration `json:"quiet"`
-	Limit time.Duration `json:"limit"`
+	Quiet      time.Duration `json:"quiet"`
+	Limit      time.Duration `json:"limit"`
+	FocusLimit time.Duration `json:"focus_limit,omitempty"`
 }
+
+// Busy says why the screen may not yet show what the input has done. It is empty if nothing speaks for that.
+type Busy string
+
+// The reasons.
+const (
+	BusyUnread    Busy = "unread"
+	BusyUnpainted Busy = "unpainted"
+	BusyWorking   Busy = "working"
+	BusyStarting  Busy = "starting"
+)
 
 // TreeQuery asks for the accessibility tree. With Role or Name it is a search.
 type TreeQuery struct {

@@ -61,6 +61,18 @@ func benchRelease() {
 		times.time(func() { must(s.session.SnapshotWith(ctx, s.quickSnapshot)) })
 		rest()
 	})
+	inTurn("A command that does nothing", 60, 0, func(s side, _ int, times *samples) {
+		times.time(func() { must(s.session.Exec(ctx, proto.Exec{Argv: []string{"true"}})) })
+	})
+	// Under emulation, these show what the instructions of x86-64-v3 cost.
+	for _, work := range [][2]string{
+		{"Starting Python", "python3 -c 'import json, subprocess'"},
+		{"Compressing a program", "gzip -1 </usr/bin/bash >/dev/null"},
+		{"SHA-256 of 10 MiB", "head -c 10M /dev/zero | openssl sha256"},
+		{"AES of 10 MiB", "head -c 10M /dev/zero | openssl enc -aes-128-ctr -pbkdf2 -iter 1 -k key >/dev/null"},
+	} {
+		inTurn(work[0], 6, 0, func(s side, _ int, times *samples) { times.time(func() { sh(s.session, work[1]) }) })
+	}
 	inTurn("Create a desktop", 20, 0, func(s side, _ int, times *samples) {
 		var made *carrel.Session
 		times.time(func() { made = must(s.server.Create(ctx, proto.CreateSession{})) })

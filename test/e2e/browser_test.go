@@ -98,4 +98,6 @@ func TestFirefoxIsOpenAndGetsExactInput(t *testing.T) {
 		require.Equal(t, before, keymap())
 		require.Equal(t, "untouched", *b.act(proto.Action{Type: "clipboard_get"}).Text)
 	})
+	b.run("a page's dialogs", checkDialogsOfAPage)
+	require.Empty(t, must(b.Denied(b.ctx))(t), "in all that time, Firefox has asked for nothing")
 }

@@ -29,13 +29,14 @@ func main() {
 func prepare() error {
 	wanted := map[string]proto.BuildImage{
 		"browser": {Name: "browser"}, "desktop": {Name: "desktop"}, "headless": {Name: "headless"}, "python": {Name: "python"},
-		rig.ServicesImage: {Recipe: rig.ServicesRecipe},
+		rig.ServicesImage: {Recipe: rig.ServicesRecipe}, rig.SystemdImage: {Recipe: rig.SystemdRecipe},
 	}
 	full := slices.Contains(os.Args, "full")
 	if full {
 		wanted["office"], wanted["osworld"] = proto.BuildImage{Name: "office"}, proto.BuildImage{Name: "osworld"}
 		wanted[rig.ToolkitsImage], wanted[rig.EnginesImage] = proto.BuildImage{Recipe: rig.ToolkitsRecipe}, proto.BuildImage{Recipe: rig.EnginesRecipe}
 		wanted[rig.ClientsImage] = proto.BuildImage{Recipe: rig.ClientsRecipe}
+		wanted[rig.LanguagesImage] = proto.BuildImage{Recipe: rig.LanguagesRecipe}
 	}
 	mirror, err := rig.Mirror()
 	if err != nil {

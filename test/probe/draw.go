@@ -21,6 +21,12 @@ func (p *probe) draw(command, argument string) {
 		fill(uint32(must(strconv.ParseUint(argument, 16, 24))), xproto.Rectangle{Width: 8192, Height: 8192})
 	case "echo":
 		fill(p.echoes.Add(1)%2*0xffffff, xproto.Rectangle{Width: 40, Height: 40})
+	case "corner":
+		fill(0x808080, xproto.Rectangle{X: int16(p.screen.WidthInPixels) - 1, Width: 1, Height: 1})
+	case "slow":
+		p.slow.Store(must(strconv.ParseInt(argument, 10, 64)))
+	case "toil":
+		p.toil.Store(must(strconv.ParseInt(argument, 10, 64)))
 	case "scroll":
 		xproto.CopyArea(p.x, window, window, p.gc, 0, 21, 0, 0, 8192, 400)
 	case "dot":

@@ -8,6 +8,8 @@
 //	show N        draw picture N
 //	scroll        move the top of the window up
 //	echo          from now on, turn a square black or white at each key press
+//	slow MS       from now on, sleep that long at each key press, and then turn the square
+//	toil MS       the same, but answer pings meanwhile, and keep a CPU busy
 //	mark          nothing
 //
 // Each command is answered with a "done" event, after all the input that came before it.
@@ -20,8 +22,10 @@ import (
 	"io"
 	"log"
 	"os"
+	"runtime"
 	"strings"
 	"sync/atomic"
+	"time"
 	"unicode"
 
 	"github.com/jezek/xgb"
@@ -32,10 +36,12 @@ import (
 
 type probe struct {
 	echoes atomic.Uint32
-	x      *xgb.Conn
-	screen *xproto.ScreenInfo
-	window xproto.Window
-	gc     xproto.Gcontext
+	// slow and toil are what a key press takes, in milliseconds.
+	slow, toil atomic.Int64
+	x          *xgb.Conn
+	screen     *xproto.ScreenInfo
+	window     xproto.Window
+	gc         xproto.Gcontext
 	// keymap is read when a key needs it, as toolkits do. That is what makes early remapping show.
 	keymap   *xproto.GetKeyboardMappingReply
 	pictures []xproto.Pixmap
@@ -60,6 +66,7 @@ func (p *probe) setAtom(property, value string) {
 
 func main() {
 	pings := flag.Bool("pings", true, "answer _NET_WM_PING")
+	blank := flag.Duration("blank", 0, "leave the window unpainted for this long")
 	flag.Parse()
 	xgb.Logger.SetOutput(io.Discard)
 	p := &probe{x: must(xgb.NewConn())}
@@ -76,7 +83,7 @@ func main() {
 	}
 	xproto.MapWindow(p.x, p.window)
 	go p.obey()
-	p.report()
+	p.report(*blank)
 }
 
 func (p *probe) obey() {
@@ -88,7 +95,7 @@ func (p *probe) obey() {
 	}
 }
 
-func (p *probe) report() {
+func (p *probe) report(blank time.Duration) {
 	out := bufio.NewWriterSize(os.Stdout, 64<<10)
 	encoder := json.NewEncoder(out)
 	for shown := false; ; {
@@ -101,6 +108,7 @@ func (p *probe) report() {
 		}
 		if _, exposed := event.(xproto.ExposeEvent); exposed && !shown {
 			shown = true
+			time.AfterFunc(blank, func() { p.draw("corner", "") })
 			must(0, encoder.Encode(probed.Event{Type: "shown", Window: uint32(p.window)}))
 		} else if seen := p.describe(event); seen.Type != "" {
 			must(0, encoder.Encode(seen))
@@ -111,9 +119,7 @@ func (p *probe) report() {
 func (p *probe) describe(event xgb.Event) probed.Event {
 	switch e := event.(type) {
 	case xproto.KeyPressEvent:
-		if p.echoes.Load() > 0 {
-			p.draw("echo", "")
-		}
+		p.react()
 		return probed.Event{Type: "key", Keysym: p.keysym(e.Detail, e.State), State: e.State}
 	case xproto.KeyReleaseEvent:
 		return probed.Event{Type: "key_up", Keysym: p.keysym(e.Detail, e.State), State: e.State}
@@ -150,4 +156,21 @@ func (p *probe) keysym(keycode xproto.Keycode, state uint16) uint32 {
 		return uint32(unicode.ToUpper(rune(sym)))
 	}
 	return uint32(sym)
+}
+
+// react draws what a key press is to, and takes its time if it has been told to.
+func (p *probe) react() {
+	slow, toil := time.Duration(p.slow.Load())*time.Millisecond, time.Duration(p.toil.Load())*time.Millisecond
+	switch {
+	case toil > 0:
+		go func() {
+			for began := time.Now(); time.Since(began) < toil; {
+				runtime.Gosched()
+			}
+			p.draw("echo", "")
+		}()
+	case slow > 0 || p.echoes.Load() > 0:
+		time.Sleep(slow)
+		p.draw("echo", "")
+	}
 }

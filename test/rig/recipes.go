@@ -6,6 +6,12 @@ const ServicesImage = "test-services"
 // ServicesRecipe makes ServicesImage.
 const ServicesRecipe = "name: " + ServicesImage + "\npackages: [nodejs, postgresql, python3-psycopg2, python3-requests, python3-websocket]\n"
 
+// SystemdImage boots systemd, and has a database that starts only when it is told to.
+const SystemdImage = "test-systemd"
+
+// SystemdRecipe makes SystemdImage.
+const SystemdRecipe = "name: " + SystemdImage + "\ninit: systemd\npackages: [postgresql]\nrun: [sudo systemctl disable --now postgresql]\n"
+
 // ToolkitsImage is the office image with Firefox open, and the means to make a GTK and a Qt window.
 const ToolkitsImage = "test-toolkits"
 
@@ -23,6 +29,12 @@ const ClientsImage = "test-clients"
 
 // ClientsRecipe makes ClientsImage.
 const ClientsRecipe = "name: " + ClientsImage + "\npackages: [chromium, chromium-headless-shell, default-jdk-headless, wget]\n"
+
+// LanguagesImage has the package managers that the presets are for.
+const LanguagesImage = "test-languages"
+
+// LanguagesRecipe makes LanguagesImage.
+const LanguagesRecipe = "name: " + LanguagesImage + "\npackages: [cargo, golang-go, maven, npm, ruby-bundler]\n"
 
 // GraftedImage is a container image of Debian that has been given the desktop.
 const GraftedImage = "test-grafted"

@@ -18,7 +18,7 @@ type shotQuery struct {
 	Cursor   bool   `query:"cursor" doc:"Draw the pointer"`
 
 	ZoomWidth int  `query:"zoom_width" doc:"Scale up or down to this width"`
-	Settle    bool `query:"settle" doc:"Wait for the screen to settle"`
+	Settle    bool `query:"settle" doc:"Wait for the screen to settle. If it does not, the header Carrel-Unsettled says why"`
 	Marks     bool `query:"marks" doc:"Number the elements that can be used; the screenshot action also lists them"`
 }
 
@@ -63,12 +63,15 @@ func screenshot(r *request, in shotQuery) (err error) {
 			return err
 		}
 	}
-	still, err := r.session.Screenshot(r.ctx, shot)
+	still, err := r.session.Last(r.ctx, proto.Action{Type: "screenshot", Shot: shot})
 	if err != nil {
 		return err
 	}
+	if why := still.Unsettled(); why != "" {
+		r.w.Header().Set("Carrel-Unsettled", why)
+	}
 	r.w.Header().Set("Content-Type", "image/"+still.Format)
-	r.w.Header().Set("Content-Length", strconv.Itoa(len(still.Data)))
-	_, _ = r.w.Write(still.Data) // It fails only if the client has gone.
+	r.w.Header().Set("Content-Length", strconv.Itoa(len(still.Image)))
+	_, _ = r.w.Write(still.Image) // It fails only if the client has gone.
 	return nil
 }

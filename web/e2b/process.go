@@ -97,7 +97,7 @@ func start(ctx context.Context, c call, in *starting, send func(object) error) e
 		if done, err := c.standIn(ctx, &request); err != nil {
 			return err
 		} else if done {
-			return cmp.Or(send(event("start", object{})), send(endEvent(0)))
+			return cmp.Or(send(event("start", object{})), send(endEvent(proto.Exit{})))
 		}
 	}
 	return c.StreamLogin(ctx, request, relay(in.PTY != nil, send))
@@ -111,10 +111,14 @@ func afterPrefix(argv, prefix []string) string {
 	return argv[len(prefix)]
 }
 
-func endEvent(code int) object {
+func endEvent(exit proto.Exit) object {
+	code := exit.ExitCode
 	end := object{"exitCode": code, "exited": true, "status": fmt.Sprint("exit status ", code)}
 	if code != 0 {
 		end["error"] = end["status"]
+	}
+	if code != 0 && exit.OutOfMemory {
+		end["error"] = fmt.Sprint(end["status"], ". ", proto.OutOfMemoryMessage)
 	}
 	return event("end", end)
 }
@@ -129,7 +133,7 @@ func relay(onTerminal bool, send func(object) error) func(proto.ProcessEvent) er
 		case e.Type == proto.EventExit && e.Exit.TimedOut:
 			return proto.Errorf(proto.Timeout, "the command ran out of time, and was killed")
 		case e.Type == proto.EventExit:
-			return send(endEvent(e.Exit.ExitCode))
+			return send(endEvent(*e.Exit))
 		}
 		if onTerminal {
 			e.Type = "pty"

@@ -48,9 +48,12 @@ func sections(pairs ...string) string {
 	return out.String()
 }
 
-func limitsMet(timedOut, truncated bool) (text string) {
+func limitsMet(timedOut, outOfMemory, truncated bool) (text string) {
 	if timedOut {
 		text = "It was stopped at its time limit.\n"
+	}
+	if outOfMemory {
+		text += proto.OutOfMemoryMessage + "\n"
 	}
 	if truncated {
 		text += "The end of its output is missing.\n"
@@ -65,7 +68,7 @@ func runCommand(ctx context.Context, session *desktop.Handle, in commandInput) (
 		return done(err, "Started, with pid %d.", process.PID)
 	}
 	result, err := session.Exec(ctx, request)
-	return done(err, "Exit code %d.\n%s%s", result.ExitCode, limitsMet(result.TimedOut, result.Truncated), sections("stdout", result.Stdout, "stderr", result.Stderr))
+	return done(err, "Exit code %d.\n%s%s", result.ExitCode, limitsMet(result.TimedOut, result.OutOfMemory, result.Truncated), sections("stdout", result.Stdout, "stderr", result.Stderr))
 }
 
 func runPython(ctx context.Context, session *desktop.Handle, in pythonInput) (content, error) {
@@ -97,6 +100,6 @@ func runPython(ctx context.Context, session *desktop.Handle, in pythonInput) (co
 	if e := result.Exception; e != nil {
 		failure = cmp.Or(e.Traceback, e.Name+": "+e.Value)
 	}
-	text := limitsMet(result.TimedOut, result.Truncated) + sections("stdout", result.Stdout, "stderr", result.Stderr, "shown", shown.String(), "value", value, "exception", failure)
+	text := limitsMet(result.TimedOut, result.OutOfMemory, result.Truncated) + sections("stdout", result.Stdout, "stderr", result.Stderr, "shown", shown.String(), "value", value, "exception", failure)
 	return append(say("%s", cmp.Or(text, "Done.")), pictures...), nil
 }

@@ -51,9 +51,10 @@ type computerInput struct {
 
 type readInput struct {
 	target
-	Role     string `json:"role,omitempty" jsonschema:"Only elements of this role, such as button, entry or link"`
-	Name     string `json:"name,omitempty" jsonschema:"Only those whose name holds this"`
-	MaxNodes int    `json:"max_nodes,omitempty" jsonschema:"Default: 300"`
+	Role      string `json:"role,omitempty" jsonschema:"Only elements of this role, such as button, entry or link"`
+	Name      string `json:"name,omitempty" jsonschema:"Only those whose name holds this"`
+	MaxNodes  int    `json:"max_nodes,omitempty" jsonschema:"Default: 300"`
+	TimeoutMS int    `json:"timeout_ms,omitempty" jsonschema:"Default: 10000"`
 }
 
 // verb is one of the computer's actions. Its points and text have been checked.
@@ -189,7 +190,7 @@ func outline(result proto.Result, space dialect.Space) string {
 	for i, node := range result.Nodes {
 		result.Nodes[i].Box = space.BoxInPicture(node.Box)
 	}
-	return tools.Shorten(cmp.Or(proto.Outline(result.Nodes, *result.Truncated), "No element was found."))
+	return tools.Shorten(cmp.Or(result.Outline(), "No element was found."))
 }
 
 func readScreen(ctx context.Context, session *desktop.Handle, in readInput) (content, error) {
@@ -197,7 +198,7 @@ func readScreen(ctx context.Context, session *desktop.Handle, in readInput) (con
 	if err != nil {
 		return nil, err
 	}
-	results, err := session.Act(ctx, []proto.Action{{Type: "tree", Role: in.Role, Name: in.Name, MaxNodes: cmp.Or(in.MaxNodes, defaultNodes)}})
+	results, err := session.Act(ctx, []proto.Action{{Type: "tree", Role: in.Role, Name: in.Name, MaxNodes: cmp.Or(in.MaxNodes, defaultNodes), TimeoutMS: in.TimeoutMS}})
 	if err != nil {
 		return nil, err
 	} else if results[0].Error != nil {

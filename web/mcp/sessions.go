@@ -21,6 +21,7 @@ type createInput struct {
 	Name     string   `json:"name,omitempty" jsonschema:"Stands for the id"`
 	Width    *int     `json:"width,omitempty" jsonschema:"Of the screen. Default: 1280"`
 	Height   *int     `json:"height,omitempty" jsonschema:"Default: 800"`
+	MemoryMB int      `json:"memory_mb,omitempty" jsonschema:"Default: 2048, or 512 with no screen"`
 	Allow    []string `json:"allow,omitempty" jsonschema:"Hosts that it must reach, such as example.com or *.example.com. Give only those that the user's task needs; the user may be asked"`
 }
 
@@ -107,7 +108,7 @@ func createSession(v visit, in createInput) (content, error) {
 	}
 	session, err := v.Create(v.ctx, proto.CreateSession{
 		Image: in.Image, Snapshot: in.Snapshot, Name: in.Name, Width: in.Width, Height: in.Height, Labels: map[string]string{"via": "mcp"},
-		Lifetime: proto.Lifetime{IdleSeconds: idleSeconds}, Access: proto.Access{Egress: &egress},
+		Shape: proto.Shape{MemoryMB: in.MemoryMB}, Lifetime: proto.Lifetime{IdleSeconds: idleSeconds}, Access: proto.Access{Egress: &egress},
 	})
 	if err != nil {
 		return nil, err

@@ -30,12 +30,21 @@ var presets = map[string][]proto.EgressRule{
 	"cargo":    readOnly("crates.io", "index.crates.io", "static.crates.io", "static.rust-lang.org"),
 	"go":       readOnly("*.golang.org", "storage.googleapis.com/proxy-golang-org-prod"),
 	"maven":    readOnly("repo.maven.apache.org", "repo1.maven.org", "plugins.gradle.org", "plugins-artifacts.gradle.org"),
-	"npm":      readOnly("*.npmjs.org", "registry.yarnpkg.com"),
 	"pypi":     readOnly("pypi.org", "files.pythonhosted.org"),
 	"rubygems": readOnly("rubygems.org", "index.rubygems.org"),
-	// Git fetches with a POST.
+	// Git fetches with a POST, and so asks where large files are.
 	"github": append(readOnly("github.com", "codeload.github.com", "*.githubusercontent.com"),
-		proto.EgressRule{Host: "github.com", Methods: []string{"POST"}, Paths: []string{"/*/*/git-upload-pack"}}),
+		asking("github.com", "/*/*/git-upload-pack", "/*/*/info/lfs/objects/batch")),
+	// An audit posts the list of a project's packages.
+	"npm": append(readOnly("*.npmjs.org", "registry.yarnpkg.com"),
+		asking("registry.npmjs.org", npmAudits...), asking("registry.yarnpkg.com", npmAudits...)),
+}
+
+var npmAudits = []string{"/-/npm/v1/security/advisories/bulk", "/-/npm/v1/security/audits"}
+
+// asking allows the POSTs that only ask a question.
+func asking(host string, paths ...string) proto.EgressRule {
+	return proto.EgressRule{Host: host, Methods: []string{"POST"}, Paths: paths}
 }
 
 // Presets lists the presets' names.

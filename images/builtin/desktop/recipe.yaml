@@ -10,6 +10,7 @@ packages:
   - fonts-dejavu-core
   - fonts-liberation
   - fonts-noto-color-emoji
+  - fonts-noto-core # Nearly every script but Chinese, Japanese and Korean.
   - fonts-wqy-microhei
   - greybird-gtk-theme
   - libglib2.0-bin
@@ -73,6 +74,8 @@ setup: |
   [org.gnome.desktop.interface]
   cursor-blink=false
   enable-animations=false
+  [org.gtk.Settings.FileChooser]
+  window-size=(900, 560)
   END
   glib-compile-schemas /usr/share/glib-2.0/schemas
 

@@ -8,7 +8,6 @@ packages:
   - pulseaudio
   - python-is-python3
   - python3-numpy
-  - python3-pip
   - python3-pyautogui
   - socat
   - thunderbird
@@ -18,8 +17,6 @@ packages:
   - xauth
   - xclip
   - zip
-env:
-  PIP_BREAK_SYSTEM_PACKAGES: "1"
 services:
   - [pulseaudio, --exit-idle-time=-1]
 setup: |

@@ -4,12 +4,7 @@ packages:
   - python3-matplotlib
   - python3-numpy
   - python3-pandas
-  - python3-pip
   - python3-requests
-  - python3-venv
-env:
-  # The whole VM is disposable, so pip may install beside Debian's packages.
-  PIP_BREAK_SYSTEM_PACKAGES: "1"
 preload: [numpy, matplotlib.pyplot, matplotlib_inline.backend_inline]
 setup: |
   # The first import lists the fonts.

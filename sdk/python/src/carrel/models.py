@@ -131,12 +131,15 @@ class Result(Model):
     y: int = 0
     text: str = ""
     settled: bool | None = None
+    busy: str = ""
+    """Says which program kept the screen from settling, if one did."""
     changed: bool | None = None
     changes: list[Box] = []
     windows: list[Window] = []
     window: Window | None = None
     nodes: list[Node] = []
     truncated: bool = False
+    timed_out: bool = False
     unresponsive: list[Window] = []
 
 
@@ -159,6 +162,7 @@ class SafetyCheck(Model):
 class Exit(Model):
     exit_code: int
     timed_out: bool
+    out_of_memory: bool = False
 
 
 class ExecResult(Exit):
@@ -220,6 +224,7 @@ class CodeEnd(Model):
     exception: CodeException | None = None
     execution_count: int
     timed_out: bool
+    out_of_memory: bool = False
     truncated: bool
 
 

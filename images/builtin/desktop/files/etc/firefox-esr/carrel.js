@@ -22,3 +22,25 @@ pref("ui.prefersReducedMotion", 1);
 pref("accessibility.enable_all_cache_domains", true);
 // While the server is away the card's link is down. Firefox would go offline, and refuse localhost too.
 pref("network.manage-offline-status", false);
+// Firefox asks for nothing by itself, so each line of a session's log is something that a page or a person wanted.
+pref("app.normandy.enabled", false);
+pref("browser.ml.enable", false);
+pref("browser.newtabpage.activity-stream.default.sites", "");
+pref("browser.places.speculativeConnect.enabled", false);
+pref("browser.region.network.url", "");
+pref("browser.region.update.enabled", false);
+pref("browser.safebrowsing.blockedURIs.enabled", false);
+pref("browser.safebrowsing.downloads.enabled", false);
+pref("browser.safebrowsing.downloads.remote.enabled", false);
+pref("browser.safebrowsing.provider.mozilla.updateURL", "");
+pref("browser.search.update", false);
+pref("browser.topsites.contile.enabled", false);
+pref("browser.urlbar.merino.endpointURL", "");
+pref("browser.urlbar.speculativeConnect.enabled", false);
+pref("browser.urlbar.suggest.topsites", false);
+pref("browser.urlbar.trending.featureGate", false);
+pref("dom.push.connection.enabled", false);
+pref("extensions.getAddons.cache.enabled", false);
+pref("media.gmp-manager.updateEnabled", false);
+pref("media.gmp-manager.url", "");
+pref("media.gmp-manager.chromium-update-url", "");

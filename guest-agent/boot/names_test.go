@@ -1,0 +1,41 @@
+package boot
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+)
+
+func TestAHostNameIsReadAsPeopleSaveIt(t *testing.T) {
+	for _, content := range []string{"db", "db\n", "db\r\n", "\ufeffdb\r\n", "# Ours.\n\n  db \n"} {
+		require.Equal(t, "db", firstName(content), "%q", content)
+	}
+	require.Empty(t, firstName("# None.\n"))
+}
+
+func TestOnlyCarrelsOwnLineOfHostsChanges(t *testing.T) {
+	for before, after := range map[string]string{
+		"":                                  "127.0.1.1 carrel-0123abcd\n",
+		"10.0.0.1 db":                       "10.0.0.1 db\n127.0.1.1 carrel-0123abcd\n",
+		"127.0.1.1 carrel\n10.0.0.1 db\n":   "127.0.1.1 carrel-0123abcd\n10.0.0.1 db\n",
+		"127.0.1.1 carrel-ffffffff\n":       "127.0.1.1 carrel-0123abcd\n",
+		"127.0.1.1 carrel.example carrel\n": "127.0.1.1 carrel.example carrel\n127.0.1.1 carrel-0123abcd\n",
+	} {
+		require.Equal(t, after, withOwnHost(before, "carrel-0123abcd"))
+	}
+}
+
+func TestAnEditShortensAFileAndLeavesAPipeAlone(t *testing.T) {
+	file, pipe := filepath.Join(t.TempDir(), "file"), filepath.Join(t.TempDir(), "pipe")
+	require.NoError(t, os.WriteFile(file, []byte("a long name\n"), 0o644))
+	editFile(file, func(string) string { return "short\n" })
+	content, err := os.ReadFile(file)
+	require.NoError(t, err)
+	require.Equal(t, "short\n", string(content))
+
+	require.NoError(t, unix.Mkfifo(pipe, 0o644))
+	editFile(pipe, func(string) string { t.Error("the pipe was read"); return "" })
+}

@@ -1,0 +1,101 @@
+package display
+
+import (
+	"bytes"
+	"context"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/carrel-vm/carrel/guest-agent/procfs"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+const (
+	workSample = 250 * time.Millisecond
+	// workShare of a CPU is more than a spinner takes.
+	workShare = 0.5
+	// startLimit is how long a program with no window can be taken to be starting.
+	startLimit = 3 * time.Minute
+)
+
+// census is the processes at one moment.
+type census struct {
+	at        time.Time
+	processes map[int]procfs.Process
+}
+
+func takeCensus() (census, error) {
+	taken := census{time.Now(), map[int]procfs.Process{}}
+	programs, err := procfs.Programs()
+	for _, p := range programs {
+		taken.processes[p.PID] = p
+	}
+	return taken, err
+}
+
+// findWorker tells whether the guest's work is that of the focused program, or of one that is starting.
+func findWorker(ctx context.Context, clients []Client) (guest.Busy, error) {
+	before, err := takeCensus()
+	if err != nil {
+		return "", err
+	}
+	if err := sleep(ctx, workSample); err != nil {
+		return "", err
+	}
+	after, err := takeCensus()
+	return blame(before, after, clients, isStarting), err
+}
+
+func blame(before, after census, clients []Client, isStarting func(procfs.Process) bool) guest.Busy {
+	owners := map[int]bool{}
+	for _, client := range clients {
+		// A panel is the parent of whatever was opened from it.
+		if !client.Background {
+			owners[int(client.PID)] = true
+		}
+	}
+	focused := int(focusedIn(clients).PID)
+	var focusedWork, startingWork time.Duration
+	sample := after.at.Sub(before.at)
+	for pid, p := range after.processes {
+		work := p.CPU - before.processes[pid].CPU
+		// One that waits for the disk, or for its turn at the CPU, works too.
+		if p.IsAwake() && before.processes[pid].IsAwake() {
+			work = sample
+		}
+		switch owner := after.ownerOf(p, owners); {
+		case work <= 0:
+		case pid == focused || owner != 0 && owner == focused:
+			focusedWork += work
+		case owner == 0 && isStarting(p):
+			startingWork += work
+		}
+	}
+	switch least := time.Duration(workShare * float64(sample)); {
+	case focusedWork >= least:
+		return guest.BusyWorking
+	case startingWork >= least:
+		return guest.BusyStarting
+	}
+	return ""
+}
+
+// ownerOf finds the program with a window that a process is part of, or 0. A terminal's jobs have sessions of their own, and are no part of it.
+func (c census) ownerOf(p procfs.Process, owners map[int]bool) int {
+	// An id that was reused during the census can make a circle.
+	for session, steps := p.Session, 0; p.PID != 0 && p.Session == session && steps < 64; p, steps = c.processes[p.Parent], steps+1 {
+		if owners[p.PID] {
+			return p.PID
+		}
+	}
+	return 0
+}
+
+// isStarting reports whether a process that has no window is likely to open one.
+func isStarting(p procfs.Process) bool {
+	var uptime unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) // The clock exists.
+	return time.Duration(uptime.Nano())-p.Started < startLimit && !bytes.Contains(procfs.File(p.PID, "cmdline"), []byte("headless")) &&
+		procfs.HasLoaded(p.PID, "libgdk-", "libgtk-", "libQt5Gui", "libQt6Gui", "libuno_sal", "/firefox", "libawt_xawt", "libtk8", "libtk9")
+}

@@ -1,0 +1,51 @@
+package display
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/carrel-vm/carrel/guest-agent/procfs"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
+)
+
+func TestOnlyTheFocusedProgramAndOneThatStartsKeepAScreenFromSettling(t *testing.T) {
+	const panel, browser, page, terminal, job, starting = 10, 11, 12, 13, 14, 15
+	family := []procfs.Process{
+		{PID: panel, Session: panel}, {PID: browser, Parent: panel, Session: panel}, {PID: page, Parent: browser, Session: panel},
+		{PID: terminal, Parent: panel, Session: panel}, {PID: job, Parent: terminal, Session: job}, {PID: starting, Parent: panel, Session: panel},
+	}
+	for name, c := range map[string]struct {
+		focused, worker int
+		used            time.Duration
+		state           byte
+		want            guest.Busy
+	}{
+		"the focused program":         {browser, browser, time.Second, 'S', guest.BusyWorking},
+		"a process of its own":        {browser, page, time.Second, 'S', guest.BusyWorking},
+		"a wait for the disk":         {browser, browser, 0, 'D', guest.BusyWorking},
+		"a spinner":                   {browser, page, time.Second / 4, 'S', ""},
+		"another window's program":    {terminal, page, time.Second, 'R', ""},
+		"a job in a focused terminal": {terminal, job, time.Second, 'R', ""},
+		"one with no window yet":      {terminal, starting, time.Second, 'R', guest.BusyStarting},
+	} {
+		before, after := census{time.Unix(0, 0), map[int]procfs.Process{}}, census{time.Unix(1, 0), map[int]procfs.Process{}}
+		for _, p := range family {
+			if p.PID == c.worker {
+				p.State = c.state
+			}
+			before.processes[p.PID] = p
+			if p.PID == c.worker {
+				p.CPU = c.used
+			}
+			after.processes[p.PID] = p
+		}
+		var clients []Client
+		for _, pid := range []int{panel, browser, terminal} {
+			clients = append(clients, Client{Window: proto.Window{Focused: pid == c.focused}, PID: uint32(pid), Background: pid == panel})
+		}
+		require.Equal(t, c.want, blame(before, after, clients, func(p procfs.Process) bool { return p.PID != job }), name)
+	}
+}

@@ -1,0 +1,63 @@
+//go:build vm && full
+
+package e2e
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/carrel-vm/carrel/proto"
+	carrel "github.com/carrel-vm/carrel/sdk/go"
+)
+
+// shipped has programs of the office image, each with the keys that open its largest dialogs.
+var shipped = []struct{ command, keys string }{
+	{"libreoffice --writer", "ctrl+s alt+F12 ctrl+p ctrl+h alt+shift+p"},
+	{"libreoffice --calc", "ctrl+1 ctrl+F2"},
+	{"libreoffice --impress", ""},
+	{"gimp", "ctrl+n ctrl+o"},
+	{"firefox-esr", "ctrl+o"},
+	{"thunar-settings", ""},
+	{"xfce4-terminal --preferences", ""},
+}
+
+// With CARREL_PICTURES set, it keeps a picture of each.
+func TestFullEveryProgramFitsTheSmallestScreenAndSettlesOnlyOnceItIsDrawn(t *testing.T) {
+	t.Parallel()
+	b := create(t, shared, proto.CreateSession{Image: "office", Width: new(1024), Height: new(768)})
+	b.ctx = t.Context() // Each step has a limit of its own.
+	look := func(b *box, name string) {
+		b.checkFit(1024, 768)
+		if os.Getenv("CARREL_PICTURES") != "" {
+			keep(b.t, name+".png", b.act(carrel.Screenshot()).Image)
+		}
+	}
+	for _, program := range shipped {
+		b.run(program.command, func(t *testing.T, b *box) {
+			// It is started as from a menu, so that nothing but the settling waits for it.
+			started := must(b.Start(b.ctx, proto.Exec{Argv: strings.Fields(program.command)}))(t)
+			defer func() {
+				require.NoError(t, started.Signal(b.ctx, "KILL"))
+				eventually(t, 0, func() int { return len(b.windows()) })
+			}()
+			b.settle(proto.Action{Type: "wait", MS: 1000})
+			first := b.windows()
+			require.NotEmpty(t, first, "the screen settled before the program had a window")
+			require.Greater(t, darkPixels(b.picture(proto.Shot{}), rectOf(first[0])), 200, "the screen settled before the window was drawn")
+			look(b, "first")
+			for key := range strings.FieldsSeq(program.keys) {
+				b.act(carrel.Key(key))
+				eventually(t, len(first)+1, func() int { return len(b.windows()) })
+				b.settle()
+				look(b, key)
+				b.act(proto.Action{Type: "close", Window: b.windows()[0].ID})
+				eventually(t, len(first), func() int { return len(b.windows()) })
+				b.settle()
+			}
+		})
+	}
+	require.Empty(t, must(b.Denied(b.ctx))(t), "no program asks for anything by itself")
+}

@@ -1,0 +1,97 @@
+//go:build full
+
+package full
+
+import (
+	_ "embed" // For the script.
+	"encoding/xml"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/carrel-vm/carrel/desktop/vm"
+	"github.com/carrel-vm/carrel/desktop/vm/qemu"
+	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/test/rig"
+)
+
+//go:embed plain.sh
+var plainScript string
+
+// regressionTests runs those of Python's own tests that face the system, and prints a report of each case.
+const regressionTests = `cd; python3 -m test --tempdir ~/work --junit-xml report.xml test_os test_posix test_fcntl test_ioctl test_resource test_stat test_shutil ` +
+	`test_tempfile test_glob test_fileio test_mmap test_pty test_openpty test_termios test_select test_poll test_epoll test_pwd test_grp test_locale ` +
+	`test_time test_uuid test_syslog test_socket test_signal >log 2>&1; tail -20 log; echo REPORT; cat report.xml`
+
+// outcomes gives for each case "passed", "skipped" or "failed", and what it said.
+func outcomes(t *testing.T, output string) (of, said map[string]string) {
+	log, report, found := strings.Cut(output, "REPORT")
+	require.True(t, found, output)
+	t.Log(log)
+	var parsed struct {
+		Cases []struct {
+			Name    string  `xml:"name,attr"`
+			Skipped *string `xml:"skipped"`
+			Failure *string `xml:"failure"`
+			Error   *string `xml:"error"`
+		} `xml:"testsuite>testcase"`
+	}
+	require.NoError(t, xml.Unmarshal([]byte(report), &parsed))
+	of, said = map[string]string{}, map[string]string{}
+	for _, c := range parsed.Cases {
+		of[c.Name] = "passed"
+		for text, outcome := range map[*string]string{c.Skipped: "skipped", c.Failure: "failed", c.Error: "failed"} {
+			if text != nil {
+				of[c.Name], said[c.Name] = outcome, *text
+			}
+		}
+	}
+	return of, said
+}
+
+// startPlainVM runs a script on Debian as it boots by itself: ext4, systemd, udev and all the kernel's modules.
+func startPlainVM(t *testing.T, script string) (wait func() string) {
+	dir := t.TempDir()
+	output(t, exec.Command("tar", "-C", dir, "-xf", must(rig.Cached("plain.tar", plainScript))(t)))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "job"), []byte(script), 0o600))
+	host := vm.Inspect()
+	hardware := vm.Hardware{CPU: host.CPUModels()[0]}
+	cmd := exec.CommandContext(t.Context(), qemu.Binary, "-nodefaults", "-display", "none", "-no-reboot", "-machine", "q35", "-accel", host.Accel,
+		"-cpu", hardware.CPUOption(), "-m", "1024", "-kernel", "kernel", "-initrd", "initrd", "-append", "root=/dev/vda rw console=ttyS0 panic=-1 mitigations=off clearcpuid=cx16",
+		"-drive", "if=virtio,format=raw,file=disk", "-drive", "if=virtio,format=raw,file=job", "-serial", "file:console", "-serial", "file:output")
+	cmd.Dir = dir
+	require.NoError(t, cmd.Start())
+	return func() string {
+		require.NoError(t, cmd.Wait())
+		return string(must(os.ReadFile(filepath.Join(dir, "output")))(t))
+	}
+}
+
+func TestPythonsOwnTestsPassInASessionIfTheyDoOnAPlainVM(t *testing.T) {
+	wait := startPlainVM(t, regressionTests)
+	server := must(rig.NewServer(rig.Path("bin", "carrel"), ""))(t)
+	defer func() { require.NoError(t, server.Close()) }()
+	require.NoError(t, server.Start())
+	ctx, shape := t.Context(), proto.Shape{CPUs: 1, MemoryMB: 1024}
+	must(server.BuildImage(ctx, proto.BuildImage{Recipe: "{name: test-regression, packages: [libpython3.13-testsuite]}", Shape: shape}, nil))(t)
+	s := must(server.Create(ctx, proto.CreateSession{Image: "test-regression", Shape: shape}))(t)
+	ours, said := outcomes(t, must(s.Exec(ctx, proto.Exec{Command: regressionTests, TimeoutMS: new(0)}))(t).Stdout)
+	theirs, _ := outcomes(t, wait())
+
+	passed := 0
+	for name, outcome := range theirs {
+		if outcome != "passed" {
+			continue
+		}
+		if passed++; ours[name] != outcome {
+			t.Errorf("%s is %q in a session: %s", name, ours[name], said[name])
+		}
+	}
+	t.Logf("%d of %d cases pass on the plain VM", passed, len(theirs))
+	require.Greater(t, passed, 1000)
+}
