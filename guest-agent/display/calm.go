@@ -22,6 +22,7 @@ const (
 // calm says whose use of the CPU has been low.
 type calm struct {
 	// windows are the programs that have one, with all that they have started.
+	// For everything, waiting for the disk counts too.
 	windows, everything bool
 }
 
@@ -37,7 +38,7 @@ func (c *Conn) awaitCalm(ctx context.Context, quiet, limit time.Duration) (calm,
 	defer everything.close()
 	var samples []cpuSample
 	for giveUp := time.Now().Add(limit); ; {
-		now := cpuSample{time.Now(), windows.used(), everything.used()}
+		now := cpuSample{time.Now(), windows.used(), everything.used() + procfs.DiskWait()}
 		for len(samples) > 1 && now.at.Sub(samples[1].at) >= quiet {
 			samples = samples[1:]
 		}

@@ -2,13 +2,18 @@ package display
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
-// restSlice is how long Rest watches the CPU before it looks at the focused window again.
-const restSlice = time.Second
+const (
+	// restSlice is how long Rest watches the CPU before it looks at the focused window again.
+	restSlice = time.Second
+	// startPause is the longest that a program is taken to do nothing, and still be starting.
+	startPause = 2 * time.Second
+)
 
 // Rest waits until the screen can be taken to show what the input so far has done. A slow program can think for
 // long before it draws, and a still screen then says nothing. If time runs out first, Rest says what it was waiting for.
@@ -18,9 +23,17 @@ const restSlice = time.Second
 func (c *Conn) Rest(ctx context.Context, rest guest.Rest) (guest.Busy, error) {
 	began := time.Now()
 	othersUntil, deadline := began.Add(rest.Limit), began.Add(max(rest.Limit, rest.FocusLimit))
+	// While a program is starting, these are when it was last seen at work, and which window then had the focus.
+	var startingAt time.Time
+	var startingUnder uint32
 	for {
 		busy, allQuiet, err := c.checkRest(ctx, rest.Quiet, deadline)
 		now := time.Now()
+		if busy == guest.BusyStarting {
+			startingAt, startingUnder = now, c.activeWindow()
+		} else if busy == "" && now.Sub(startingAt) < startPause && c.activeWindow() == startingUnder {
+			busy = guest.BusyStarting
+		}
 		if err != nil || now.After(deadline) || busy == "" && (allQuiet || now.After(othersUntil)) {
 			return busy, err
 		}
@@ -41,15 +54,18 @@ func (c *Conn) checkRest(ctx context.Context, quiet time.Duration, deadline time
 	if err != nil {
 		return "", false, err
 	}
-	focused := focusedIn(clients)
-	switch {
-	case c.isUnpainted(focused):
+	if c.isUnpainted(focusedIn(clients)) {
 		return guest.BusyUnpainted, false, nil
-	case c.activeWindow() != before:
-		// The input has opened a window, which has not been asked yet.
-		return guest.BusyWorking, false, nil
-	case !calm.everything:
-		busy, err = findWorker(ctx, clients)
+	}
+	if slices.ContainsFunc(clients, func(c Client) bool { return c.Splash && c.Mapped }) {
+		return guest.BusyStarting, false, nil
+	}
+	if !calm.everything {
+		busy, err = c.findWorker(ctx, clients)
+	}
+	// A window that has opened meanwhile has not been asked yet.
+	if busy == "" && c.activeWindow() != before {
+		busy = guest.BusyWorking
 	}
 	return busy, calm.windows, err
 }

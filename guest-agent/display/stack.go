@@ -19,7 +19,7 @@ type Client struct {
 	Outer image.Rectangle
 	PID   uint32
 	// Mapped is false for one that is minimised. Background is true for the desktop, a panel or a splash screen.
-	Mapped, Background bool
+	Mapped, Background, Splash bool
 	// Parent is the window that it is a dialog of, or 0. Modal means that it must be answered first.
 	Parent uint32
 	Modal  bool
@@ -92,10 +92,12 @@ func (c *Conn) describe(id xproto.Window) func() (Client, bool) {
 			ID: uint32(id), Title: title, Class: string(asUTF8(className)),
 			X: int(corner.DstX), Y: int(corner.DstY), Width: int(box.Width), Height: int(box.Height),
 		}
+		kindList := numbers(kinds)
 		edge := append(numbers(borders), 0, 0, 0, 0) // Left, right, top and bottom.
 		return Client{
 			Window: w, Outer: image.Rect(w.X-int(edge[0]), w.Y-int(edge[2]), w.X+w.Width+int(edge[1]), w.Y+w.Height+int(edge[3])),
-			PID: pidOf(owner), Mapped: state.MapState == xproto.MapStateViewable, Background: slices.ContainsFunc(numbers(kinds), c.isBackground),
+			PID: pidOf(owner), Mapped: state.MapState == xproto.MapStateViewable, Background: slices.ContainsFunc(kindList, c.isBackground),
+			Splash: slices.Contains(kindList, uint32(c.atoms["_NET_WM_WINDOW_TYPE_SPLASH"])),
 			Parent: append(numbers(parent), 0)[0], Modal: slices.Contains(numbers(states), uint32(c.atoms["_NET_WM_STATE_MODAL"])),
 		}, true
 	}

@@ -3,9 +3,10 @@ package display
 import (
 	"bytes"
 	"context"
+	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/jezek/xgb/xproto"
 
 	"github.com/carrel-vm/carrel/guest-agent/procfs"
 	"github.com/carrel-vm/carrel/proto/guest"
@@ -15,7 +16,9 @@ const (
 	workSample = 250 * time.Millisecond
 	// workShare of a CPU is more than a spinner takes.
 	workShare = 0.5
-	// startLimit is how long a program with no window can be taken to be starting.
+	// startShare is lower, since a program that starts spends much of its time waiting for others.
+	startShare = 0.05
+	// startLimit is the most CPU time that a program with no window can have used, and be taken to be starting.
 	startLimit = 3 * time.Minute
 )
 
@@ -35,7 +38,7 @@ func takeCensus() (census, error) {
 }
 
 // findWorker tells whether the guest's work is that of the focused program, or of one that is starting.
-func findWorker(ctx context.Context, clients []Client) (guest.Busy, error) {
+func (c *Conn) findWorker(ctx context.Context, clients []Client) (guest.Busy, error) {
 	before, err := takeCensus()
 	if err != nil {
 		return "", err
@@ -44,18 +47,28 @@ func findWorker(ctx context.Context, clients []Client) (guest.Busy, error) {
 		return "", err
 	}
 	after, err := takeCensus()
+	for _, manager := range numbers(c.property(c.root, c.atoms["_NET_SUPPORTING_WM_CHECK"])) {
+		clients = append(clients, Client{PID: pidOf(c.owner(xproto.Window(manager))), Background: true})
+	}
 	return blame(before, after, clients, isStarting), err
 }
 
 func blame(before, after census, clients []Client, isStarting func(procfs.Process) bool) guest.Busy {
-	owners := map[int]bool{}
+	// The desktop's own programs are the parents of whatever was opened from them, and own none of it.
+	owners, desktop := map[int]bool{}, map[int]bool{}
 	for _, client := range clients {
-		// A panel is the parent of whatever was opened from it.
 		if !client.Background {
 			owners[int(client.PID)] = true
+		} else if !client.Splash {
+			desktop[int(client.PID)] = true
 		}
 	}
 	focused := int(focusedIn(clients).PID)
+	// A program that is slow to start may not have taken the focus yet.
+	front := 0
+	if i := slices.IndexFunc(clients, func(c Client) bool { return c.Mapped && !c.Background }); i >= 0 {
+		front = int(clients[i].PID)
+	}
 	var focusedWork, startingWork time.Duration
 	sample := after.at.Sub(before.at)
 	for pid, p := range after.processes {
@@ -66,16 +79,16 @@ func blame(before, after census, clients []Client, isStarting func(procfs.Proces
 		}
 		switch owner := after.ownerOf(p, owners); {
 		case work <= 0:
-		case pid == focused || owner != 0 && owner == focused:
+		case pid == focused || owner != 0 && (owner == focused || owner == front):
 			focusedWork += work
-		case owner == 0 && isStarting(p):
+		case owner == 0 && !desktop[pid] && isStarting(p):
 			startingWork += work
 		}
 	}
-	switch least := time.Duration(workShare * float64(sample)); {
-	case focusedWork >= least:
+	switch {
+	case focusedWork.Seconds() >= workShare*sample.Seconds():
 		return guest.BusyWorking
-	case startingWork >= least:
+	case startingWork.Seconds() >= startShare*sample.Seconds():
 		return guest.BusyStarting
 	}
 	return ""
@@ -94,8 +107,6 @@ func (c census) ownerOf(p procfs.Process, owners map[int]bool) int {
 
 // isStarting reports whether a process that has no window is likely to open one.
 func isStarting(p procfs.Process) bool {
-	var uptime unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) // The clock exists.
-	return time.Duration(uptime.Nano())-p.Started < startLimit && !bytes.Contains(procfs.File(p.PID, "cmdline"), []byte("headless")) &&
+	return p.CPU < startLimit && !bytes.Contains(procfs.File(p.PID, "cmdline"), []byte("headless")) &&
 		procfs.HasLoaded(p.PID, "libgdk-", "libgtk-", "libQt5Gui", "libQt6Gui", "libuno_sal", "/firefox", "libawt_xawt", "libtk8", "libtk9")
 }

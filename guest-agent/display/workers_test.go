@@ -29,7 +29,8 @@ func TestOnlyTheFocusedProgramAndOneThatStartsKeepAScreenFromSettling(t *testing
 		"a spinner":                   {browser, page, time.Second / 4, 'S', ""},
 		"another window's program":    {terminal, page, time.Second, 'R', ""},
 		"a job in a focused terminal": {terminal, job, time.Second, 'R', ""},
-		"one with no window yet":      {terminal, starting, time.Second, 'R', guest.BusyStarting},
+		"the panel":                   {terminal, panel, time.Second, 'R', ""},
+		"one with no window yet":      {terminal, starting, time.Second / 10, 'S', guest.BusyStarting},
 	} {
 		before, after := census{time.Unix(0, 0), map[int]procfs.Process{}}, census{time.Unix(1, 0), map[int]procfs.Process{}}
 		for _, p := range family {

@@ -26,8 +26,6 @@ type Process struct {
 	HasTerminal bool
 	// CPU is the time that all its threads have used.
 	CPU time.Duration
-	// Started is the time from the system's boot.
-	Started time.Duration
 
 	inKernel bool
 }
@@ -61,7 +59,7 @@ func parse(pid int, stat []byte) Process {
 	}
 	return Process{
 		PID: pid, Name: string(stat[open+1 : end]), State: fields[0][0], Parent: number(4), Session: number(6), HasTerminal: number(7) != 0,
-		inKernel: number(9)&kernelThread != 0, CPU: time.Duration(number(14)+number(15)) * tick, Started: time.Duration(number(22)) * tick,
+		inKernel: number(9)&kernelThread != 0, CPU: time.Duration(number(14)+number(15)) * tick,
 	}
 }
 
@@ -104,4 +102,12 @@ func NestedPID(pid int) int {
 		return pid
 	}
 	return inner
+}
+
+// DiskWait is how long the CPUs have been idle only because a program waited for a disk.
+func DiskWait() time.Duration {
+	stat, _ := os.ReadFile("/proc/stat") // Without it, there is no wait to tell of.
+	var user, nice, system, idle, wait time.Duration
+	_, _ = fmt.Sscanf(string(stat), "cpu %d %d %d %d %d", &user, &nice, &system, &idle, &wait)
+	return wait * tick
 }

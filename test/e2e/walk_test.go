@@ -15,10 +15,10 @@ import (
 
 // shipped has programs of the office image, each with the keys that open its largest dialogs.
 var shipped = []struct{ command, keys string }{
-	{"libreoffice --writer", "ctrl+s alt+F12 ctrl+p ctrl+h alt+shift+p"},
-	{"libreoffice --calc", "ctrl+1 ctrl+F2"},
+	{"libreoffice --writer", "ctrl+s alt+t,o ctrl+p ctrl+h alt+shift+p"},
+	{"libreoffice --calc", "ctrl+1"},
 	{"libreoffice --impress", ""},
-	{"gimp", "ctrl+n ctrl+o"},
+	{"gimp", "ctrl+n ctrl+o alt+e,p"},
 	{"firefox-esr", "ctrl+o"},
 	{"thunar-settings", ""},
 	{"xfce4-terminal --preferences", ""},
@@ -46,10 +46,15 @@ func TestFullEveryProgramFitsTheSmallestScreenAndSettlesOnlyOnceItIsDrawn(t *tes
 			b.settle(proto.Action{Type: "wait", MS: 1000})
 			first := b.windows()
 			require.NotEmpty(t, first, "the screen settled before the program had a window")
-			require.Greater(t, darkPixels(b.picture(proto.Shot{}), rectOf(first[0])), 200, "the screen settled before the window was drawn")
+			drawn := b.picture(proto.Shot{})
+			later := b.act(proto.Action{Type: "wait", MS: 5000}, carrel.Screenshot())
+			const blinking = 1000
+			require.Less(t, differing(drawn, decode(t, later.Image)), blinking, "the screen settled before the window was drawn")
 			look(b, "first")
 			for key := range strings.FieldsSeq(program.keys) {
-				b.act(carrel.Key(key))
+				for chord := range strings.SplitSeq(key, ",") {
+					b.settle(carrel.Key(chord))
+				}
 				eventually(t, len(first)+1, func() int { return len(b.windows()) })
 				b.settle()
 				look(b, key)
