@@ -18,7 +18,7 @@ var shipped = []struct{ command, keys string }{
 	{"libreoffice --writer", "ctrl+s alt+t,o ctrl+p ctrl+h alt+shift+p"},
 	{"libreoffice --calc", "ctrl+1"},
 	{"libreoffice --impress", ""},
-	{"gimp", "ctrl+n ctrl+o alt+e,p"},
+	{"gimp", "ctrl+n ctrl+o alt+e,Up,Up,Up,Up,Return"},
 	{"firefox-esr", "ctrl+o"},
 	{"thunar-settings", ""},
 	{"xfce4-terminal --preferences", ""},
@@ -40,7 +40,10 @@ func TestFullEveryProgramFitsTheSmallestScreenAndSettlesOnlyOnceItIsDrawn(t *tes
 			// It is started as from a menu, so that nothing but the settling waits for it.
 			started := must(b.Start(b.ctx, proto.Exec{Argv: strings.Fields(program.command)}))(t)
 			defer func() {
-				require.NoError(t, started.Signal(b.ctx, "KILL"))
+				// It may have handed its window to a program that was running, and ended.
+				if started.Signal(b.ctx, "KILL") != nil {
+					b.act(proto.Action{Type: "close", Window: b.windows()[0].ID})
+				}
 				eventually(t, 0, func() int { return len(b.windows()) })
 			}()
 			b.settle(proto.Action{Type: "wait", MS: 1000})
