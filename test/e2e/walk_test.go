@@ -18,7 +18,7 @@ var shipped = []struct{ command, keys string }{
 	{"libreoffice --writer", "ctrl+s alt+t,o ctrl+p ctrl+h alt+shift+p"},
 	{"libreoffice --calc", "ctrl+1"},
 	{"libreoffice --impress", ""},
-	{"gimp", "ctrl+n ctrl+o alt+e,Up,Up,Up,Up,Return"},
+	{"gimp", "ctrl+n ctrl+o alt+e,Up,Up,Up,Up,Up,Return"},
 	{"firefox-esr", "ctrl+o"},
 	{"thunar-settings", ""},
 	{"xfce4-terminal --preferences", ""},
