@@ -74,8 +74,6 @@ setup: |
   [org.gnome.desktop.interface]
   cursor-blink=false
   enable-animations=false
-  [org.gtk.Settings.FileChooser]
-  window-size=(900, 560)
   END
   glib-compile-schemas /usr/share/glib-2.0/schemas
 
