@@ -40,10 +40,10 @@ func checkOrdinary(b *box) {
 		require.Equal(t, "1048576\n524288", b.sh("cat /proc/sys/vm/max_map_count /proc/sys/fs/inotify/max_user_watches"))
 	})
 	b.run("swap in a file", func(t *testing.T, b *box) {
-		const make = "dd if=/dev/zero of=/swapfile bs=1M count=16 2>/dev/null; chmod 600 /swapfile; mkswap /swapfile >/dev/null; "
-		require.Regexp(t, `\n/swapfile\s+file\s+16380`, b.asRoot("set -e; "+make+"$(which swapon) /swapfile; cat /proc/swaps"))
+		const makeSwap = "dd if=/dev/zero of=/swapfile bs=1M count=16 2>/dev/null; chmod 600 /swapfile; mkswap /swapfile >/dev/null; "
+		require.Regexp(t, `\n/swapfile\s+file\s+16380`, b.asRoot("set -e; "+makeSwap+"$(which swapon) /swapfile; cat /proc/swaps"))
 		require.Equal(t, "1", b.asRoot("set -e; $(which swapoff) /swapfile; rm /swapfile; wc -l </proc/swaps"))
-		b.asRoot(make + "echo '/swapfile none swap sw 0 0' >>/etc/fstab")
+		b.asRoot(makeSwap + "echo '/swapfile none swap sw 0 0' >>/etc/fstab")
 	})
 	b.run("modules and devices", func(t *testing.T, b *box) {
 		b.asRoot("set -e; $(which modprobe) -a overlay br_netfilter fuse; test -e /proc/sys/net/bridge; test -d /dev/mqueue; ! $(which modprobe) made_up")

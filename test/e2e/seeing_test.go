@@ -128,7 +128,7 @@ func TestWindowsFitTheScreenAndSayWhatBlocksThem(t *testing.T) {
 		refused(t, errOf(b.Act(b.ctx, carrel.ClickOn(fileMenu.Ref))), proto.Conflict, "Save As")
 		require.Greater(t, b.windows()[0].X+b.windows()[0].Width, 1366, "a window that was moved stays where it is")
 	})
-	b.run("after a resize", func(t *testing.T, b *box) {
+	b.run("after a resize", func(_ *testing.T, b *box) {
 		b.settle(proto.Action{Type: "resize", Width: 1024, Height: 768})
 		b.checkFit(1024, 768)
 		b.act(carrel.ClickOn(b.find(dialog, "button", "Cancel").Ref), unhurried(proto.Action{Type: "wait_window", Title: "Save As", Gone: true}))
@@ -144,7 +144,7 @@ func TestWindowsFitTheScreenAndSayWhatBlocksThem(t *testing.T) {
 	})
 	b.run("every script in wide use has a font", func(t *testing.T, b *box) {
 		covered := strings.Fields(b.sh(`fc-list : lang | tr '|=' '\n\n' | sort -u`))
-		require.Subset(t, covered, strings.Fields("am ar bn bo chr dv el fa gu he hi hy ja ka km kn ko lo ml mn-cn my ne or pa ru si ta te th ti ur vi zh-cn zh-tw"))
+		require.Subset(t, covered, strings.Fields("am ar bn bo chr dv el fa gu he hi hy ja ka km kn ko lo ml mn-cn my ne or pa ru si ta te th ti-et ur vi zh-cn zh-tw"))
 	})
 }
 
