@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 
 	"github.com/carrel-vm/carrel/proto"
@@ -41,7 +42,7 @@ The server is running. In another terminal:
 `
 
 // openDesktop makes the session named after an image, or goes back to it, and prints its link.
-func openDesktop(ctx context.Context, c *carrel.Client, image string) error {
+func openDesktop(ctx context.Context, out io.Writer, c *carrel.Client, image string) error {
 	session := c.Session(image)
 	info, err := session.Info(ctx)
 	if proto.CodeOf(err) == proto.NotFound || err == nil && info.Name != image {
@@ -49,17 +50,17 @@ func openDesktop(ctx context.Context, c *carrel.Client, image string) error {
 	} else if err == nil {
 		// Only a running server can mend a stored session, so this one stays up.
 		if err := bringBack(ctx, session, info.State); err != nil && ctx.Err() == nil {
-			fmt.Printf(notStartedMessage, os.Args[0], session.ID, err)
+			fmt.Fprintf(out, notStartedMessage, os.Args[0], session.ID, err)
 			return nil
 		}
-		err = noteEmulation(ctx, c, session)
+		err = noteEmulation(ctx, out, c, session)
 	}
 	if err != nil {
 		return err
 	}
 	link, err := session.Link(ctx, proto.CreateLink{Access: proto.AccessManage})
 	if err == nil {
-		fmt.Printf(readyMessage, os.Args[0], session.ID, link.URL)
+		fmt.Fprintf(out, readyMessage, os.Args[0], session.ID, link.URL)
 	}
 	return err
 }
@@ -74,14 +75,14 @@ func bringBack(ctx context.Context, session *carrel.Session, state proto.State) 
 	return nil
 }
 
-func noteEmulation(ctx context.Context, c *carrel.Client, session *carrel.Session) error {
+func noteEmulation(ctx context.Context, out io.Writer, c *carrel.Client, session *carrel.Session) error {
 	server, err := c.Server(ctx)
 	if err != nil {
 		return err
 	}
 	info, err := session.Info(ctx)
 	if err == nil && info.Accel != proto.AccelKVM && server.Accel == proto.AccelKVM {
-		fmt.Printf(stillEmulatedMessage, os.Args[0], session.ID)
+		fmt.Fprintf(out, stillEmulatedMessage, os.Args[0], session.ID)
 	}
 	return err
 }

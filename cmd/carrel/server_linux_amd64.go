@@ -52,7 +52,7 @@ func serverCommands() []*cobra.Command {
 		}
 		return runServer(cmd.Context(), settings, settings.Telemetry.Level(), func(ctx context.Context, c *carrel.Client) error {
 			if open != "" {
-				if err := openDesktop(ctx, c, open); err != nil && ctx.Err() == nil {
+				if err := openDesktop(ctx, os.Stdout, c, open); err != nil && ctx.Err() == nil {
 					return err
 				}
 			}

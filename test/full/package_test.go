@@ -94,20 +94,17 @@ carrel snapshot ls --json | grep '"method"' | sort -u
 ! grep failed log
 `
 
-// A first run without the right to use KVM, a second with it, and a third without it again.
-const joiningKVM = withServer + `
+// A user who has lost the right to use KVM still gets a server. The other way about would need emulation inside emulation,
+// and is in the driver's conformance suite.
+const losingKVM = withServer + `
 sudo pkill -x carrel; while pgrep -x carrel >/dev/null; do sleep 1; done
-sudo chown -R "$USER:" home; sudo chmod 600 /dev/kvm
-open() { : >opened; carrel serve --open headless >opened 2>>log & server=$!; until grep -q "$1" opened; do test -e /proc/$server; sleep 1; done; }
+sudo chown -R "$USER:" home; sudo chmod 666 /dev/kvm
 serve
 carrel new headless --name headless --cpus 1 --memory 256 >/dev/null
-in_vm headless 'echo disk >disk; echo memory >/dev/shm/memory'
-kill $server; wait $server; sudo chmod 666 /dev/kvm
-open 'is ready'; grep -o 'under emulation' opened
-in_vm headless 'cat disk /dev/shm/memory'
-carrel reboot headless 2>/dev/null; carrel info headless | grep '"accel"'; in_vm headless 'cat disk'
 kill $server; wait $server; sudo chmod 600 /dev/kvm
-open 'is running'; grep -o 'saved under KVM' opened
+carrel serve --open headless >opened 2>>log & server=$!
+until grep -qs 'is running' opened; do test -e /proc/$server; sleep 1; done
+grep -o 'saved under KVM' opened
 carrel rm headless >/dev/null
 `
 
@@ -223,7 +220,7 @@ func checkDeb(t *testing.T, deb string) {
 	}
 	prints(install, "carrel image save ID NAME 1 push")
 	prints(underKVM, `"accel": "kvm", kvm-clock 9 9 9 9 1 1 reached reached 7 1 "method": "pages",`)
-	prints(joiningKVM, `under emulation disk memory "accel": "kvm", disk saved under KVM`)
+	prints(losingKVM, "saved under KVM")
 	prints(beforePowerCut, "")
 	require.NoError(t, host.PowerCycle(ctx, proto.Wake{}))
 	prints(afterPowerCut, `cut "state": "failed", first second beneath memory`)

@@ -10,6 +10,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/desktop/vm/qemu"
 	"github.com/carrel-vm/carrel/desktop/vm/vmtest"
+	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/test/rig"
 )
 
@@ -25,4 +26,21 @@ func TestTheDriverConforms(t *testing.T) {
 			vmtest.Run(t, driver, system)
 		})
 	}
+}
+
+// storedEmulated asks only for emulated machines, so it never needs the KVM that its host is said to have.
+type storedEmulated struct{ *qemu.Driver }
+
+func (storedEmulated) Hardware(shape proto.Shape) vm.Hardware {
+	return (&qemu.Driver{Options: qemu.Options{Host: vm.Host{Accel: proto.AccelEmulation}}}).Hardware(shape)
+}
+
+func TestAHostThatHasGainedKVMRunsEmulatedMachines(t *testing.T) {
+	t.Parallel()
+	system := t.TempDir()
+	require.NoError(t, rig.WriteGuest(t.Context(), system))
+	driver, err := qemu.New(t.Context(), qemu.Options{Host: vm.Host{Accel: proto.AccelEmulation}})
+	require.NoError(t, err)
+	driver.Host = vm.Host{Accel: proto.AccelKVM, MayEmulate: true}
+	vmtest.Run(t, storedEmulated{driver}, system)
 }
