@@ -44,7 +44,7 @@ func TestForeignHardwareIsRefused(t *testing.T) {
 	require.NoError(t, d.checkHardware(d.Hardware(proto.Shape{})))
 	for mentions, change := range map[string]func(*vm.Hardware){
 		"firecracker": func(h *vm.Hardware) { h.Driver = "firecracker" },
-		"kvm":         func(h *vm.Hardware) { h.Accel = "kvm" },
+		"under KVM":   func(h *vm.Hardware) { h.Accel = "kvm" },
 		"EPYC":        func(h *vm.Hardware) { h.CPU = "EPYC" },
 		"loader":      func(h *vm.Hardware) { h.Devices[0] = "loader,file=/etc/passwd" },
 	} {
