@@ -44,3 +44,5 @@ pref("extensions.getAddons.cache.enabled", false);
 pref("media.gmp-manager.updateEnabled", false);
 pref("media.gmp-manager.url", "");
 pref("media.gmp-manager.chromium-update-url", "");
+// Firefox looks this name up even with remote settings turned off. As a local name, it is never asked for.
+pref("network.dns.localDomains", "firefox.settings.services.mozilla.com");
