@@ -32,6 +32,11 @@ var (
 // awaitFocused waits until the focused program has read the events sent so far. The server having
 // them is not enough. A program that answers pings is asked; any other is watched until it rests.
 func (c *Conn) awaitFocused(ctx context.Context) error {
+	return c.pingFocused(ctx, func(window xproto.Window) error { return c.awaitRest(ctx, window, "task/*") })
+}
+
+// pingFocused waits for the focused window's answer to a ping. For one that answers no pings, it calls watch instead.
+func (c *Conn) pingFocused(ctx context.Context, watch func(xproto.Window) error) error {
 	window, answersPings, err := c.focused()
 	switch {
 	case err != nil || window == 0:
@@ -39,7 +44,7 @@ func (c *Conn) awaitFocused(ctx context.Context) error {
 	case answersPings:
 		return c.ping(ctx, window)
 	}
-	return c.awaitRest(ctx, window, "task/*")
+	return watch(window)
 }
 
 // catchUp waits until the window manager has passed the events on, and the focused program has done

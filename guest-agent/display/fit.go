@@ -24,8 +24,9 @@ type fitter struct {
 }
 
 type fitted struct {
-	size  image.Point
-	count int
+	window Client
+	size   image.Point
+	count  int
 }
 
 // keepWindowsInView runs until the connection is lost.
@@ -80,6 +81,9 @@ func (c *Conn) fitWindows() {
 			continue
 		}
 		last := before[client.ID]
+		if !client.isSameAs(last.window) {
+			last = fitted{window: client}
+		}
 		if size := client.Outer.Size(); size != last.size {
 			last.size = size
 			if !client.Outer.In(area) && last.count < maxFits && !c.isSizedByManager(client) {

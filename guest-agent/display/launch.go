@@ -28,7 +28,7 @@ func (c *Conn) Launch(ctx context.Context, spawner *process.Spawner, launch gues
 	if err != nil {
 		return proto.Window{}, err
 	}
-	before, err := c.Windows()
+	before, err := c.programWindows()
 	if err != nil {
 		return proto.Window{}, err
 	}
@@ -42,7 +42,7 @@ func (c *Conn) Launch(ctx context.Context, spawner *process.Spawner, launch gues
 	}
 	wait := launchWait{before: before, command: command, opening: launch.Open != ""}
 	err = c.until(ctx, launch.Timeout, func() (bool, error) {
-		now, err := c.Windows()
+		now, err := c.programWindows()
 		if err != nil {
 			return false, err
 		}
@@ -98,7 +98,7 @@ func commandFor(launch guest.Launch) ([]string, error) {
 }
 
 type launchWait struct {
-	before  []proto.Window
+	before  []Client
 	command *process.Command
 	opening bool
 	// goneAt is when the program and all that it started were first seen to have ended.
@@ -106,17 +106,15 @@ type launchWait struct {
 	found  proto.Window
 }
 
-func (w *launchWait) look(ctx context.Context, now []proto.Window) (bool, error) {
-	pick := func(wanted func(proto.Window) bool) bool {
+func (w *launchWait) look(ctx context.Context, now []Client) (bool, error) {
+	pick := func(wanted func(Client) bool) bool {
 		i := slices.IndexFunc(now, wanted)
 		if i >= 0 {
-			w.found = now[i]
+			w.found = now[i].Window
 		}
 		return i >= 0
 	}
-	if pick(func(window proto.Window) bool {
-		return !slices.ContainsFunc(w.before, func(old proto.Window) bool { return old.ID == window.ID })
-	}) {
+	if pick(func(window Client) bool { return !slices.ContainsFunc(w.before, window.isSameAs) }) {
 		return true, nil
 	}
 	exit := w.command.Info().Exit
@@ -128,8 +126,8 @@ func (w *launchWait) look(ctx context.Context, now []proto.Window) (bool, error)
 	case w.goneAt.IsZero():
 		w.goneAt = time.Now()
 	}
-	if pick(func(window proto.Window) bool {
-		return window.Focused && !slices.ContainsFunc(w.before, func(old proto.Window) bool { return old.Focused && old.Title == window.Title })
+	if pick(func(window Client) bool {
+		return window.Focused && !slices.ContainsFunc(w.before, func(old Client) bool { return old.Focused && old.Title == window.Title })
 	}) {
 		return true, nil
 	}
@@ -137,7 +135,7 @@ func (w *launchWait) look(ctx context.Context, now []proto.Window) (bool, error)
 		return false, nil
 	}
 	// What was opened may have been showing all along.
-	if w.opening && pick(func(window proto.Window) bool { return window.Focused }) {
+	if w.opening && pick(func(window Client) bool { return window.Focused }) {
 		return true, nil
 	}
 	return false, w.failure(ctx, 0)

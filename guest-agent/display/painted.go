@@ -18,10 +18,9 @@ const (
 
 // paintWatch follows the focused window until it has been seen to hold something.
 type paintWatch struct {
-	mu sync.Mutex
-	// A new program gets the window ids of one that has ended.
-	window, pid uint32
-	since       time.Time
+	mu     sync.Mutex
+	window Client
+	since  time.Time
 	// colour is the one that it had when it was first seen.
 	colour  []byte
 	painted bool
@@ -35,8 +34,8 @@ func (c *Conn) isUnpainted(client Client) bool {
 	if !client.Mapped || client.Background {
 		return false
 	}
-	if w.window != client.ID || w.pid != client.PID {
-		w.window, w.pid = client.ID, client.PID
+	if !client.isSameAs(w.window) {
+		w.window = client
 		w.since, w.colour, w.painted = time.Now(), nil, false
 	}
 	if w.painted || time.Since(w.since) > blankLimit {

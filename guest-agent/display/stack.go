@@ -25,6 +25,12 @@ type Client struct {
 	Modal  bool
 }
 
+// isSameAs reports whether a window is one that was seen earlier. The id alone does not tell, since a new program gets the
+// window ids of one that has ended. A window without a process is that of a program which is ending just now.
+func (c Client) isSameAs(earlier Client) bool {
+	return c.ID == earlier.ID && (c.PID == earlier.PID || c.PID == 0)
+}
+
 // Stack lists all the windows, from the top down.
 func (c *Conn) Stack() ([]Client, error) {
 	stack, active := c.property(c.root, c.atoms["_NET_CLIENT_LIST_STACKING"]), c.property(c.root, c.atoms["_NET_ACTIVE_WINDOW"])
@@ -45,14 +51,17 @@ func (c *Conn) Stack() ([]Client, error) {
 
 // Windows lists the programs' windows from the top down, without the desktop and its panels.
 func (c *Conn) Windows() ([]proto.Window, error) {
-	clients, err := c.Stack()
+	clients, err := c.programWindows()
 	windows := []proto.Window{}
 	for _, client := range clients {
-		if !client.Background {
-			windows = append(windows, client.Window)
-		}
+		windows = append(windows, client.Window)
 	}
 	return windows, err
+}
+
+func (c *Conn) programWindows() ([]Client, error) {
+	clients, err := c.Stack()
+	return slices.DeleteFunc(clients, func(client Client) bool { return client.Background }), err
 }
 
 func (c *Conn) owner(window xproto.Window) res.QueryClientIdsCookie {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jezek/xgb/xproto"
 	"golang.org/x/sys/unix"
 
 	"github.com/carrel-vm/carrel/guest-agent/procfs"
@@ -32,13 +33,12 @@ func (c *Conn) awaitReader(ctx context.Context) error {
 	if err := c.awaitManager(ctx); err != nil {
 		return err
 	}
-	window, answersPings, err := c.focused()
-	if err != nil || window == 0 {
-		return err
-	} else if answersPings {
-		return c.ping(ctx, window)
-	}
-	for pid := int(pidOf(c.owner(window))); pid != 0 && (procfs.Read(pid).IsStopped() || hasUnreadEvents(pid)); {
+	return c.pingFocused(ctx, func(window xproto.Window) error { return awaitEventsRead(ctx, int(pidOf(c.owner(window)))) })
+}
+
+// awaitEventsRead waits until a process runs and has emptied its connection to the X server.
+func awaitEventsRead(ctx context.Context, pid int) error {
+	for pid != 0 && (procfs.Read(pid).IsStopped() || hasUnreadEvents(pid)) {
 		if err := sleep(ctx, calmSample); err != nil {
 			return err
 		}

@@ -64,6 +64,13 @@ func TestSettledMeansThatTheFocusedProgramHasDrawn(t *testing.T) {
 		require.Contains(t, b.act(hurried(carrel.Look())).Busy, "not been painted")
 		require.Equal(t, "808080", colourAt(decode(t, b.act(unhurried(carrel.Look())).Image), 1279, 0))
 	})
+	b.run("a program that takes the place of one that has ended", func(t *testing.T, b *box) {
+		// The second window gets the first one's id.
+		b.probe()
+		defer b.sh("pkill -x probe")
+		b.act(carrel.Launch("sh", "-c", "pkill -x probe; while pgrep -x probe; do :; done; exec /tmp/probe"))
+		require.Len(t, b.windows(), 1)
+	})
 	b.run("a job that has no window holds nothing up", func(t *testing.T, b *box) {
 		job := must(b.Start(b.ctx, proto.Exec{Command: "while :; do :; done"}))(t)
 		b.settle()
