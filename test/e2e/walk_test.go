@@ -13,8 +13,10 @@ import (
 	carrel "github.com/carrel-vm/carrel/sdk/go"
 )
 
-// shipped has programs of the office image, each with the keys that open its largest dialogs.
-var shipped = []struct{ command, keys string }{
+// A shippedProgram has the keys that open its largest dialogs.
+type shippedProgram struct{ command, keys string }
+
+var officePrograms = []shippedProgram{
 	{"libreoffice --writer", "ctrl+s alt+t,o ctrl+p ctrl+h alt+shift+p"},
 	{"libreoffice --calc", "ctrl+1"},
 	{"libreoffice --impress", ""},
@@ -24,10 +26,22 @@ var shipped = []struct{ command, keys string }{
 	{"xfce4-terminal --preferences", ""},
 }
 
-// With CARREL_PICTURES set, it keeps a picture of each.
+var osworldPrograms = []shippedProgram{
+	{"google-chrome", "ctrl+o"},
+	{"thunderbird", ""},
+	{"vlc", "ctrl+p ctrl+n ctrl+e"},
+}
+
 func TestFullEveryProgramFitsTheSmallestScreenAndSettlesOnlyOnceItIsDrawn(t *testing.T) {
 	t.Parallel()
-	b := create(t, shared, proto.CreateSession{Image: "office", Width: new(1024), Height: new(768)})
+	t.Run("office", func(t *testing.T) { walk(t, "office", officePrograms) })
+	t.Run("osworld", func(t *testing.T) { walk(t, "osworld", osworldPrograms) })
+}
+
+// walk opens each program and its dialogs. With CARREL_PICTURES set, it keeps a picture of each.
+func walk(t *testing.T, image string, programs []shippedProgram) {
+	t.Parallel()
+	b := create(t, shared, proto.CreateSession{Image: image, Width: new(1024), Height: new(768)})
 	b.ctx = t.Context() // Each step has a limit of its own.
 	look := func(b *box, name string) {
 		b.checkFit(1024, 768)
@@ -35,7 +49,7 @@ func TestFullEveryProgramFitsTheSmallestScreenAndSettlesOnlyOnceItIsDrawn(t *tes
 			keep(b.t, name+".png", b.act(carrel.Screenshot()).Image)
 		}
 	}
-	for _, program := range shipped {
+	for _, program := range programs {
 		b.run(program.command, func(t *testing.T, b *box) {
 			// It is started as from a menu, so that nothing but the settling waits for it.
 			started := must(b.Start(b.ctx, proto.Exec{Argv: strings.Fields(program.command)}))(t)

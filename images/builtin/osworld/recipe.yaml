@@ -26,7 +26,8 @@ setup: |
     chmod +x "/usr/local/bin/$1"
   }
   ln -s chromium /usr/lib/chromium/chrome
-  program google-chrome '/usr/lib/chromium/chrome --user-data-dir="$HOME/.config/google-chrome" --no-first-run --no-default-browser-check --disable-gpu --password-store=basic --force-renderer-accessibility'
+  program google-chrome '/usr/lib/chromium/chrome --user-data-dir="$HOME/.config/google-chrome" $CHROMIUM_FLAGS'
+  sed -i '1a . /etc/chromium.d/carrel' /usr/local/bin/google-chrome
   program nautilus thunar
   program gnome-terminal xfce4-terminal
   sed 's|^Exec=/usr/bin/chromium|Exec=google-chrome|' /usr/share/applications/chromium.desktop >/usr/share/applications/google-chrome.desktop
