@@ -44,7 +44,7 @@ linters:
     presets: [std-error-handling]
     rules:
       # A gateway hands each answer on to the one place that closes it, which this linter cannot follow.
-      - {path: web/gateway/, linters: [bodyclose]}
+      - {path: web/router/, linters: [bodyclose]}
 formatters:
   enable: [goimports]
   settings:

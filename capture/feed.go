@@ -9,8 +9,8 @@ import (
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
-// freshPatience is how long a new viewer waits for a guest that is slow to answer, before it takes what there is.
-const freshPatience = 500 * time.Millisecond
+// freshTimeout is how long a new viewer waits for a guest that is slow to answer, before it takes what there is.
+const freshTimeout = 500 * time.Millisecond
 
 // Feed is the screen as viewers see it. One follower keeps it up with a mirror, and only while a viewer is
 // waiting, so that the guest does the same work for any number of them. It outlasts the mirrors that it follows.
@@ -153,7 +153,7 @@ func (f *Feed) Await(ctx context.Context, since Version) error {
 		f.want()
 		select {
 		case <-looked:
-		case <-time.After(freshPatience):
+		case <-time.After(freshTimeout):
 		}
 	}
 	select {

@@ -8,8 +8,8 @@ import (
 const (
 	// An animation keeps within this many tiles, which a spinner of 128 pixels does.
 	maxAnimatedTiles = 40
-	// animationPatience is how long one is taken for a sign that more is to come.
-	animationPatience = time.Second
+	// animationTimeout is how long one is taken for a sign that more is to come.
+	animationTimeout = time.Second
 )
 
 // Settling says what to wait for.
@@ -75,7 +75,7 @@ func (m *Mirror) Settle(ctx context.Context, s Settling) (bool, error) {
 		if !s.PastAnimation {
 			calmAt = quietAt
 		} else if progress {
-			calmAt = time.Now().Add(max(s.Quiet, animationPatience))
+			calmAt = time.Now().Add(max(s.Quiet, animationTimeout))
 		}
 		still := !changed && !asked.Before(quietAt) || s.PastAnimation && !progress && !asked.Before(calmAt)
 		if still && s.Rested == nil || !asked.Before(giveUp) {
@@ -108,10 +108,10 @@ func (m *Mirror) awaitDamageOr(ctx context.Context, moved, sooner <-chan struct{
 }
 
 // AwaitChange returns once the screen may differ from what it is now, or after a time.
-func (m *Mirror) AwaitChange(ctx context.Context, patience time.Duration) error {
+func (m *Mirror) AwaitChange(ctx context.Context, timeLimit time.Duration) error {
 	_, moved, err := m.look(ctx, func() {})
 	if err != nil {
 		return err
 	}
-	return m.awaitDamageOr(ctx, moved, nil, patience)
+	return m.awaitDamageOr(ctx, moved, nil, timeLimit)
 }

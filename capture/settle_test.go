@@ -47,11 +47,11 @@ func TestChangesHoldEveryChangedPixel(t *testing.T) {
 	ctx := t.Context()
 	rapid.Check(t, func(t *rapid.T) {
 		s := newScreen(333, 211)
-		printOf := func() *Print {
+		printOf := func() *Fingerprint {
 			mirror := NewMirror(s, proto.DefaultLimits())
 			_, _, err := mirror.look(ctx, func() {})
 			require.NoError(t, err)
-			return mirror.print()
+			return mirror.fingerprint()
 		}
 		before := printOf()
 		require.Equal(t, proto.Change{Changed: new(false)}, printOf().Since(before))

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/approvals"
+	"github.com/carrel-vm/carrel/desktop/auth/approval"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/auth/policy"
 	"github.com/carrel-vm/carrel/desktop/journal"
-	"github.com/carrel-vm/carrel/desktop/ops"
-	"github.com/carrel-vm/carrel/desktop/policy"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -20,9 +20,9 @@ const maxApproved = 1000
 // ask holds an operation until someone else has answered, or its time has run out. The wait has an entry of its own.
 func (c *Caller) ask(ctx context.Context, op operation, verdict policy.Verdict) (err error) {
 	svc, now := c.svc, time.Now().UTC()
-	held := &approvals.Held{Askers: append([]string{c.who.Principal()}, verdict.AskedAbout...), Questions: verdict.Questions, Approval: proto.Approval{
+	held := &approval.Pending{Askers: append([]string{c.who.Principal()}, verdict.AskedAbout...), Questions: verdict.Questions, Approval: proto.Approval{
 		ID: "ap" + snapshot.NewID(6), Tenant: op.tenant, Session: op.session, Actor: c.who.Name, Op: op.kind.Name, Args: merged(op.args, nil), Text: op.text,
-		Why: verdict.Why(), CreatedAt: now, ExpiresAt: now.Add(verdict.Patience),
+		Why: verdict.Why(), CreatedAt: now, ExpiresAt: now.Add(verdict.Timeout),
 	}}
 	if err := svc.desk.Add(held); err != nil {
 		return err
@@ -41,7 +41,7 @@ func (c *Caller) ask(ctx context.Context, op operation, verdict policy.Verdict) 
 		defer s.announce(proto.SocketHeld)
 	}
 	ctx, cancel := context.WithDeadlineCause(ctx, held.ExpiresAt,
-		proto.Errorf(proto.Denied, "%s needs approval, by %s, and no one answered within %v", op.kind.Name, held.Why, verdict.Patience))
+		proto.Errorf(proto.Denied, "%s needs approval, by %s, and no one answered within %v", op.kind.Name, held.Why, verdict.Timeout))
 	defer cancel()
 	for _, hook := range svc.hooks {
 		svc.spawn(func() {
@@ -54,8 +54,8 @@ func (c *Caller) ask(ctx context.Context, op operation, verdict policy.Verdict) 
 	return <-held.Answered
 }
 
-func (s *session) awaitingApproval() []*approvals.Held {
-	return s.svc.desk.List(func(h *approvals.Held) bool { return h.Session == s.id })
+func (s *session) awaitingApproval() []*approval.Pending {
+	return s.svc.desk.List(func(h *approval.Pending) bool { return h.Session == s.id })
 }
 
 // dismissHeld refuses all that the session has waiting.
@@ -72,7 +72,7 @@ func (c *Caller) Approvals(ctx context.Context, ref string) (proto.ApprovalList,
 	if err == nil {
 		err = c.allow(ctx, operation{session: id, kind: ops.ApprovalList})
 	}
-	for _, held := range c.svc.desk.List(func(h *approvals.Held) bool { return err == nil && c.sees(h.Tenant) && (id == "" || h.Session == id) }) {
+	for _, held := range c.svc.desk.List(func(h *approval.Pending) bool { return err == nil && c.sees(h.Tenant) && (id == "" || h.Session == id) }) {
 		<-held.Recorded
 		approval := held.Approval
 		if !c.May(ops.Approve) {
@@ -90,7 +90,7 @@ func (c *Caller) Answer(ctx context.Context, id string, answer proto.Answer) err
 	}
 	gone := proto.Errorf(proto.NotFound, "approval %s not found; it may have been answered, or have run out of time", proto.Quote(id))
 	op := operation{session: c.who.Session, kind: ops.Approve, args: args{"approval": clip(id), "decision": answer.Decision}}
-	found := c.svc.desk.List(func(h *approvals.Held) bool { return h.ID == id && c.sees(h.Tenant) })
+	found := c.svc.desk.List(func(h *approval.Pending) bool { return h.ID == id && c.sees(h.Tenant) })
 	if len(found) == 0 {
 		return cmp.Or(c.allow(ctx, op), gone)
 	}
@@ -115,7 +115,7 @@ func (c *Caller) Answer(ctx context.Context, id string, answer proto.Answer) err
 }
 
 // checkNotAsker keeps an asker from approving, with their own credential or with one that they made.
-func (c *Caller) checkNotAsker(held *approvals.Held) error {
+func (c *Caller) checkNotAsker(held *approval.Pending) error {
 	for _, asker := range held.Askers {
 		if asker == c.who.Principal() || slices.Contains(c.who.Makers, asker) {
 			return proto.Errorf(proto.Denied, "%s asked for this, so someone else must approve it, and not with a link or a token of %[1]s's making", asker)

@@ -1,6 +1,6 @@
 package desktop
 
-import "github.com/carrel-vm/carrel/desktop/identity"
+import "github.com/carrel-vm/carrel/desktop/auth/identity"
 
 // authority is the part of a session's record that says who may do what to it. Its JSON is a stored format.
 type authority struct {

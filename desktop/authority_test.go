@@ -9,10 +9,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/carrel-vm/carrel/desktop/identity"
+	"github.com/carrel-vm/carrel/desktop/auth/identity"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/journal"
-	"github.com/carrel-vm/carrel/desktop/ops"
-	"github.com/carrel-vm/carrel/desktop/replies"
+	"github.com/carrel-vm/carrel/desktop/journal/idempotency"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -299,14 +299,14 @@ func TestNoOneApprovesThroughACredentialOfTheirOwnMaking(t *testing.T) {
 func TestAStoredAnswerGoesOnlyToWhoeverCouldStillGetIt(t *testing.T) {
 	f := newFixture(t)
 	runs := 0
-	send := func(c *Caller) (*replies.Reply, error) {
-		return c.Once(f.ctx, f.ctx, "key", nil, func(ctx context.Context) replies.Reply {
+	send := func(c *Caller) (*idempotency.Reply, error) {
+		return c.Once(f.ctx, f.ctx, "key", nil, func(ctx context.Context) idempotency.Reply {
 			h := f.handle(c)
 			op := h.op(ops.Exec, nil)
 			op.facts.Command = "cat notes"
 			require.NoError(t, h.do(ctx, ops.Click, nil, noCheck))
 			require.NoError(t, h.pass(ctx, op, func() error { runs++; return nil }))
-			return replies.Reply{Status: 200, Body: []byte("private")}
+			return idempotency.Reply{Status: 200, Body: []byte("private")}
 		})
 	}
 	agent := f.agent("twin")
@@ -339,7 +339,7 @@ func TestAnAnswerThatWasStoredWithoutRightsGoesByItsEntry(t *testing.T) {
 	require.NoError(t, f.handle(agent).do(f.ctx, ops.Exec, args{"argv": []string{"cat", "notes"}}, noCheck))
 	page, err := f.admin.Journal(f.ctx, keptID, JournalQuery{Last: 1})
 	require.NoError(t, err)
-	stored := &replies.Reply{Seq: page.Entries[0].Seq}
+	stored := &idempotency.Reply{Seq: page.Entries[0].Seq}
 	require.NoError(t, agent.checkMayHaveAgain(f.ctx, stored))
 	f.refused(f.agent("twin", "read").checkMayHaveAgain(f.ctx, stored), proto.Denied, "exec")
 	f.setSessionPolicy(`rules: [{deny: exec, commands: ["cat notes"]}]`)
@@ -349,12 +349,12 @@ func TestAnAnswerThatWasStoredWithoutRightsGoesByItsEntry(t *testing.T) {
 func TestOnlyItsSendersEqualCancelsARequest(t *testing.T) {
 	f := newFixture(t)
 	agent := f.agent("twin")
-	_, err := agent.Once(f.ctx, f.ctx, "key", nil, func(ctx context.Context) replies.Reply {
+	_, err := agent.Once(f.ctx, f.ctx, "key", nil, func(ctx context.Context) idempotency.Reply {
 		f.refused(f.agent("twin", "read").CancelRequest(f.ctx, "key"), proto.Denied, "this one does not")
 		require.NoError(t, ctx.Err())
 		require.NoError(t, agent.CancelRequest(f.ctx, "key"))
 		require.Error(t, ctx.Err())
-		return replies.Reply{Status: 200}
+		return idempotency.Reply{Status: 200}
 	})
 	require.NoError(t, err)
 }

@@ -5,10 +5,10 @@ import (
 	"context"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/budget"
-	"github.com/carrel-vm/carrel/desktop/ops"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
-	"github.com/carrel-vm/carrel/desktop/volume"
+	"github.com/carrel-vm/carrel/desktop/auth/budget"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/volume"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -25,8 +25,8 @@ func (s *session) join(tenant, family string, limit *proto.Budget) {
 	s.account.Own.SetLimit(limit)
 }
 
-func (s *session) seat(memoryMB int) budget.Seat {
-	return budget.Seat{Account: s.account, Family: cmp.Or(s.record().Family, s.id), MemoryMB: memoryMB}
+func (s *session) seat(memoryMB int) budget.Reservation {
+	return budget.Reservation{Account: s.account, Family: cmp.Or(s.record().Family, s.id), MemoryMB: memoryMB}
 }
 
 // keepSeat has the session take up the room that it does now.

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/carrel-vm/carrel/desktop/fleet"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -18,7 +18,7 @@ func (s *Service) getSnapshot(ctx context.Context, id string) (_ snapshot.Entry,
 	if s.fleet == nil {
 		entry, found := s.catalogue.Get(id)
 		return entry, found, nil
-	} else if !fleet.IsSnapshotID(id) {
+	} else if !kube.IsSnapshotID(id) {
 		return snapshot.Entry{}, false, nil
 	}
 	o, err := s.fleet.Snapshots.Get(ctx, id)
@@ -35,7 +35,7 @@ func (s *Service) listSnapshots(ctx context.Context, tenant, session string, kee
 			return !e.Pause && (tenant == "" || tenantOf(e.Manifest) == tenant) && (session == "" || e.Session == session) && keep(e)
 		}), nil
 	}
-	objects, err := s.fleet.Snapshots.List(ctx, fleet.Where{"tenant": tenant, "session": session})
+	objects, err := s.fleet.Snapshots.List(ctx, kube.Where{"tenant": tenant, "session": session})
 	for _, o := range objects {
 		if entry := s.fleet.entryOf(o); keep(&entry) {
 			entries = append(entries, entry)

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"io"
 
-	"github.com/carrel-vm/carrel/desktop/ops"
-	"github.com/carrel-vm/carrel/desktop/recording"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/storage/recording"
 	"github.com/carrel-vm/carrel/proto"
 )
 

@@ -4,8 +4,8 @@ import (
 	"context"
 	"encoding/base64"
 
-	"github.com/carrel-vm/carrel/desktop/identity"
-	"github.com/carrel-vm/carrel/desktop/keyring"
+	"github.com/carrel-vm/carrel/desktop/auth/identity"
+	"github.com/carrel-vm/carrel/desktop/storage/keyring"
 	"github.com/carrel-vm/carrel/proto"
 )
 

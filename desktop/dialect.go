@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/carrel-vm/carrel/desktop/ops"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/input/dialect"
 	"github.com/carrel-vm/carrel/proto"
 )

@@ -1,7 +1,7 @@
 package desktop
 
 import (
-	"github.com/carrel-vm/carrel/desktop/identity"
+	"github.com/carrel-vm/carrel/desktop/auth/identity"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -51,9 +51,9 @@ func (d Door) admit(who identity.Identity) error {
 	switch {
 	case d.takes == noCredentials:
 		return proto.Errorf(proto.Unauthorized, "no credential opens this door")
-	case who.Role.IsVisitor() && d.takes != previewLinks:
+	case who.Role.IsPreviewer() && d.takes != previewLinks:
 		return proto.Errorf(proto.Unauthorized, "the link is a preview's, and opens nothing here")
-	case !who.Role.IsVisitor() && d.takes == previewLinks:
+	case !who.Role.IsPreviewer() && d.takes == previewLinks:
 		return proto.Errorf(proto.Unauthorized, "only a preview's link opens a preview")
 	case who.Role != "" && d.takes == tokensOnly:
 		return proto.Errorf(proto.Denied, "a link with the right to %s does not allow this route", who.Role.Access())

@@ -4,17 +4,17 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/carrel-vm/carrel/desktop/budget"
-	"github.com/carrel-vm/carrel/desktop/fleet"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/auth/budget"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/proto"
 )
 
-func (m *member) usageHere() map[string]fleet.Usage {
-	usage := map[string]fleet.Usage{}
+func (m *member) usageHere() map[string]kube.Usage {
+	usage := map[string]kube.Usage{}
 	for _, tenant := range m.svc.meters.Tenants() {
 		if used := m.svc.meters.Tenant(tenant).UsedHere(); used != (proto.Budget{}) {
-			usage[tenant] = fleet.Usage{Period: m.svc.tenants.get(tenant).Period, Budget: used}
+			usage[tenant] = kube.Usage{Period: m.svc.tenants.get(tenant).Period, Budget: used}
 		}
 	}
 	return usage
@@ -43,7 +43,7 @@ func (m *member) countOthers() {
 
 // taken has the sessions and the memory of a tenant, or of one family in it, on all nodes.
 func (m *member) taken(ctx context.Context, tenant, family string) (used proto.Budget, _ error) {
-	objects, err := m.Sessions.List(ctx, fleet.Where{"tenant": tenant, "family": family})
+	objects, err := m.Sessions.List(ctx, kube.Where{"tenant": tenant, "family": family})
 	for _, o := range objects {
 		if used.Sessions++; o.Spec.State == proto.Running && m.roster.Get(o.Spec.Node).State != proto.NodeDown {
 			used.MemoryMB += o.Spec.MemoryMB
@@ -55,7 +55,7 @@ func (m *member) taken(ctx context.Context, tenant, family string) (used proto.B
 // checkSeats comes after more has been put on record, so two nodes that reach for the last room may both refuse, and never both take it.
 func (m *member) checkSeats(ctx context.Context, s *session, more proto.Budget) error {
 	for meter, family := range map[*budget.Meter]string{s.account.Own: s.seat(0).Family, s.account.Tenant: ""} {
-		if meter.Seats() {
+		if meter.LimitsSessions() {
 			used, err := m.taken(ctx, s.tenant, family)
 			used.Sessions, used.MemoryMB = used.Sessions-more.Sessions, used.MemoryMB-more.MemoryMB
 			if err = cmp.Or(err, meter.Fits(used, more)); err != nil {

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/carrel-vm/carrel/desktop/fleet"
-	"github.com/carrel-vm/carrel/desktop/ops"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -34,7 +34,7 @@ func (c *Caller) onNode(ctx context.Context, kind *ops.Op, node string, work fun
 			return proto.Errorf(proto.Unsupported, "this server runs alone, and has no nodes; docs/fleet.md says how to run many")
 		} else if m.name == node {
 			return work(m)
-		} else if slices.ContainsFunc(m.roster.All(), func(n fleet.Node) bool { return n.Name == node }) {
+		} else if slices.ContainsFunc(m.roster.All(), func(n kube.Node) bool { return n.Name == node }) {
 			return proto.Errorf(proto.Conflict, "node %s is down, or this request did not come through a gateway", node)
 		}
 		return proto.Errorf(proto.NotFound, "node %s not found; carrel node ls lists them", proto.Quote(node))
@@ -159,7 +159,7 @@ func (s *session) move(ctx context.Context) (ran, moved bool, err error) {
 	if err != nil || !rec.Displaced {
 		return false, false, err
 	}
-	for _, node := range fleet.Place(m.roster.All(), fleet.Want{Machine: machineOf(rec.Stacks.Hardware), MemoryMB: rec.MemoryMB, Image: rec.Image}) {
+	for _, node := range kube.Place(m.roster.All(), kube.Want{Machine: machineOf(rec.Stacks.Hardware), MemoryMB: rec.MemoryMB, Image: rec.Image}) {
 		if node.Name == m.name {
 			continue
 		} else if err := m.peers.Call(ctx, node, resumeCall, s.id, nil); err != nil {

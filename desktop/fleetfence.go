@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/lifecycle"
-	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -35,8 +35,8 @@ func (s *session) fence(term context.Context, inst *instance) {
 	var stopper sync.WaitGroup
 	stopper.Go(func() {
 		for again := true; again; again = waiting.Err() == nil {
-			patience, cancel := context.WithTimeout(context.Background(), m.lease.Duration/4)
-			if err := inst.machine.Stop(patience); err != nil && s.runsOn(inst) {
+			timeLimit, cancel := context.WithTimeout(context.Background(), m.lease.Duration/4)
+			if err := inst.machine.Stop(timeLimit); err != nil && s.runsOn(inst) {
 				s.warn("stopping the VM, which is killed instead,", err)
 				inst.machine.Kill()
 			}

@@ -15,7 +15,7 @@ import (
 	"github.com/google/renameio/v2"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/carrel-vm/carrel/desktop/fleet"
+	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -91,7 +91,7 @@ func (m *member) storeJournal(ctx context.Context) error {
 func (m *member) storeSegments(ctx context.Context, entries []proto.Entry) error {
 	bySession := map[string]map[int64]proto.Entry{}
 	for _, entry := range entries {
-		if !fleet.IsSessionID(entry.Session) || entry.Erased {
+		if !kube.IsSessionID(entry.Session) || entry.Erased {
 			continue
 		} else if bySession[entry.Session] == nil {
 			bySession[entry.Session] = map[int64]proto.Entry{}

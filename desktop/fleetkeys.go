@@ -4,8 +4,8 @@ import (
 	"context"
 	"encoding/json"
 
-	"github.com/carrel-vm/carrel/desktop/fleet"
-	"github.com/carrel-vm/carrel/desktop/keyring"
+	"github.com/carrel-vm/carrel/desktop/storage/keyring"
+	"github.com/carrel-vm/carrel/fleet/kube"
 )
 
 // keyFolder, in the bucket, has each session's key.
@@ -37,7 +37,7 @@ func (m *member) replaceKey(ctx context.Context, session string, shared keyring.
 
 // fetchKey gives this node the key of a session that it may never have had.
 func (m *member) fetchKey(ctx context.Context, session string) error {
-	if m == nil || !fleet.IsSessionID(session) {
+	if m == nil || !kube.IsSessionID(session) {
 		return nil
 	} else if _, err := m.svc.ring.Key(session); err == nil {
 		return nil

@@ -18,15 +18,15 @@ import (
 	"github.com/google/renameio/v2"
 	"golang.org/x/sync/singleflight"
 
-	"github.com/carrel-vm/carrel/desktop/bucket"
-	"github.com/carrel-vm/carrel/desktop/crypt"
+	"github.com/carrel-vm/carrel/desktop/auth/identity"
 	"github.com/carrel-vm/carrel/desktop/egress"
-	"github.com/carrel-vm/carrel/desktop/fleet"
-	"github.com/carrel-vm/carrel/desktop/identity"
+	"github.com/carrel-vm/carrel/desktop/egress/secrets"
 	"github.com/carrel-vm/carrel/desktop/journal"
-	"github.com/carrel-vm/carrel/desktop/secrets"
-	"github.com/carrel-vm/carrel/desktop/store"
+	"github.com/carrel-vm/carrel/desktop/storage/crypt"
+	"github.com/carrel-vm/carrel/desktop/storage/database"
 	"github.com/carrel-vm/carrel/desktop/vm"
+	"github.com/carrel-vm/carrel/fleet/kube"
+	"github.com/carrel-vm/carrel/fleet/objstore"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -35,16 +35,16 @@ const memberFile = "fleet-member"
 
 // member is a server's part in a fleet. A server that runs alone has a nil one.
 type member struct {
-	*fleet.Cluster
+	*kube.Cluster
 	svc *Service
 	// name is the node's, and holder its state folder's.
 	name, holder string
-	secret       fleet.Secret
-	bucket       *bucket.Bucket
-	peers        *fleet.Peers
-	roster       *fleet.Roster
-	register     *fleet.Register
-	lease        *fleet.Lease
+	secret       kube.Secret
+	bucket       *objstore.Bucket
+	peers        *kube.Peers
+	roster       *kube.NodeList
+	register     *kube.RecordStore
+	lease        *kube.Lease
 	// cpus are the models that guests can have here.
 	cpus []string
 	// open is set while the node takes sessions: from the end of its start, and not while it drains.
@@ -77,20 +77,20 @@ func (s *Service) join(ctx context.Context) (_ *member, err error) {
 	if own := s.Driver.Hardware(proto.Shape{}).CPU; !slices.Contains(m.cpus, own) {
 		m.cpus = []string{own}
 	}
-	if m.secret, err = fleet.ReadSecret(settings.SecretFile); err != nil {
+	if m.secret, err = kube.ReadSecret(settings.SecretFile); err != nil {
 		return nil, err
-	} else if m.Cluster, err = fleet.Connect(settings); err != nil {
+	} else if m.Cluster, err = kube.Connect(settings); err != nil {
 		return nil, err
-	} else if m.peers, err = fleet.OpenPeers(settings, fleet.NodeRole); err != nil {
+	} else if m.peers, err = kube.OpenPeers(settings, kube.NodeRole); err != nil {
 		return nil, err
-	} else if m.bucket, err = bucket.Open(settings.Bucket, filepath.Join(home, "fetching")); err != nil {
+	} else if m.bucket, err = objstore.Open(settings.Bucket, filepath.Join(home, "fetching")); err != nil {
 		return nil, err
-	} else if m.holder, err = store.KeyFile(filepath.Join(home, memberFile), rand.Text); err != nil {
+	} else if m.holder, err = database.KeyFile(filepath.Join(home, memberFile), rand.Text); err != nil {
 		return nil, err
 	}
-	m.roster, m.register, s.library.Builder = m.NewRoster(), m.NewRegister(m.secret), m.holder
-	m.lease = fleet.NewLease(fleet.LeaseOptions{
-		Node: m.name, Holder: m.holder, Duration: settings.Lease(), Roster: m.roster, Log: s.Log, Describe: m.describe, Regained: m.squareAll,
+	m.roster, m.register, s.library.Builder = m.NewNodeList(), m.NewRecordStore(m.secret), m.holder
+	m.lease = kube.NewLease(kube.LeaseOptions{
+		Node: m.name, Holder: m.holder, Duration: settings.Lease(), NodeList: m.roster, Log: s.Log, Describe: m.describe, Regained: m.squareAll,
 	})
 	m.ctx, m.stop = context.WithCancel(context.WithoutCancel(ctx))
 	return m, m.takeKeys(ctx)
@@ -157,8 +157,8 @@ func (m *member) start(ctx context.Context) error {
 	if err := m.lease.Acquire(ctx); err != nil {
 		return err
 	}
-	startWatchdog := func() (*fleet.Watchdog, error) {
-		return fleet.StartWatchdog(s.Config.Home, s.Config.Driver, m.lease.Duration)
+	startWatchdog := func() (*kube.Watchdog, error) {
+		return kube.StartWatchdog(s.Config.Home, s.Config.Driver, m.lease.Duration)
 	}
 	watchdog, err := startWatchdog()
 	if err != nil {
@@ -185,7 +185,7 @@ func (m *member) begin() {
 	m.open.Store(true)
 	m.recovered.Store(true)
 	m.workers.Go(func() {
-		m.Sessions.Watch(m.ctx, fleet.Where{"node": m.name}, fleet.Watcher[fleet.Session]{Synced: m.squareAll, Gone: func(id string) {
+		m.Sessions.Watch(m.ctx, kube.Where{"node": m.name}, kube.Watcher[kube.Session]{Synced: m.squareAll, Gone: func(id string) {
 			if session := s.byID(id); session != nil {
 				session.squareNow()
 			}
@@ -231,9 +231,9 @@ func (m *member) machines() (machines []string) {
 	return machines
 }
 
-func (m *member) describe() fleet.Node {
+func (m *member) describe() kube.Node {
 	s := m.svc
-	node := fleet.Node{Address: s.Config.Fleet.Address, Machines: m.machines(), Images: s.templates.ready(), Usage: m.usageHere()}
+	node := kube.Node{Address: s.Config.Fleet.Address, Machines: m.machines(), Images: s.templates.ready(), Usage: m.usageHere()}
 	node.FleetNode = proto.FleetNode{Name: m.name, State: proto.NodeDraining, Version: proto.Version, Accel: s.Accel(), CPUs: m.cpus}
 	if node.Running, node.UsedMB, node.FreeMB = s.gate.Load(); m.open.Load() {
 		node.State = proto.NodeReady
@@ -255,7 +255,7 @@ func during(ctx, term context.Context) (context.Context, func()) {
 }
 
 // eachPeer calls on all other nodes that are up, at once. It returns the names of those that failed or are down.
-func (m *member) eachPeer(call func(fleet.Node) error) (missed []string) {
+func (m *member) eachPeer(call func(kube.Node) error) (missed []string) {
 	var mu sync.Mutex
 	var calls sync.WaitGroup
 	for _, node := range m.roster.All() {
@@ -282,7 +282,7 @@ const (
 func (s *Service) AnswerPeer(ctx context.Context, call string, body []byte) (any, error) {
 	switch m := s.fleet; call {
 	case awaitCall:
-		return answer(body, func(mark fleet.Mark) (any, error) { return nil, m.register.Await(ctx, mark) })
+		return answer(body, func(mark kube.Revision) (any, error) { return nil, m.register.Await(ctx, mark) })
 	case resumeCall:
 		return answer(body, func(id string) (any, error) { return nil, m.resumeDisplaced(ctx, id) })
 	case destroyCall:

@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/carrel-vm/carrel/desktop/fleet"
 	"github.com/carrel-vm/carrel/desktop/lifecycle"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -31,7 +31,7 @@ var (
 // tenure is what a session in a fleet has beside its record. It belongs to the holder of life.
 type tenure struct {
 	// object is as it was last read or written, and written the fingerprint of the record in it.
-	object  fleet.Object[fleet.Session]
+	object  kube.Object[kube.Session]
 	written []byte
 	// parcel is the one that the object names.
 	parcel string
@@ -68,15 +68,15 @@ func (r record) fingerprint() []byte {
 	return data
 }
 
-func (m *member) specOf(rec record, used proto.Budget) fleet.Session {
-	return fleet.Session{
+func (m *member) specOf(rec record, used proto.Budget) kube.Session {
+	return kube.Session{
 		Node: rec.Node, Epoch: rec.Epoch, Tenant: rec.Tenant, Name: rec.Name, Family: cmp.Or(rec.Family, rec.ID), Image: rec.Image, State: rec.State,
 		MemoryMB: int64(rec.MemoryMB), Machine: machineOf(rec.Stacks.Hardware), Movable: rec.movable(),
 		Sealed: m.secret.Seal(rec.ID, sharedSession{rec.view(), used, m.svc.journal.Now()}),
 	}
 }
 
-func (m *member) owns(o fleet.Object[fleet.Session], rec record) bool {
+func (m *member) owns(o kube.Object[kube.Session], rec record) bool {
 	return o.Spec.Node == m.name && o.Spec.Epoch == rec.Epoch
 }
 
@@ -115,7 +115,7 @@ func (s *session) verify(ctx context.Context) error {
 // whileOwned tries a write again for as long as the object has changed and is still this node's.
 func (s *session) whileOwned(ctx context.Context, write func() error) error {
 	err := write()
-	for errors.Is(err, fleet.ErrChanged) || proto.CodeOf(err) == proto.NotFound {
+	for errors.Is(err, kube.ErrChanged) || proto.CodeOf(err) == proto.NotFound {
 		if err = s.verify(ctx); err == nil {
 			err = write()
 		}
@@ -246,7 +246,7 @@ func (m *member) checkName(ctx context.Context, s *session) error {
 	if s.name == "" {
 		return nil
 	}
-	named, err := m.Sessions.List(ctx, fleet.Where{"tenant": s.tenant, "name": s.name})
+	named, err := m.Sessions.List(ctx, kube.Where{"tenant": s.tenant, "name": s.name})
 	for _, o := range named {
 		if o.Name != s.id {
 			return errNameTaken(s.name, o.Name)
@@ -274,12 +274,12 @@ func (s *session) strike() error {
 
 // keepOwn drops the records of the sessions that have been taken or deleted while this node was down, and returns the others with their objects.
 // An object that names this node, and has no record here, is of a session that went with an earlier state folder.
-func (m *member) keepOwn(ctx context.Context, records []record) (own []record, objects map[string]fleet.Object[fleet.Session], err error) {
+func (m *member) keepOwn(ctx context.Context, records []record) (own []record, objects map[string]kube.Object[kube.Session], err error) {
 	if m == nil {
 		return records, nil, nil
 	}
-	listed, err := m.Sessions.List(ctx, fleet.Where{"node": m.name})
-	objects = map[string]fleet.Object[fleet.Session]{}
+	listed, err := m.Sessions.List(ctx, kube.Where{"node": m.name})
+	objects = map[string]kube.Object[kube.Session]{}
 	for _, o := range listed {
 		objects[o.Name] = o
 	}
@@ -294,7 +294,7 @@ func (m *member) keepOwn(ctx context.Context, records []record) (own []record, o
 	for _, o := range listed {
 		if err == nil && !kept[o.Name] && !o.Spec.Movable {
 			o.Spec.State, o.Spec.Movable = proto.Lost, true
-			if _, err = m.Sessions.Put(ctx, o); errors.Is(err, fleet.ErrChanged) {
+			if _, err = m.Sessions.Put(ctx, o); errors.Is(err, kube.ErrChanged) {
 				err = nil
 			}
 		}

@@ -9,13 +9,13 @@ import (
 	"os"
 	"slices"
 
-	"github.com/carrel-vm/carrel/desktop/bucket"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/egress"
-	"github.com/carrel-vm/carrel/desktop/keyring"
+	"github.com/carrel-vm/carrel/desktop/journal/idempotency"
 	"github.com/carrel-vm/carrel/desktop/lifecycle"
-	"github.com/carrel-vm/carrel/desktop/ops"
-	"github.com/carrel-vm/carrel/desktop/replies"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/keyring"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/fleet/objstore"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -30,10 +30,10 @@ func sessionParcel(session, manifest string) string { return sessionFolder + ses
 
 // sessionNote is the note on a session's or a snapshot's parcel, under the session's key. A snapshot's has only the manifest. Its JSON is a stored format.
 type sessionNote struct {
-	Manifest *snapshot.Manifest `json:"manifest"`
-	Ledger   egress.Ledger      `json:"ledger,omitempty"`
-	Spent    []replies.Spent    `json:"spent,omitempty"`
-	Frame    []byte             `json:"frame,omitempty"`
+	Manifest *snapshot.Manifest  `json:"manifest"`
+	Ledger   egress.Ledger       `json:"ledger,omitempty"`
+	Spent    []idempotency.Spent `json:"spent,omitempty"`
+	Frame    []byte              `json:"frame,omitempty"`
 }
 
 // storeParcel takes a manifest whose layers are held, and more files by their names.
@@ -50,7 +50,7 @@ func (m *member) storeParcel(ctx context.Context, name string, note sessionNote,
 	return m.bucket.Store(ctx, name, paths, sealed)
 }
 
-func (m *member) openParcel(ctx context.Context, name, session string, note *sessionNote) (bucket.Parcel, error) {
+func (m *member) openParcel(ctx context.Context, name, session string, note *sessionNote) (objstore.Manifest, error) {
 	parcel, err := m.bucket.Open(ctx, name)
 	if err == nil {
 		err = m.fetchKey(ctx, session)
@@ -60,8 +60,8 @@ func (m *member) openParcel(ctx context.Context, name, session string, note *ses
 	} else if err != nil {
 		return parcel, err
 	}
-	data, err := m.svc.ring.Unseal(session, notePurpose, parcel.Note)
-	if err == nil && (!keyring.IsSealed(parcel.Note) || json.Unmarshal(data, note) != nil || note.Manifest == nil) {
+	data, err := m.svc.ring.Unseal(session, notePurpose, parcel.Metadata)
+	if err == nil && (!keyring.IsSealed(parcel.Metadata) || json.Unmarshal(data, note) != nil || note.Manifest == nil) {
 		err = proto.Errorf(proto.Damaged, "it is damaged: the bucket's %s has no manifest", name)
 	}
 	return parcel, err
@@ -170,5 +170,5 @@ func (s *session) recall(ctx context.Context) error {
 }
 
 func (m *member) discardParcels(ctx context.Context, session string) error {
-	return m.bucket.Prune(ctx, bucket.ParcelFolder+sessionParcel(session, ""), bucket.Everything)
+	return m.bucket.Prune(ctx, objstore.ManifestFolder+sessionParcel(session, ""), objstore.Everything)
 }

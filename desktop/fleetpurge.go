@@ -11,11 +11,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/carrel-vm/carrel/desktop/bucket"
-	"github.com/carrel-vm/carrel/desktop/fleet"
-	"github.com/carrel-vm/carrel/desktop/identity"
-	"github.com/carrel-vm/carrel/desktop/keyring"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/auth/identity"
+	"github.com/carrel-vm/carrel/desktop/storage/keyring"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/fleet/kube"
+	"github.com/carrel-vm/carrel/fleet/objstore"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -36,14 +36,14 @@ func (s *Service) inherit(ctx context.Context, heir, source string, asOf time.Ti
 
 func (s *Service) heirs(ctx context.Context, sessions []string) (map[string]time.Time, error) {
 	if s.fleet == nil {
-		return s.ring.Heirs(ctx, sessions)
+		return s.ring.Descendants(ctx, sessions)
 	}
-	return keyring.HeirsBy(sessions, func(source string, since int64) (bequests []keyring.Bequest, _ error) {
+	return keyring.DescendantsBy(sessions, func(source string, since int64) (bequests []keyring.Inheritance, _ error) {
 		items, err := s.fleet.bucket.List(ctx, heirFolder+source+"/", "")
 		for _, item := range items {
-			var b keyring.Bequest
+			var b keyring.Inheritance
 			var asOf int64
-			if _, err := fmt.Sscanf(item.Name, "%d-%d-%s", &asOf, &b.At, &b.Heir); err == nil && asOf >= since {
+			if _, err := fmt.Sscanf(item.Name, "%d-%d-%s", &asOf, &b.At, &b.Descendant); err == nil && asOf >= since {
 				bequests = append(bequests, b)
 			}
 		}
@@ -154,7 +154,7 @@ func (p *purging) destroyEverywhere(ctx context.Context, id string) error {
 	}
 	order := purgeOrder{id, p.receipt.Tenant, p.who.Name}
 	var mu sync.Mutex
-	missed := m.eachPeer(func(node fleet.Node) error {
+	missed := m.eachPeer(func(node kube.Node) error {
 		var theirs proto.Receipt
 		err := m.peers.Call(ctx, node, destroyCall, order, &theirs)
 		mu.Lock()
@@ -177,7 +177,7 @@ func (p *purging) destroyEverywhere(ctx context.Context, id string) error {
 		p.add(proto.Receipt{Snapshots: []string{entry.ID}})
 		err = cmp.Or(err, svc.removeSnapshot(ctx, entry.ID))
 	}
-	err = cmp.Or(err, m.Sessions.Delete(ctx, id, ""), m.discardParcels(ctx, id), m.bucket.Prune(ctx, journalFolder+id+"/", bucket.Everything))
+	err = cmp.Or(err, m.Sessions.Delete(ctx, id, ""), m.discardParcels(ctx, id), m.bucket.Prune(ctx, journalFolder+id+"/", objstore.Everything))
 	if p.add(proto.Receipt{}); err != nil {
 		return err
 	}

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/bucket"
+	"github.com/carrel-vm/carrel/fleet/objstore"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -14,13 +14,13 @@ import (
 // Entries can come long after the end, as when its snapshot is deleted, and must not put off the erasure.
 const endMark = "ended"
 
-func isEndMark(item bucket.Item) bool { return item.Name == endMark }
+func isEndMark(item objstore.Item) bool { return item.Name == endMark }
 
 // journalIsDue reports whether a session that is gone, and has these in its journal's folder, has been so for an age.
-func journalIsDue(items []bucket.Item, age time.Duration) bool {
+func journalIsDue(items []objstore.Item, age time.Duration) bool {
 	silent := true
 	for _, item := range items {
-		if old := bucket.OlderThan(age)(item); !isEndMark(item) {
+		if old := objstore.OlderThan(age)(item); !isEndMark(item) {
 			silent = silent && old
 		} else if old {
 			return true
@@ -55,10 +55,10 @@ func (m *member) expireJournals(ctx context.Context, live map[string]bool, needs
 		return nil
 	}
 	all, err := m.bucket.List(ctx, journalFolder, "")
-	folders := map[string][]bucket.Item{}
+	folders := map[string][]objstore.Item{}
 	for _, item := range all {
 		session, name, _ := strings.Cut(item.Name, "/")
-		folders[session] = append(folders[session], bucket.Item{Name: name, Written: item.Written})
+		folders[session] = append(folders[session], objstore.Item{Name: name, Written: item.Written})
 	}
 	for session, items := range folders {
 		if err != nil {
@@ -74,7 +74,7 @@ func (m *member) expireJournals(ctx context.Context, live map[string]bool, needs
 }
 
 // expireJournal is for a session that was not listed.
-func (m *member) expireJournal(ctx context.Context, session string, items []bucket.Item, needsKey bool) error {
+func (m *member) expireJournal(ctx context.Context, session string, items []objstore.Item, needsKey bool) error {
 	folder, marked, due := journalFolder+session+"/", slices.ContainsFunc(items, isEndMark), journalIsDue(items, m.svc.Config.Retention.Journal.Duration())
 	if marked && (!due || needsKey && len(items) == 1) {
 		return nil
@@ -85,7 +85,7 @@ func (m *member) expireJournal(ctx context.Context, session string, items []buck
 			return err
 		}
 	}
-	if err := m.bucket.Prune(ctx, folder, func(item bucket.Item) bool { return !isEndMark(item) }); err != nil || needsKey {
+	if err := m.bucket.Prune(ctx, folder, func(item objstore.Item) bool { return !isEndMark(item) }); err != nil || needsKey {
 		return err
 	} else if err := m.bucket.Delete(ctx, keyFolder+session); err != nil {
 		return err

@@ -5,8 +5,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/carrel-vm/carrel/desktop/fleet"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/fleet/kube"
 )
 
 // storeSnapshot puts a held snapshot in the bucket and on record. The caller holds life.
@@ -32,7 +32,7 @@ func (s *session) storeSnapshot(ctx context.Context, manifest *snapshot.Manifest
 	if err == nil {
 		described := *manifest
 		described.Content, described.Devices, described.Env, described.Labels, described.Addresses = bare(manifest.Content), snapshot.Layer{}, nil, nil, nil
-		_, err = m.Snapshots.Put(ctx, fleet.Named(manifest.ID, fleet.Snapshot{
+		_, err = m.Snapshots.Put(ctx, kube.Named(manifest.ID, kube.Snapshot{
 			Node: m.name, Tenant: s.tenant, Session: s.id, MemoryMB: int64(manifest.Hardware.MemoryMB), Machine: machineOf(manifest.Hardware),
 			Sealed: m.secret.Seal(manifest.ID, described),
 		}))
@@ -43,7 +43,7 @@ func (s *session) storeSnapshot(ctx context.Context, manifest *snapshot.Manifest
 	return nil
 }
 
-func (m *member) entryOf(o fleet.Object[fleet.Snapshot]) snapshot.Entry {
+func (m *member) entryOf(o kube.Object[kube.Snapshot]) snapshot.Entry {
 	entry := snapshot.Entry{Manifest: &snapshot.Manifest{ID: o.Name, Tenant: o.Spec.Tenant, Session: o.Spec.Session}, Durable: true}
 	entry.Err = m.secret.Open(o.Name, o.Spec.Sealed, entry.Manifest)
 	return entry

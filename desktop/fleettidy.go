@@ -8,11 +8,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/bucket"
+	"github.com/carrel-vm/carrel/desktop/journal/idempotency"
 	"github.com/carrel-vm/carrel/desktop/lifecycle"
-	"github.com/carrel-vm/carrel/desktop/replies"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
-	"github.com/carrel-vm/carrel/desktop/volume"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/volume"
+	"github.com/carrel-vm/carrel/fleet/objstore"
 )
 
 const (
@@ -114,11 +114,11 @@ func (m *member) sweep(ctx context.Context) error {
 	for _, v := range svc.volumes.List(func(*volume.Version) bool { return true }) {
 		named[volumeFolder+v.File], wrote[v.Session] = true, true
 	}
-	err := m.bucket.Prune(ctx, bucket.ParcelFolder, func(item bucket.Item) bool {
+	err := m.bucket.Prune(ctx, objstore.ManifestFolder, func(item objstore.Item) bool {
 		id, isSnapshot := strings.CutPrefix(item.Name, snapshotFolder)
 		isTemplate := slices.ContainsFunc(templates, func(prefix string) bool { return strings.HasPrefix(item.Name, prefix) })
-		return bucket.OlderThan(orphanSweeps*m.sweepPause())(item) && !named[item.Name] && (!isSnapshot || !snapshots[id]) && !isTemplate
+		return objstore.OlderThan(orphanSweeps*m.sweepPause())(item) && !named[item.Name] && (!isSnapshot || !snapshots[id]) && !isTemplate
 	})
 	needsKey := func(session string) bool { return snapshots[session] || wrote[session] }
-	return errors.Join(err, m.bucket.Prune(ctx, requestFolder, bucket.OlderThan(replies.Life)), m.expireJournals(ctx, live, needsKey), m.bucket.Sweep(ctx))
+	return errors.Join(err, m.bucket.Prune(ctx, requestFolder, objstore.OlderThan(idempotency.Life)), m.expireJournals(ctx, live, needsKey), m.bucket.Sweep(ctx))
 }

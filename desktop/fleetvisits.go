@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/fleet"
 	"github.com/carrel-vm/carrel/desktop/lifecycle"
+	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -40,7 +40,7 @@ func (s *Service) Receive(ctx context.Context, id string) (_ context.Context, do
 }
 
 // describeObject is a session as its object and its node's lease have it.
-func (m *member) describeObject(o fleet.Object[fleet.Session]) (shared sharedSession, err error) {
+func (m *member) describeObject(o kube.Object[kube.Session]) (shared sharedSession, err error) {
 	if err := m.secret.Open(o.Name, o.Spec.Sealed, &shared); err != nil {
 		return shared, err
 	}
@@ -82,7 +82,7 @@ func (m *member) refresh(ctx context.Context, id string) error {
 	return m.visit(ctx, o)
 }
 
-func (m *member) visit(ctx context.Context, o fleet.Object[fleet.Session]) error {
+func (m *member) visit(ctx context.Context, o kube.Object[kube.Session]) error {
 	svc := m.svc
 	shared, err := m.describeObject(o)
 	if err == nil {
@@ -156,7 +156,7 @@ func (s *session) take(ctx context.Context) (err error) {
 
 // listSessions describes a tenant's sessions, or with none all, on every node.
 func (m *member) listSessions(ctx context.Context, tenant string) ([]proto.Session, error) {
-	objects, err := m.Sessions.List(ctx, fleet.Where{"tenant": tenant})
+	objects, err := m.Sessions.List(ctx, kube.Where{"tenant": tenant})
 	infos := make([]proto.Session, len(objects))
 	for i := 0; i < len(objects) && err == nil; i++ {
 		if s := m.svc.byID(objects[i].Name); s != nil && m.owns(objects[i], s.record()) && !s.visiting.Load() {
@@ -173,7 +173,7 @@ func (m *member) listSessions(ctx context.Context, tenant string) ([]proto.Sessi
 
 // visitOrphans has the chosen sessions of the nodes that are down visit.
 func (m *member) visitOrphans(ctx context.Context, tenant string, chosen func(record) bool) (visitors []*session, _ error) {
-	objects, err := m.Sessions.List(ctx, fleet.Where{"tenant": tenant})
+	objects, err := m.Sessions.List(ctx, kube.Where{"tenant": tenant})
 	for i := 0; i < len(objects) && err == nil; i++ {
 		o, shared := objects[i], sharedSession{}
 		if m.roster.Get(o.Spec.Node).State != proto.NodeDown && (o.Spec.Node != m.name || !o.Spec.Movable) {

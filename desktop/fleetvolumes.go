@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/fleet"
-	"github.com/carrel-vm/carrel/desktop/volume"
+	"github.com/carrel-vm/carrel/desktop/storage/volume"
+	"github.com/carrel-vm/carrel/fleet/kube"
 )
 
 const volumeFolder = "volumes/"
 
-func (m *member) putVolume(v volume.Version, edit fleet.Edit) error {
+func (m *member) putVolume(v volume.Version, edit kube.Edit) error {
 	return m.change(m.ctx, volumeKind, fmt.Sprint(v.Tenant, " ", v.Name, " ", v.Version), time.Time{}, edit)
 }
 

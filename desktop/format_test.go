@@ -15,7 +15,7 @@ import (
 
 	"github.com/carrel-vm/carrel/capture/webm"
 	"github.com/carrel-vm/carrel/desktop/config"
-	"github.com/carrel-vm/carrel/desktop/recording"
+	"github.com/carrel-vm/carrel/desktop/storage/recording"
 	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/desktop/vm/qemu"
 	"github.com/carrel-vm/carrel/proto"

@@ -6,8 +6,8 @@ import (
 	"errors"
 	"io/fs"
 
-	"github.com/carrel-vm/carrel/desktop/disk"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/disk"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
 	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"

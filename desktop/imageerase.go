@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/bucket"
-	"github.com/carrel-vm/carrel/desktop/ops"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/fleet/objstore"
 	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -103,7 +103,7 @@ func (p *purging) removeImage(ctx context.Context, image images.Image) error {
 	if err != nil || svc.fleet == nil {
 		return err
 	}
-	err = svc.fleet.bucket.Prune(ctx, bucket.ParcelFolder+imageFolder, func(item bucket.Item) bool {
+	err = svc.fleet.bucket.Prune(ctx, objstore.ManifestFolder+imageFolder, func(item objstore.Item) bool {
 		return slices.ContainsFunc(paths, func(path string) bool {
 			return strings.HasPrefix(imageFolder+item.Name, svc.fleet.imageParcel(path))
 		})

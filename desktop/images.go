@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/ops"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
 )

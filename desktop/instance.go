@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/capture"
-	"github.com/carrel-vm/carrel/desktop/agent"
-	"github.com/carrel-vm/carrel/desktop/disk"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/disk"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
 	"github.com/carrel-vm/carrel/desktop/vm"
+	"github.com/carrel-vm/carrel/desktop/vm/agent"
 	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"

@@ -5,8 +5,8 @@ import (
 	"context"
 	"strconv"
 
-	"github.com/carrel-vm/carrel/desktop/identity"
-	"github.com/carrel-vm/carrel/desktop/ops"
+	"github.com/carrel-vm/carrel/desktop/auth/identity"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/lifecycle"
-	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 

@@ -5,13 +5,13 @@ import (
 	"context"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/identity"
-	"github.com/carrel-vm/carrel/desktop/ops"
+	"github.com/carrel-vm/carrel/desktop/auth/identity"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 
 const (
-	usualLink = 8 * time.Hour
+	defaultLink = 8 * time.Hour
 	// An invitation goes in a URL and allows much, so it is brief and works once.
 	invitationLife = 5 * time.Minute
 )
@@ -23,7 +23,7 @@ type SignedLink struct {
 }
 
 func (c *Caller) issue(ctx context.Context, op operation, role identity.Role, seconds int, check func() error) (credential SignedLink, err error) {
-	seconds = cmp.Or(seconds, int(usualLink.Seconds()))
+	seconds = cmp.Or(seconds, int(defaultLink.Seconds()))
 	if err := checkRange("ttl_seconds", seconds, 1, int(identity.LongestLink.Seconds())); err != nil {
 		return credential, err
 	}
@@ -99,7 +99,7 @@ func (c *Caller) Invite(ctx context.Context) (SignedLink, error) {
 
 // SignIn exchanges the token or an invitation for a credential that opens every session in the app.
 func (c *Caller) SignIn(ctx context.Context) (SignedLink, error) {
-	return c.issue(ctx, operation{kind: ops.SignIn}, identity.Operator, 0, func() error {
+	return c.issue(ctx, operation{kind: ops.SignIn}, identity.SignedIn, 0, func() error {
 		if c.who.Role != identity.Invited {
 			return nil
 		} else if c.svc.keys.Links.Revoke(ctx, "", c.who.Name) != nil {

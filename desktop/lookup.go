@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/carrel-vm/carrel/desktop/fleet"
+	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -16,7 +16,7 @@ func (s *Service) lookUp(id string) (_ sharedSession, found bool, _ error) {
 			return sharedSession{Record: rec, Used: live.account.Own.UsedHere()}, true, nil
 		}
 	}
-	if s.fleet == nil || !fleet.IsSessionID(id) {
+	if s.fleet == nil || !kube.IsSessionID(id) {
 		return sharedSession{}, false, nil
 	}
 	object, err := s.fleet.Sessions.Get(s.ctx, id)

@@ -5,8 +5,8 @@ import (
 	"context"
 	"io"
 
-	"github.com/carrel-vm/carrel/desktop/approvals"
-	"github.com/carrel-vm/carrel/desktop/ops"
+	"github.com/carrel-vm/carrel/desktop/auth/approval"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/telemetry"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -50,7 +50,7 @@ func (c *Caller) Metrics(ctx context.Context, w io.Writer) error {
 		add("network_bytes_total", "Bytes through the gateway, both ways.", used.NetworkBytes, "tenant", tenant)
 		add("memory_bytes", "The memory that running sessions were given.", used.MemoryMB<<20, "tenant", tenant)
 		add("storage_bytes", "The size of snapshots and volumes.", used.StorageBytes, "tenant", tenant)
-		add("held_operations", "Operations that await approval.", int64(len(svc.desk.List(func(h *approvals.Held) bool { return h.Tenant == tenant }))), "tenant", tenant)
+		add("held_operations", "Operations that await approval.", int64(len(svc.desk.List(func(h *approval.Pending) bool { return h.Tenant == tenant }))), "tenant", tenant)
 	}
 	for image, size := range svc.pool.sizes() {
 		add("pool_sessions", "Warm sessions that are ready.", int64(size), "image", image)

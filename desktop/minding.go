@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/lifecycle"
-	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -168,7 +168,7 @@ func (s *session) shutDown() error {
 	s.retiring.Wait()
 	s.stopRecording()
 	s.swapClip(nil).close()
-	s.gateway.Unplug()
+	s.gateway.Detach()
 	if s.inst != nil {
 		s.inst.machine.Detach()
 		s.inst.agent.Close()

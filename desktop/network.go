@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/carrel-vm/carrel/desktop/budget"
+	"github.com/carrel-vm/carrel/desktop/auth/budget"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/auth/policy"
 	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/egress/rules"
-	"github.com/carrel-vm/carrel/desktop/ops"
-	"github.com/carrel-vm/carrel/desktop/policy"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
@@ -85,7 +85,7 @@ func (s *session) reopenGateway(ledger egress.Ledger) {
 
 func (s *session) openGateway(set rules.Set, ledger egress.Ledger) {
 	s.gateway = s.svc.network.NewGateway(egress.Options{
-		Session: s.id, Tenant: s.tenant, Warden: s.warden(), Rules: set, Ledger: ledger, Secrets: s.bindings, Record: s.journalDecision,
+		Session: s.id, Tenant: s.tenant, Authorizer: s.warden(), Rules: set, Ledger: ledger, Secrets: s.bindings, Record: s.journalDecision,
 		IsStock: func() bool { return s.record().Stacks.Hardware.Firmware != "" },
 		Keep: func(book, key string, value int64) error {
 			return s.svc.db.PutEntry(context.Background(), s.id, book, key, value)
@@ -96,7 +96,7 @@ func (s *session) openGateway(set rules.Set, ledger egress.Ledger) {
 // plugClosed gives a VM that is booting a gateway that denies everything, and keeps no record. Programs that look
 // for a network as they start are then refused at once and do not wait, and a stock guest gets its address.
 func (i *instance) plugClosed(ctx context.Context) (unplug func(), err error) {
-	cable, err := i.machine.Network(ctx)
+	nic, err := i.machine.Network(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -104,8 +104,8 @@ func (i *instance) plugClosed(ctx context.Context) (unplug func(), err error) {
 		Secrets: func() []egress.Secret { return nil }, Record: func(egress.Decision) {}, Keep: func(string, string, int64) error { return nil },
 		IsStock: func() bool { return false },
 	})
-	gateway.Plug(cable)
-	return gateway.Unplug, nil
+	gateway.Attach(nic)
+	return gateway.Detach, nil
 }
 
 func (s *session) journalDecision(d egress.Decision) {
@@ -138,12 +138,12 @@ func (s *session) equip(ctx context.Context, inst *instance) error {
 
 // plug gives a VM the session's network. No VM has any before it is the session's own. The caller holds life.
 func (s *session) plug(inst *instance) {
-	cable, err := inst.machine.Network(s.svc.ctx)
+	nic, err := inst.machine.Network(s.svc.ctx)
 	if err != nil {
 		s.warn("connecting the network card", err)
 		return
 	}
-	s.gateway.Plug(cable)
+	s.gateway.Attach(nic)
 	if reset := s.gateway.Resetter(); inst.wasOnline {
 		s.svc.spawn(func() {
 			const mostRead = 4 << 20

@@ -7,15 +7,15 @@ import (
 	"slices"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/ops"
-	"github.com/carrel-vm/carrel/desktop/replies"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/journal/idempotency"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
 // attempt is a request with an idempotency key, as its operations find it in their context.
 type attempt struct {
-	*replies.Attempt
+	*idempotency.Attempt
 	// earlier is the first entry of a request with that key whose work is to be picked up, and not done again.
 	earlier *proto.Entry
 	allowedOps
@@ -51,15 +51,15 @@ func (c *Caller) keyOwner() string {
 	return c.who.Tenant + "\n" + c.only + "\n" + c.who.Name + "\n" + c.who.Session
 }
 
-func (c *Caller) sender() replies.Sender {
-	return replies.Sender{Owner: c.keyOwner(), Scopes: c.who.Scopes}
+func (c *Caller) sender() idempotency.Sender {
+	return idempotency.Sender{Owner: c.keyOwner(), Scopes: c.who.Scopes}
 }
 
 // Once calls serve, unless a request with the same key has run or is running, and then returns that one's answer
 // if the caller is still allowed all that it did.
 // request is all that a repeat must have the same. waiting bounds the wait for another, and serve's context comes from working.
 // An answer with an error's status has that error as its JSON.
-func (c *Caller) Once(waiting, working context.Context, key string, request []byte, serve func(context.Context) replies.Reply) (*replies.Reply, error) {
+func (c *Caller) Once(waiting, working context.Context, key string, request []byte, serve func(context.Context) idempotency.Reply) (*idempotency.Reply, error) {
 	ctx, cancel := context.WithCancelCause(working)
 	defer cancel(nil)
 	claimed, first, err := c.svc.replies.Claim(waiting, c.sender(), key, request, cancel)

@@ -8,9 +8,9 @@ import (
 	"net/netip"
 	"strconv"
 
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/auth/policy"
 	"github.com/carrel-vm/carrel/desktop/egress/rules"
-	"github.com/carrel-vm/carrel/desktop/ops"
-	"github.com/carrel-vm/carrel/desktop/policy"
 	"github.com/carrel-vm/carrel/proto"
 )
 

@@ -3,9 +3,9 @@ package desktop
 import (
 	"context"
 
-	"github.com/carrel-vm/carrel/desktop/agent"
-	"github.com/carrel-vm/carrel/desktop/identity"
-	"github.com/carrel-vm/carrel/desktop/ops"
+	"github.com/carrel-vm/carrel/desktop/auth/identity"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/vm/agent"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -17,7 +17,7 @@ func (h *Handle) Connect(ctx context.Context, port int, use func(*agent.Conn) er
 		return err
 	}
 	op := h.portOp(ops.Connect, port)
-	if role := h.who.Role; role.IsVisitor() && role != identity.Visitor(port) {
+	if role := h.who.Role; role.IsPreviewer() && role != identity.Previewer(port) {
 		op.refusal = proto.Errorf(proto.Denied, "this preview is for another port")
 	}
 	ctx, done := h.whileAllowed(ctx, op)
@@ -36,13 +36,13 @@ func (h *Handle) Preview(ctx context.Context, request proto.CreatePreview) (Sign
 	if err := checkPort(request.Port); err != nil {
 		return SignedLink{}, err
 	}
-	return h.issue(ctx, h.portOp(ops.Preview, request.Port), identity.Visitor(request.Port), request.TTLSeconds, noCheck)
+	return h.issue(ctx, h.portOp(ops.Preview, request.Port), identity.Previewer(request.Port), request.TTLSeconds, noCheck)
 }
 
 // AuthenticatePreview checks the credential of a preview.
 func (s *Service) AuthenticatePreview(ctx context.Context, credential, session string, port int) (*Caller, error) {
 	c, err := s.Authenticate(ctx, DoorPreview, Credential{Text: credential, IsLink: true})
-	if err != nil || c.who.Session != session || c.who.Role != identity.Visitor(port) {
+	if err != nil || c.who.Session != session || c.who.Role != identity.Previewer(port) {
 		return nil, proto.Errorf(proto.Unauthorized, "this preview's link is missing, has ended or is for another port; carrel preview makes one")
 	}
 	return c, nil

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/lifecycle"
-	"github.com/carrel-vm/carrel/desktop/ops"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
 )

@@ -10,16 +10,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/ops"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
-	"github.com/carrel-vm/carrel/desktop/volume"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/volume"
 	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/audit"
 )
 
-// layerPatience is how long a purge waits for work that was under way to let go of its layers.
-const layerPatience = 30 * time.Second
+// layerTimeout is how long a purge waits for work that was under way to let go of its layers.
+const layerTimeout = 30 * time.Second
 
 // purging is one purge. Each session's key goes last, so a purge that is cut off can find it again.
 type purging struct {
@@ -186,7 +186,7 @@ func (s *Service) wipe(ctx context.Context, by proto.Entry) error {
 // awaitLayers waits for the layers that nothing lists any more to go. A merge or a load may have had them open.
 func (p *purging) awaitLayers() {
 	svc := p.svc
-	for deadline := time.Now().Add(layerPatience); len(p.layers) > 0; time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(layerTimeout); len(p.layers) > 0; time.Sleep(20 * time.Millisecond) {
 		listed := svc.templates.layers()
 		for _, s := range svc.all() {
 			listed = append(listed, s.record().Stacks.layers()...)

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/lifecycle"
-	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"

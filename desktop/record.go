@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/lifecycle"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
-	"github.com/carrel-vm/carrel/desktop/store"
+	"github.com/carrel-vm/carrel/desktop/storage/database"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
@@ -49,12 +49,12 @@ func (r record) isDurable() bool { return r.Durable == nil || *r.Durable }
 const recordPurpose = "record"
 
 // sealed is the record as it is stored.
-func (s *Service) sealed(rec record) (store.Record, error) {
+func (s *Service) sealed(rec record) (database.Record, error) {
 	data, err := json.Marshal(rec)
 	if err == nil {
 		data, err = s.ring.Seal(rec.ID, recordPurpose, data)
 	}
-	return store.Record{ID: rec.ID, Data: data}, err
+	return database.Record{ID: rec.ID, Data: data}, err
 }
 
 // status is the part of the record that package lifecycle decides on.
@@ -186,7 +186,7 @@ func (s *session) store(sync syncing, change func(*record) error) error {
 // putRecords stores records, all or none. A durable session's disk is synced before the record that names it.
 func (s *Service) putRecords(sync syncing, records ...record) error {
 	var layers []snapshot.Layer
-	rows, flush := make([]store.Record, len(records)), false
+	rows, flush := make([]database.Record, len(records)), false
 	for i, rec := range records {
 		var err error
 		if rows[i], err = s.sealed(rec); err != nil {

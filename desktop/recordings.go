@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/capture/vp8"
-	"github.com/carrel-vm/carrel/desktop/identity"
-	"github.com/carrel-vm/carrel/desktop/ops"
-	"github.com/carrel-vm/carrel/desktop/recording"
+	"github.com/carrel-vm/carrel/desktop/auth/identity"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/storage/recording"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -48,7 +48,7 @@ func (s *session) startRecording() {
 	})
 	s.stopRecorder = func() { cancel(); recorder.Wait() }
 	// The first frame comes before the first action.
-	first, giveUp := context.WithTimeout(ctx, lastFramePatience)
+	first, giveUp := context.WithTimeout(ctx, lastFrameTimeout)
 	defer giveUp()
 	_ = screen.Await(first, 0)
 }

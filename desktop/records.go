@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/fleet"
-	"github.com/carrel-vm/carrel/desktop/identity"
+	"github.com/carrel-vm/carrel/desktop/auth/identity"
+	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -25,14 +25,14 @@ const (
 )
 
 const (
-	// peerPatience is how long a change waits to hold on each other node. One that takes longer has it when it next hears from the API server.
-	peerPatience = 3 * time.Second
-	ownPatience  = 30 * time.Second
+	// peerTimeout is how long a change waits to hold on each other node. One that takes longer has it when it next hears from the API server.
+	peerTimeout = 3 * time.Second
+	ownTimeout  = 30 * time.Second
 )
 
 // appliers make the changes to this server's own copy.
-func (s *Service) appliers() map[string]fleet.Apply {
-	return map[string]fleet.Apply{
+func (s *Service) appliers() map[string]kube.Apply {
+	return map[string]kube.Apply{
 		tokenKind: s.keys.Tokens.Import, linkKind: s.keys.Links.Import, tenantKind: s.applyTenant, imageKind: s.applyImage, volumeKind: s.applyVolume,
 		secretKind: func(place string, data []byte) error { return s.vault.Put(context.Background(), place, data) },
 		purgeKind:  func(_ string, data []byte) error { return s.fleet.purgeLater(data) },
@@ -48,16 +48,16 @@ func (s *Service) put(ctx context.Context, kind, key string, value []byte, expir
 }
 
 // change returns once the change holds on this node and on every other that answers, so that the caller's next request finds it anywhere.
-func (m *member) change(ctx context.Context, kind, key string, expires time.Time, edit fleet.Edit) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), ownPatience)
+func (m *member) change(ctx context.Context, kind, key string, expires time.Time, edit kube.Edit) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), ownTimeout)
 	defer cancel()
 	mark, err := m.register.Change(ctx, kind, key, expires, edit)
 	if err != nil {
 		return err
 	}
-	patience, cancel := context.WithTimeout(ctx, peerPatience)
+	timeLimit, cancel := context.WithTimeout(ctx, peerTimeout)
 	defer cancel()
-	m.eachPeer(func(node fleet.Node) error { return m.peers.Call(patience, node, awaitCall, mark, nil) })
+	m.eachPeer(func(node kube.Node) error { return m.peers.Call(timeLimit, node, awaitCall, mark, nil) })
 	if m.register.Await(ctx, mark) != nil {
 		return proto.Errorf(proto.Timeout, "the change is on record, but node %s has yet to apply it; its log says why", m.name)
 	}

@@ -10,18 +10,18 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/egress"
-	"github.com/carrel-vm/carrel/desktop/keyring"
 	"github.com/carrel-vm/carrel/desktop/lifecycle"
-	"github.com/carrel-vm/carrel/desktop/ops"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/keyring"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
 	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
-// adoptPatience keeps one stuck guest from holding up the server's start. Its link is made again when it is next used.
-const adoptPatience = 10 * time.Second
+// adoptTimeout keeps one stuck guest from holding up the server's start. Its link is made again when it is next used.
+const adoptTimeout = 10 * time.Second
 
 // recover squares the records with what is running, after an earlier server that may have died at any point.
 //
@@ -210,7 +210,7 @@ func (s *session) adopt(ctx context.Context) error {
 	s.warn("recording the VM's layers", s.saveStacks())
 
 	// The clients that held keys went with the old server. The VM may have stood still since then.
-	ctx, cancel := context.WithTimeout(ctx, adoptPatience)
+	ctx, cancel := context.WithTimeout(ctx, adoptTimeout)
 	defer cancel()
 	screen, err := inst.greet(ctx, guest.Hello{}, rec.Clock)
 	if s.warn("greeting the guest", err); err == nil {

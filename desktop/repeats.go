@@ -10,10 +10,10 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/carrel-vm/carrel/desktop/identity"
-	"github.com/carrel-vm/carrel/desktop/ops"
-	"github.com/carrel-vm/carrel/desktop/policy"
-	"github.com/carrel-vm/carrel/desktop/replies"
+	"github.com/carrel-vm/carrel/desktop/auth/identity"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/auth/policy"
+	"github.com/carrel-vm/carrel/desktop/journal/idempotency"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -94,7 +94,7 @@ func (c *Caller) rightsFor(done []allowedOp) []byte {
 }
 
 // rightsOf takes those of an answer that was stored without any from the journal.
-func (c *Caller) rightsOf(ctx context.Context, first *replies.Reply) (needed rights, _ error) {
+func (c *Caller) rightsOf(ctx context.Context, first *idempotency.Reply) (needed rights, _ error) {
 	if len(first.Rights) > 0 {
 		err := json.Unmarshal(first.Rights, &needed)
 		return needed, err
@@ -111,7 +111,7 @@ func (c *Caller) rightsOf(ctx context.Context, first *replies.Reply) (needed rig
 }
 
 // checkMayHaveAgain refuses a stored answer to a caller who has less than the first sender had.
-func (c *Caller) checkMayHaveAgain(ctx context.Context, first *replies.Reply) error {
+func (c *Caller) checkMayHaveAgain(ctx context.Context, first *idempotency.Reply) error {
 	needed, err := c.rightsOf(ctx, first)
 	if err != nil {
 		return proto.Errorf(proto.OutcomeUnknown, "the request with this idempotency key has run, and its answer cannot be read: %v", err)

@@ -6,11 +6,11 @@ import (
 	"errors"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/config"
 	"github.com/carrel-vm/carrel/desktop/lifecycle"
-	"github.com/carrel-vm/carrel/desktop/ops"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
-	"github.com/carrel-vm/carrel/desktop/volume"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/volume"
 	"github.com/carrel-vm/carrel/proto"
 )
 

@@ -9,9 +9,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/config"
-	"github.com/carrel-vm/carrel/desktop/ops"
-	"github.com/carrel-vm/carrel/desktop/replies"
+	"github.com/carrel-vm/carrel/desktop/journal/idempotency"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -41,10 +41,10 @@ func TestAKeyOutlastsItsAnswer(t *testing.T) {
 	settings := config.Default(t.TempDir())
 	settings.Journal.RepliesMB = 1
 	admin, runs := adminOf(t, openWith(t, settings)), map[string]int{}
-	send := func(key string, status int) (*replies.Reply, error) {
-		return admin.Once(t.Context(), t.Context(), key, nil, func(ctx context.Context) replies.Reply {
+	send := func(key string, status int) (*idempotency.Reply, error) {
+		return admin.Once(t.Context(), t.Context(), key, nil, func(ctx context.Context) idempotency.Reply {
 			require.NoError(t, admin.pass(ctx, operation{kind: ops.Click}, func() error { runs[key]++; return nil }))
-			return replies.Reply{Status: status, Body: []byte(strings.Repeat(key, 200<<10))}
+			return idempotency.Reply{Status: status, Body: []byte(strings.Repeat(key, 200<<10))}
 		})
 	}
 	for _, key := range strings.Split("abcdef", "") {

@@ -8,9 +8,9 @@ import (
 )
 
 // Screenshot shows everything that was drawn before the call.
-func (h *Handle) Screenshot(ctx context.Context, shot proto.Shot) (capture.Still, error) {
+func (h *Handle) Screenshot(ctx context.Context, shot proto.Shot) (capture.Screenshot, error) {
 	r, err := h.Last(ctx, proto.Action{Type: "screenshot", Shot: shot})
-	return capture.Still{Data: r.Image, Format: r.Format, Width: r.Width, Height: r.Height}, err
+	return capture.Screenshot{Data: r.Image, Format: r.Format, Width: r.Width, Height: r.Height}, err
 }
 
 func (b *batch) screenshot(ctx context.Context, a proto.Action, result *proto.Result) (err error) {
@@ -28,11 +28,11 @@ func (b *batch) screenshot(ctx context.Context, a proto.Action, result *proto.Re
 	if err != nil {
 		return err
 	}
-	if b.session.noteScreen(still.Screen); still.Print != nil {
-		result.Change = still.Print.Since(b.session.lastSettled.Load())
+	if b.session.noteScreen(still.Screen); still.Fingerprint != nil {
+		result.Change = still.Fingerprint.Since(b.session.lastSettled.Load())
 	}
-	if still.Print != nil && a.Region == nil {
-		b.session.lastSettled.Store(still.Print)
+	if still.Fingerprint != nil && a.Region == nil {
+		b.session.lastSettled.Store(still.Fingerprint)
 	}
 	result.Image, result.Format, result.Width, result.Height = still.Data, still.Format, still.Width, still.Height
 	b.bytes += len(still.Data)

@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/egress/rules"
-	"github.com/carrel-vm/carrel/desktop/ops"
-	"github.com/carrel-vm/carrel/desktop/secrets"
+	"github.com/carrel-vm/carrel/desktop/egress/secrets"
 	"github.com/carrel-vm/carrel/proto"
 )
 

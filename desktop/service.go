@@ -18,22 +18,22 @@ import (
 	"github.com/gofrs/flock"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/carrel-vm/carrel/desktop/approvals"
-	"github.com/carrel-vm/carrel/desktop/budget"
+	"github.com/carrel-vm/carrel/desktop/auth/approval"
+	"github.com/carrel-vm/carrel/desktop/auth/budget"
+	"github.com/carrel-vm/carrel/desktop/auth/identity"
 	"github.com/carrel-vm/carrel/desktop/capacity"
 	"github.com/carrel-vm/carrel/desktop/config"
 	"github.com/carrel-vm/carrel/desktop/egress"
-	"github.com/carrel-vm/carrel/desktop/identity"
+	"github.com/carrel-vm/carrel/desktop/egress/secrets"
 	"github.com/carrel-vm/carrel/desktop/journal"
-	"github.com/carrel-vm/carrel/desktop/keyring"
-	"github.com/carrel-vm/carrel/desktop/recording"
-	"github.com/carrel-vm/carrel/desktop/replies"
-	"github.com/carrel-vm/carrel/desktop/secrets"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
-	"github.com/carrel-vm/carrel/desktop/store"
+	"github.com/carrel-vm/carrel/desktop/journal/idempotency"
+	"github.com/carrel-vm/carrel/desktop/storage/database"
+	"github.com/carrel-vm/carrel/desktop/storage/keyring"
+	"github.com/carrel-vm/carrel/desktop/storage/recording"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/volume"
 	"github.com/carrel-vm/carrel/desktop/telemetry"
 	"github.com/carrel-vm/carrel/desktop/vm"
-	"github.com/carrel-vm/carrel/desktop/volume"
 	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -49,14 +49,14 @@ type Options struct {
 type Service struct {
 	Options
 	keys       *identity.Keys
-	db         *store.DB
+	db         *database.DB
 	ring       *keyring.Ring
-	replies    *replies.Book
+	replies    *idempotency.Store
 	tenants    tenants
-	meters     *budget.Book
-	desk       approvals.Desk
-	hooks      []approvals.Hook
-	volumes    *volume.Shelf
+	meters     *budget.Meters
+	desk       approval.Queue
+	hooks      []approval.Hook
+	volumes    *volume.Store
 	telemetry  *telemetry.Telemetry
 	journal    *journal.Journal
 	vault      *secrets.Vault
@@ -68,7 +68,7 @@ type Service struct {
 	library    *images.Library
 	templates  *templates
 	pool       *pool
-	recordings *recording.Shelf
+	recordings *recording.Store
 	fleet      *member
 	spares     spares
 	// hostMemoryMB bounds the memory of one session.
@@ -177,9 +177,9 @@ func (s *Service) openRecords(ctx context.Context) (err error) {
 	settings, home := s.Config, s.Config.Home
 	if s.telemetry, err = telemetry.Open(ctx, settings.Telemetry.OTLPEndpoint, s.Log); err != nil {
 		return err
-	} else if s.hooks, err = approvals.OpenHooks(settings.Webhooks); err != nil {
+	} else if s.hooks, err = approval.OpenHooks(settings.Webhooks); err != nil {
 		return err
-	} else if s.db, err = store.Open(ctx, filepath.Join(home, databaseFile)); err != nil {
+	} else if s.db, err = database.Open(ctx, filepath.Join(home, databaseFile)); err != nil {
 		return err
 	} else if s.ring, err = keyring.Open(ctx, settings.MasterKeyFile, s.db); err != nil {
 		return err
@@ -187,7 +187,7 @@ func (s *Service) openRecords(ctx context.Context) (err error) {
 		return err
 	} else if s.journal, err = journal.Open(ctx, journal.Options{Home: home, DB: s.db, Ring: s.ring, Log: s.Log, SyncAlways: settings.Journal.Sync == config.SyncAlways, Node: settings.Fleet.Node}); err != nil {
 		return err
-	} else if s.replies, err = replies.Open(ctx, s.db, s.ring, int64(settings.Journal.RepliesMB)<<20); err != nil {
+	} else if s.replies, err = idempotency.Open(ctx, s.db, s.ring, int64(settings.Journal.RepliesMB)<<20); err != nil {
 		return err
 	} else if s.vault, err = secrets.Open(ctx, home, s.db); err != nil {
 		return err
@@ -196,7 +196,7 @@ func (s *Service) openRecords(ctx context.Context) (err error) {
 	} else if s.volumes, err = volume.Open(ctx, filepath.Join(home, "volumes"), s.db, s.ring); err != nil {
 		return err
 	}
-	s.recordings = &recording.Shelf{Dir: filepath.Join(home, "recordings"), MaxBytes: int64(settings.Limits.RecordingMB) << 20, Key: s.ring.Key}
+	s.recordings = &recording.Store{Dir: filepath.Join(home, "recordings"), MaxBytes: int64(settings.Limits.RecordingMB) << 20, Key: s.ring.Key}
 	if err := s.recordings.AdoptPlain(func(session string) error { _, err := s.ring.For(proto.DefaultTenant, session); return err }); err != nil {
 		s.Log.Warn("some recordings are left as they were, and are not listed", "error", err)
 	}

@@ -10,12 +10,12 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/carrel-vm/carrel/capture"
-	"github.com/carrel-vm/carrel/desktop/budget"
+	"github.com/carrel-vm/carrel/desktop/auth/budget"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/auth/policy"
 	"github.com/carrel-vm/carrel/desktop/capacity"
 	"github.com/carrel-vm/carrel/desktop/egress"
-	"github.com/carrel-vm/carrel/desktop/ops"
-	"github.com/carrel-vm/carrel/desktop/policy"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
@@ -42,7 +42,7 @@ type session struct {
 	inherited egress.Ledger
 	shared    sharedScreen
 	// lastSettled is the screen of the last whole screenshot that waited for it to settle.
-	lastSettled atomic.Pointer[capture.Print]
+	lastSettled atomic.Pointer[capture.Fingerprint]
 	// alive ends when the session is deleted.
 	alive context.Context
 	end   context.CancelFunc

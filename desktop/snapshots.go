@@ -10,11 +10,11 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/egress"
-	"github.com/carrel-vm/carrel/desktop/fleet"
 	"github.com/carrel-vm/carrel/desktop/lifecycle"
-	"github.com/carrel-vm/carrel/desktop/ops"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -22,7 +22,7 @@ const maxSnapshotName = 128
 
 // capture saves the session's VM with the session's settings. The caller holds life.
 func (s *session) capture(ctx context.Context, options captureOptions) (*snapshot.Manifest, *snapshot.Hold, error) {
-	if s.inst.stacks.Height() >= snapshot.TooTall {
+	if s.inst.stacks.Depth() >= snapshot.MaxDepth {
 		s.warn("flattening", s.flatten(ctx, s.inst.stacks.Content, func(apply func() error) error { return apply() }))
 	}
 	options.persist = s.saveStacks
@@ -45,7 +45,7 @@ func (s *session) present(ctx context.Context) (*snapshot.Manifest, *snapshot.Ho
 	}
 	rec := s.record()
 	if s.inst != nil && s.halted() {
-		return nil, nil, fleet.ErrCutOff
+		return nil, nil, kube.ErrCutOff
 	} else if s.inst != nil && rec.Frozen {
 		return nil, nil, s.errFrozen() // A capture would end by continuing it.
 	} else if s.inst != nil {

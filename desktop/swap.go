@@ -7,7 +7,7 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop/capacity"
 	"github.com/carrel-vm/carrel/desktop/lifecycle"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
@@ -89,7 +89,7 @@ func (s *session) replaceVM(ctx context.Context, memoryMB int, how swap, start f
 		s.slot = slot
 	}
 	if !how.seamless {
-		s.gateway.Unplug()
+		s.gateway.Detach()
 	}
 	s.plug(inst)
 	s.warn("preparing the guest for the network", s.equip(starting, inst))
@@ -134,7 +134,7 @@ func (s *session) endVM(reason string) {
 	if inst != nil {
 		inst.end(reason)
 	}
-	s.gateway.Unplug()
+	s.gateway.Detach()
 	s.dropSpare()
 	s.retiring.Wait()
 }

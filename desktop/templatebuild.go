@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/disk"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/disk"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
 	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
@@ -17,7 +17,7 @@ import (
 const (
 	// templateRecipe is raised when the steps below change in a way that old templates should not outlive.
 	templateRecipe = 4
-	openPatience   = 10 * time.Minute
+	openTimeout    = 10 * time.Minute
 )
 
 // build boots an image until it is ready and at rest, and saves it as a bundle in dir.
@@ -121,7 +121,7 @@ func prepareGuest(ctx context.Context, inst *instance, image images.Image, began
 		return 0, err
 	}
 	// This puts the common programs in the cache that all sessions share, and leaves no writes for each to flush.
-	warm := guest.Exec{ID: "warm", Argv: []string{"bash", "-c", "python3 -c 'import json, subprocess'; sudo true; git --version; sync"}, Shell: true, Timeout: openPatience}
+	warm := guest.Exec{ID: "warm", Argv: []string{"bash", "-c", "python3 -c 'import json, subprocess'; sudo true; git --version; sync"}, Shell: true, Timeout: openTimeout}
 	if err := inst.agent.Exec(ctx, warm, func(proto.ProcessEvent) error { return nil }); err != nil {
 		return 0, err
 	}
@@ -131,7 +131,7 @@ func prepareGuest(ctx context.Context, inst *instance, image images.Image, began
 
 // prepareKernel leaves a kernel that has the shared modules. An earlier one checks and caches those that sessions import.
 func prepareKernel(ctx context.Context, inst *instance, image images.Image) error {
-	ctx, cancel := context.WithTimeout(ctx, openPatience)
+	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
 	shared, own := image.Programs()
 	if len(own.Preload) > 0 {
@@ -147,7 +147,7 @@ func preparePrograms(ctx context.Context, inst *instance, image images.Image, pr
 	shared, own := image.Programs()
 	for i, argv := range slices.Concat(shared.Warm, own.Warm, own.Open) {
 		progress("warming " + argv[0])
-		_, err := inst.agent.Launch(ctx, guest.Launch{Argv: argv, Timeout: openPatience, ScratchHome: i >= len(shared.Warm)})
+		_, err := inst.agent.Launch(ctx, guest.Launch{Argv: argv, Timeout: openTimeout, ScratchHome: i >= len(shared.Warm)})
 		// A program that exits may need a service that only sessions run.
 		if err != nil && (len(own.Services) == 0 || proto.CodeOf(err) != proto.Invalid) {
 			return err

@@ -33,7 +33,7 @@ func (i *instance) unseal(ctx context.Context, image images.Image) error {
 		return fmt.Errorf("start the programs of image %s: %w", image.Name, err)
 	}
 	for _, argv := range own.Open {
-		_, err := i.agent.Launch(ctx, guest.Launch{Argv: argv, Timeout: openPatience})
+		_, err := i.agent.Launch(ctx, guest.Launch{Argv: argv, Timeout: openTimeout})
 		if err == nil {
 			_, err = i.agent.Rest(ctx, openRest)
 		}

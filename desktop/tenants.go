@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/policy"
-	"github.com/carrel-vm/carrel/desktop/store"
+	"github.com/carrel-vm/carrel/desktop/auth/policy"
+	"github.com/carrel-vm/carrel/desktop/storage/database"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -34,7 +34,7 @@ type tenants struct {
 
 func (s *Service) loadTenants(ctx context.Context) error {
 	stored := map[string]tenantRecord{}
-	_, err := store.Rows(ctx, s.db, func(rows *sql.Rows) (name string, err error) {
+	_, err := database.Rows(ctx, s.db, func(rows *sql.Rows) (name string, err error) {
 		var data []byte
 		var rec tenantRecord
 		err = errors.Join(rows.Scan(&name, &data), json.Unmarshal(data, &rec))
@@ -90,7 +90,7 @@ func (s *Service) applyTenant(name string, data []byte) error {
 	if err := json.Unmarshal(data, &rec); err != nil {
 		return err
 	} else if _, err := s.db.Exec("INSERT OR REPLACE INTO tenants VALUES (?, ?)", name, string(data)); err != nil {
-		return store.Explain(err)
+		return database.Explain(err)
 	}
 	t, meter := &s.tenants, s.meters.Tenant(name)
 	if rec.parsed = s.storedPolicy(rec.Policy, "tenant", name); rec.Period != t.get(name).Period {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/lifecycle"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
@@ -29,7 +29,7 @@ func (s *session) tidySoon() {
 	content, move := inst.stacks.Content, inst.recopied > snapshot.TotalSize(inst.stacks.Memory)
 	start := false
 	s.set(func() {
-		start = !s.tidying && (move || content.Height() > snapshot.Tall)
+		start = !s.tidying && (move || content.Depth() > snapshot.CompactDepth)
 		s.tidying = s.tidying || start
 	})
 	if !start {

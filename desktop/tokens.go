@@ -5,18 +5,18 @@ import (
 	"context"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/identity"
-	"github.com/carrel-vm/carrel/desktop/ops"
+	"github.com/carrel-vm/carrel/desktop/auth/identity"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 
-const usualTokenSeconds = 30 * 24 * 60 * 60
+const defaultTokenSeconds = 30 * 24 * 60 * 60
 
 // CreateToken makes a token that allows no more than the caller's own, lasts no longer, and is held to its rules.
 func (c *Caller) CreateToken(ctx context.Context, request proto.CreateToken) (token proto.Token, err error) {
 	token = identity.Describe(request)
 	token.Tenant, token.MadeBy, token.MadeWith = cmp.Or(request.Tenant, c.tenant()), c.who.Name, c.who.Token
-	seconds, usual, most := cmp.Or(request.TTLSeconds, usualTokenSeconds), identity.UsualScopes, c.who.Scopes
+	seconds, usual, most := cmp.Or(request.TTLSeconds, defaultTokenSeconds), identity.DefaultScopes, c.who.Scopes
 	if err := cmp.Or(proto.CheckName("a token's name", request.Name), checkRange("ttl_seconds", seconds, 1, maxSeconds)); err != nil {
 		return token, err
 	} else if err := proto.CheckName("the tenant", token.Tenant); err != nil && token.Tenant != proto.EveryTenant {

@@ -7,8 +7,8 @@ import (
 
 	"github.com/carrel-vm/carrel/capture"
 	"github.com/carrel-vm/carrel/capture/video"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/journal"
-	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
@@ -16,9 +16,9 @@ import (
 const (
 	// watchRetry is how soon the screen is followed again after the display has failed.
 	watchRetry = 250 * time.Millisecond
-	// lastFramePatience keeps a guest from holding up its own pause.
-	lastFramePatience = 3 * time.Second
-	framePurpose      = "frame"
+	// lastFrameTimeout keeps a guest from holding up its own pause.
+	lastFrameTimeout = 3 * time.Second
+	framePurpose     = "frame"
 )
 
 // Screen is a session's screen for those who watch it, through pauses and restores.
@@ -110,12 +110,12 @@ func (s *session) keepLastFrame(ctx context.Context) {
 	if s.checkDisplay() != nil {
 		return
 	}
-	patience, cancel := context.WithTimeout(ctx, lastFramePatience)
+	timeLimit, cancel := context.WithTimeout(ctx, lastFrameTimeout)
 	defer cancel()
-	var still capture.Still
+	var still capture.Screenshot
 	// A frozen guest cannot be asked.
 	if !s.isFrozen() {
-		still, _ = s.inst.mirror.Screenshot(patience, proto.Shot{})
+		still, _ = s.inst.mirror.Screenshot(timeLimit, proto.Shot{})
 	}
 	s.warn("storing the last frame", s.putFrame(ctx, still.Data))
 }

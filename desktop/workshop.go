@@ -7,15 +7,15 @@ import (
 	"strings"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/disk"
-	"github.com/carrel-vm/carrel/desktop/ops"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/storage/disk"
 	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
 const (
-	stepPatience = 4 * time.Hour
+	stepTimeout = 4 * time.Hour
 	// What a failed step's error has of its output.
 	keptLines, keptBytes = 20, 2000
 )
@@ -47,7 +47,7 @@ func (w workshop) RunStep(ctx context.Context, on images.Image, step images.Step
 			return err
 		}
 		s.plug(s.inst)
-		defer s.gateway.Unplug()
+		defer s.gateway.Detach()
 		if err := w.perform(ctx, s.inst, step); err != nil {
 			return err
 		}
@@ -93,7 +93,7 @@ func (w workshop) perform(ctx context.Context, inst *instance, step images.Step)
 		lines := strings.FieldsFunc(strings.ToValidUTF8(string(output), ""), func(r rune) bool { return r == '\n' || r == '\r' })
 		return strings.Join(lines[max(0, len(lines)-count):], "\n")
 	}
-	command := guest.Exec{ID: "step", Argv: step.Argv, User: step.As, Shell: true, Timeout: stepPatience}
+	command := guest.Exec{ID: "step", Argv: step.Argv, User: step.As, Shell: true, Timeout: stepTimeout}
 	err := inst.agent.Exec(ctx, command, func(event proto.ProcessEvent) error {
 		output = append(output, event.Data...)
 		if output = output[max(0, len(output)-keptBytes):]; event.Exit != nil {
@@ -108,7 +108,7 @@ func (w workshop) perform(ctx context.Context, inst *instance, step images.Step)
 	case err != nil:
 		return inst.withConsole(err)
 	case exit.TimedOut:
-		return proto.Errorf(proto.Timeout, "it ran for %v; its last output was:\n%s", stepPatience, said)
+		return proto.Errorf(proto.Timeout, "it ran for %v; its last output was:\n%s", stepTimeout, said)
 	case exit.ExitCode != 0 && exit.OutOfMemory:
 		return proto.Errorf(proto.Invalid, "it ran out of memory, so build with a larger memory_mb; its last output was:\n%s", said)
 	case exit.ExitCode != 0:

@@ -85,7 +85,7 @@ func (a *agent) startSystemd(ctx context.Context, start guest.Start) error {
 // idle waits until the CPUs have had next to nothing to do for a while. A program that never rests
 // holds it for a bounded time.
 func (a *agent) idle(ctx context.Context, _ *call) (any, error) {
-	const sample, patience = 250 * time.Millisecond, 3 * time.Minute
+	const sample, timeLimit = 250 * time.Millisecond, 3 * time.Minute
 	needed := 2 * time.Second
 	if a.desktop.Load() == nil {
 		needed = sample
@@ -93,7 +93,7 @@ func (a *agent) idle(ctx context.Context, _ *call) (any, error) {
 	ticker := time.NewTicker(sample)
 	defer ticker.Stop()
 	var lastIdle, lastTotal uint64
-	for started, busyAt := time.Now(), time.Now(); time.Since(started) < patience; {
+	for started, busyAt := time.Now(), time.Now(); time.Since(started) < timeLimit; {
 		idle, total, err := boot.Idle()
 		if err != nil {
 			return nil, err

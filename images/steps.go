@@ -49,8 +49,8 @@ type Step struct {
 	Init string `json:",omitempty"`
 }
 
-// Workshop runs steps.
-type Workshop interface {
+// StepRunner runs steps.
+type StepRunner interface {
 	// RunStep boots the image's root and disk, grown to diskMB, and runs the step. At target it writes a layer to go on top of that disk.
 	RunStep(ctx context.Context, on Image, step Step, diskMB int, target string) error
 }
@@ -135,7 +135,7 @@ func addCommands(image *Image, r *Recipe) {
 }
 
 // RunSteps does the image's steps, or finds them done, and gives the image that results. If one fails, those before it stay cached.
-func (l *Library) RunSteps(ctx context.Context, image Image, workshop Workshop, diskMB int, progress Progress) (Image, error) {
+func (l *Library) RunSteps(ctx context.Context, image Image, runner StepRunner, diskMB int, progress Progress) (Image, error) {
 	steps := image.Steps
 	if image.Steps = nil; len(steps) == 0 {
 		return image, nil
@@ -158,7 +158,7 @@ func (l *Library) RunSteps(ctx context.Context, image Image, workshop Workshop, 
 			progress(step.Title)
 			ran = true
 			_ = os.Remove(partial) // A server that died may have left it.
-			return workshop.RunStep(ctx, image, step, diskMB, partial)
+			return runner.RunStep(ctx, image, step, diskMB, partial)
 		})
 		if err != nil {
 			return image, fmt.Errorf("%s: %w", step.Title, err)

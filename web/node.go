@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/config"
-	"github.com/carrel-vm/carrel/desktop/fleet"
-	"github.com/carrel-vm/carrel/desktop/ops"
+	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/api"
 	"github.com/carrel-vm/carrel/web/reply"
@@ -17,7 +17,7 @@ import (
 
 // ListenForFleet opens a node's port for gateways and other nodes.
 func ListenForFleet(ctx context.Context, settings config.Config, accel string) (net.Listener, error) {
-	peers, err := fleet.OpenPeers(settings.Fleet, fleet.NodeRole)
+	peers, err := kube.OpenPeers(settings.Fleet, kube.NodeRole)
 	if err != nil {
 		return nil, err
 	}
@@ -33,26 +33,26 @@ func ListenForFleet(ctx context.Context, settings config.Config, accel string) (
 // else: each request still needs its own credential. Only nodes may make the nodes' calls.
 func forFleet(svc *desktop.Service, doors http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		call, isCall := strings.CutPrefix(r.URL.Path, fleet.CallPrefix)
+		call, isCall := strings.CutPrefix(r.URL.Path, kube.CallPrefix)
 		// A guest's app, behind a preview, may have any path.
-		isCall = isCall && r.Header.Get(fleet.SchemeHeader) == ""
+		isCall = isCall && r.Header.Get(kube.SchemeHeader) == ""
 		var answer any
 		var err error
-		switch role := fleet.RoleOf(r); {
+		switch role := kube.RoleOf(r); {
 		case role == "" && r.URL.Path == "/healthz":
 			answer = map[string]bool{"ok": true}
-		case role == fleet.NodeRole && isCall:
+		case role == kube.NodeRole && isCall:
 			var body []byte
 			if body, err = api.ReadBody(r, svc.Config.Limits.BodyBytes); err == nil {
 				answer, err = svc.AnswerPeer(r.Context(), call, body)
 			}
-		case role == fleet.GatewayRole && isCall && call == fleet.TenantCall:
+		case role == kube.GatewayRole && isCall && call == kube.TenantCall:
 			var caller *desktop.Caller
 			if caller, err = api.Authenticate(svc, r, desktop.DoorHTTP, ops.Info); err == nil {
 				sees, makes := caller.Scope()
-				answer = fleet.Tenancy{Sees: sees, Makes: makes}
+				answer = kube.Tenancy{Sees: sees, Makes: makes}
 			}
-		case role == fleet.GatewayRole && !isCall:
+		case role == kube.GatewayRole && !isCall:
 			passOn(svc, doors, w, r)
 			return
 		default:
@@ -67,27 +67,27 @@ func forFleet(svc *desktop.Service, doors http.Handler) http.Handler {
 }
 
 func passOn(svc *desktop.Service, doors http.Handler, w http.ResponseWriter, r *http.Request) {
-	ctx, id := r.Context(), r.Header.Get(fleet.SessionHeader)
-	if r.Header.Get(fleet.PlacedHeader) != "" {
-		ctx = desktop.Placed(ctx, func(node string) { w.Header().Set(fleet.AskHeader, node) })
-	} else if fleet.IsSessionID(id) {
+	ctx, id := r.Context(), r.Header.Get(kube.SessionHeader)
+	if r.Header.Get(kube.PlacedHeader) != "" {
+		ctx = desktop.Placed(ctx, func(node string) { w.Header().Set(kube.AskHeader, node) })
+	} else if kube.IsSessionID(id) {
 		var done func()
 		var err error
 		ctx, done, err = svc.Receive(ctx, id)
 		defer done()
-		if err == nil && r.Header.Get(fleet.ReadyHeader) != "" {
+		if err == nil && r.Header.Get(kube.ReadyHeader) != "" {
 			err = svc.CheckWelcome(id)
 		}
 		if err != nil {
-			w.Header().Set(fleet.AskHeader, fleet.AskAgain)
+			w.Header().Set(kube.AskHeader, kube.AskAgain)
 			reply.Error(w, err)
 			return
 		}
 	}
-	if r = r.WithContext(ctx); r.Header.Get(fleet.SchemeHeader) != "https" {
+	if r = r.WithContext(ctx); r.Header.Get(kube.SchemeHeader) != "https" {
 		r.TLS = nil
 	}
 	// A preview would give them to the guest.
-	fleet.DropHeaders(r.Header)
+	kube.DropHeaders(r.Header)
 	doors.ServeHTTP(w, r)
 }

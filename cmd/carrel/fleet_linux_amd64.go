@@ -11,12 +11,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/carrel-vm/carrel/desktop/config"
-	"github.com/carrel-vm/carrel/desktop/fleet"
 	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/desktop/vm/drivers"
+	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web"
-	"github.com/carrel-vm/carrel/web/gateway"
+	"github.com/carrel-vm/carrel/web/router"
 )
 
 func gatewayCommand() *cobra.Command {
@@ -30,7 +30,7 @@ func gatewayCommand() *cobra.Command {
 		log := newLog(settings, settings.Telemetry.Level())
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
-		front, err := gateway.New(settings, log)
+		front, err := router.New(settings, log)
 		if err != nil {
 			return err
 		}
@@ -54,10 +54,10 @@ func gatewayCommand() *cobra.Command {
 }
 
 func watchdogCommand() *cobra.Command {
-	return &cobra.Command{Use: fleet.WatchdogCommand + " HOME DRIVER ID PATIENCE", Hidden: true, Args: arguments(4, 4), RunE: func(cmd *cobra.Command, args []string) error {
+	return &cobra.Command{Use: kube.WatchdogCommand + " HOME DRIVER ID PATIENCE", Hidden: true, Args: arguments(4, 4), RunE: func(cmd *cobra.Command, args []string) error {
 		// It must outlast whatever ends its server, and a log that has been closed.
 		signal.Ignore(os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
-		patience, err := time.ParseDuration(args[3])
+		timeLimit, err := time.ParseDuration(args[3])
 		if err != nil {
 			return err
 		}
@@ -65,6 +65,6 @@ func watchdogCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return fleet.Guard(os.Stdin, args[0], args[2], patience, driver.Reap)
+		return kube.Guard(os.Stdin, args[0], args[2], timeLimit, driver.Reap)
 	}}
 }

@@ -15,13 +15,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/carrel-vm/carrel/cmd/carrel/doctor"
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/desktop/config"
-	"github.com/carrel-vm/carrel/desktop/doctor"
-	"github.com/carrel-vm/carrel/desktop/fleet"
 	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/desktop/vm/drivers"
 	"github.com/carrel-vm/carrel/desktop/vm/firecracker"
+	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/proto"
 	carrel "github.com/carrel-vm/carrel/sdk/go"
 	"github.com/carrel-vm/carrel/web"
@@ -88,7 +88,7 @@ func newLog(settings config.Config, level slog.Level) *slog.Logger {
 	if settings.Telemetry.LogFormat == "json" {
 		log = slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
 	}
-	fleet.LogTo(log)
+	kube.LogTo(log)
 	return log
 }
 

@@ -109,7 +109,7 @@ func (f *accessFlags) access() (access proto.Access, err error) {
 }
 
 // create shows the progress of whatever a first use has to build.
-func (f *sessionFlags) create(ctx context.Context, c *carrel.Client, args []string, usualImage string) (*carrel.Session, error) {
+func (f *sessionFlags) create(ctx context.Context, c *carrel.Client, args []string, defaultImage string) (*carrel.Session, error) {
 	request := f.request
 	request.Durable = optOut(f.durable)
 	request.TTLSeconds, request.IdleSeconds, request.WaitMS = seconds(f.ttl), seconds(f.idle), int(f.wait.Milliseconds())
@@ -132,7 +132,7 @@ func (f *sessionFlags) create(ctx context.Context, c *carrel.Client, args []stri
 	if len(args) > 0 {
 		request.Image = args[0]
 	} else if request.Snapshot == "" {
-		request.Image = usualImage
+		request.Image = defaultImage
 	}
 	if request.Snapshot == "" {
 		// One who may not ask for that can still create, with no progress shown.

@@ -14,8 +14,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/carrel-vm/carrel/desktop/disk"
 	"github.com/carrel-vm/carrel/desktop/egress/rules"
+	"github.com/carrel-vm/carrel/desktop/storage/disk"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/yamlfile"
 )

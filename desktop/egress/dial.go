@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	dialPatience    = 30 * time.Second
-	addressPatience = 8 * time.Second
+	dialTimeout    = 30 * time.Second
+	addressTimeout = 8 * time.Second
 )
 
 func prefixes(list string) (all []netip.Prefix) {
@@ -106,7 +106,7 @@ type route struct {
 
 // connect resolves the target, and dials only an address that it has checked.
 func (n *Network) connect(ctx context.Context, r route) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, dialPatience)
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	// With its final dot, a name is never tried under the host's search domains.
 	name, port, exposed := r.Name+".", r.Port, false
@@ -133,7 +133,7 @@ func (n *Network) connect(ctx context.Context, r route) (net.Conn, error) {
 	// The address is kept from the guest, which could otherwise map the host's network.
 	err = denial{reason: "its address is not public; that takes a rule that names it, and egress.hosts or egress.private in the server's configuration"}
 	for _, address := range addresses {
-		attempt, cancel := context.WithTimeout(ctx, max(addressPatience, dialPatience/time.Duration(len(addresses))))
+		attempt, cancel := context.WithTimeout(ctx, max(addressTimeout, dialTimeout/time.Duration(len(addresses))))
 		var conn net.Conn
 		conn, err = n.Dial(attempt, netip.AddrPortFrom(address, port))
 		if cancel(); err == nil {

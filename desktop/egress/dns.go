@@ -16,7 +16,7 @@ const (
 	// Answers last briefly, so that a change of rules is soon seen. The address itself stays valid.
 	answerSeconds = 10
 	maxQuery      = 4096
-	dnsPatience   = 30 * time.Second
+	dnsTimeout    = 30 * time.Second
 )
 
 // answerDNS asks no one. An allowed name has one address of ours and no other records, and any other does not exist.
@@ -75,7 +75,7 @@ func (g *Gateway) lookUp(question dns.Question, reply *dns.Msg) {
 func (g *Gateway) serveDNS(conn net.Conn) {
 	for {
 		var size uint16
-		if conn.SetDeadline(time.Now().Add(dnsPatience)) != nil || binary.Read(conn, binary.BigEndian, &size) != nil || size > maxQuery {
+		if conn.SetDeadline(time.Now().Add(dnsTimeout)) != nil || binary.Read(conn, binary.BigEndian, &size) != nil || size > maxQuery {
 			return
 		}
 		query := make([]byte, size)

@@ -18,8 +18,8 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 )
 
-// deniedPatience is how long a denied client has to show that it speaks HTTP, and so can be told why.
-const deniedPatience = 2 * time.Second
+// deniedTimeout is how long a denied client has to show that it speaks HTTP, and so can be told why.
+const deniedTimeout = 2 * time.Second
 
 // flow is one TCP connection of the guest's.
 type flow struct {
@@ -78,13 +78,13 @@ func (f *flow) decide() (end func()) {
 		f.record("tcp", f.refusal)
 		return func() {}
 	}
-	if err := f.options.Warden.Admit(f.ctx, f.to); err != nil {
+	if err := f.options.Authorizer.Admit(f.ctx, f.to); err != nil {
 		f.refusal = denial{reason: err.Error()}
 		f.record("tcp", f.refusal)
 		return func() {}
 	}
 	release := f.hold(f.to, f.cancel, func(set rules.Set) bool {
-		return f.isAllowedBy(set) && f.options.Warden.Effect(f.to) != proto.EffectDeny
+		return f.isAllowedBy(set) && f.options.Authorizer.Effect(f.to) != proto.EffectDeny
 	})
 	if f.access.raw {
 		f.refusal = f.dialUpstream("tcp")
@@ -184,7 +184,7 @@ func (f *flow) listenUpstream() (stop func() bool) {
 // since the client may be waiting for an answer to them. They come before any name.
 func (f *flow) sniff() (first []byte, sent int, kind opening, err error) {
 	if f.refusal != nil {
-		_ = f.guest.SetReadDeadline(time.Now().Add(deniedPatience)) // It cannot fail.
+		_ = f.guest.SetReadDeadline(time.Now().Add(deniedTimeout)) // It cannot fail.
 		defer func() { _ = f.guest.SetReadDeadline(time.Time{}) }()
 	}
 	for kind == undecided && err == nil {
@@ -214,5 +214,5 @@ func (f *flow) agrees(host string) bool {
 		return err == nil && name == f.to.Name
 	}
 	named := rules.Target{Name: name, Port: f.to.Port}
-	return accessTo(f.Rules(), named).whole && f.options.Warden.Effect(named) == proto.EffectAllow
+	return accessTo(f.Rules(), named).whole && f.options.Authorizer.Effect(named) == proto.EffectAllow
 }

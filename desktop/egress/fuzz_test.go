@@ -78,11 +78,11 @@ func FuzzNoFrameUpsetsTheLink(f *testing.F) {
 	f.Add(slices.Concat(arpFrame, []byte{0, 1, 8, 0, 6, 4, 0, 1}, []byte(guestMAC), guest.Address[:], make([]byte, 6), guest.Gateway[:]))
 	g := bareGateway(f)
 	f.Fuzz(func(t *testing.T, frame []byte) {
-		l, cable := newLink(g), &sink{}
-		l.plug(cable)
+		l, nic := newLink(g), &sink{}
+		l.attach(nic)
 		l.receive(frame)
 		l.close()
-		require.LessOrEqual(t, cable.frames, 2, "a SYN-ACK may be followed by a reset")
+		require.LessOrEqual(t, nic.frames, 2, "a SYN-ACK may be followed by a reset")
 	})
 }
 

@@ -24,12 +24,12 @@ type Options struct {
 	Secrets func() []Secret
 	// IsStock reports whether the guest has no agent to make it trust the gateway's authority.
 	IsStock func() bool
-	// Warden is optional.
-	Warden Warden
+	// Authorizer is optional.
+	Authorizer Authorizer
 }
 
-// Warden has a say in what the rules allow: it speaks for the policy and the budget.
-type Warden interface {
+// Authorizer has a say in what the rules allow: it speaks for the policy and the budget.
+type Authorizer interface {
 	// Admit says why a connection may not be made. It may wait for someone to decide.
 	Admit(context.Context, rules.Target) error
 	// Effect is what Admit would go by. It does not wait.
@@ -44,7 +44,7 @@ func (lenient) Admit(context.Context, rules.Target) error { return nil }
 func (lenient) Effect(rules.Target) proto.Effect          { return proto.EffectAllow }
 func (lenient) Carry(int) bool                            { return true }
 
-// Gateway is one session's way out, through all its VMs. Plug, Unplug and Resetter are called one at a time.
+// Gateway is one session's way out, through all its VMs. Attach, Detach and Resetter are called one at a time.
 type Gateway struct {
 	network  *Network
 	options  Options
@@ -60,8 +60,8 @@ type Gateway struct {
 
 // NewGateway makes a gateway with nothing plugged in, which costs next to nothing.
 func (n *Network) NewGateway(options Options) *Gateway {
-	if options.Warden == nil {
-		options.Warden = lenient{}
+	if options.Authorizer == nil {
+		options.Authorizer = lenient{}
 	}
 	return &Gateway{
 		network: n, options: options, rules: options.Rules, leases: map[*lease]struct{}{},
@@ -69,16 +69,16 @@ func (n *Network) NewGateway(options Options) *Gateway {
 	}
 }
 
-// Plug serves a VM's card. If another is plugged in, the new VM carries on its connections.
-func (g *Gateway) Plug(cable vm.Cable) {
+// Attach serves a VM's card. If another is plugged in, the new VM carries on its connections.
+func (g *Gateway) Attach(nic vm.NIC) {
 	if g.link == nil {
 		g.link = newLink(g)
 	}
-	g.link.plug(cable)
+	g.link.attach(nic)
 }
 
-// Unplug cuts every connection, and waits until they have ended.
-func (g *Gateway) Unplug() {
+// Detach cuts every connection, and waits until they have ended.
+func (g *Gateway) Detach() {
 	if g.link != nil {
 		g.link.close()
 		g.link = nil

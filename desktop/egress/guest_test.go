@@ -113,13 +113,13 @@ func newWorld(t *testing.T, allow string, adjust ...func(*config.Egress)) *world
 
 func (w *world) plugGuest() {
 	w.guest = stack.New(stack.Options{NetworkProtocols: []stack.NetworkProtocolFactory{ipv4.NewProtocol}, TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol}})
-	cable := stackCable{wire: channel.New(4096, guest.MTU, "")}
-	cable.ctx, cable.cancel = context.WithCancel(context.Background())
-	require.Nil(w, w.guest.CreateNIC(1, cable.wire))
+	nic := stackCable{wire: channel.New(4096, guest.MTU, "")}
+	nic.ctx, nic.cancel = context.WithCancel(context.Background())
+	require.Nil(w, w.guest.CreateNIC(1, nic.wire))
 	require.Nil(w, w.guest.AddProtocolAddress(1, tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: guestAddress.WithPrefix()}, stack.AddressProperties{}))
 	w.guest.SetRouteTable([]tcpip.Route{{Destination: header.IPv4EmptySubnet, NIC: 1}})
-	w.Plug(cable)
-	w.Cleanup(func() { w.Unplug(); w.guest.Close() })
+	w.Attach(nic)
+	w.Cleanup(func() { w.Detach(); w.guest.Close() })
 }
 
 func (w *world) locked(work func()) {

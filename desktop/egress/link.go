@@ -41,7 +41,7 @@ type link struct {
 	receiving sync.WaitGroup
 
 	sending sync.Mutex
-	cable   vm.Cable
+	nic     vm.NIC
 }
 
 func newLink(g *Gateway) *link {
@@ -50,21 +50,21 @@ func newLink(g *Gateway) *link {
 	return l
 }
 
-func (l *link) unplug() {
-	if l.cable != nil {
-		_ = l.cable.Close() // The VM may have ended.
+func (l *link) detach() {
+	if l.nic != nil {
+		_ = l.nic.Close() // The VM may have ended.
 		l.receiving.Wait()
 	}
 }
 
-func (l *link) plug(cable vm.Cable) {
-	l.unplug()
+func (l *link) attach(nic vm.NIC) {
+	l.detach()
 	l.sending.Lock()
-	l.cable = cable
+	l.nic = nic
 	l.sending.Unlock()
 	l.receiving.Go(func() {
-		for frame, err := cable.Receive(); err == nil; frame, err = cable.Receive() {
-			if l.options.Warden.Carry(len(frame)) {
+		for frame, err := nic.Receive(); err == nil; frame, err = nic.Receive() {
+			if l.options.Authorizer.Carry(len(frame)) {
 				l.receive(frame)
 			}
 		}
@@ -72,7 +72,7 @@ func (l *link) plug(cable vm.Cable) {
 }
 
 func (l *link) close() {
-	l.unplug()
+	l.detach()
 	if l.cancel(); l.tcp != nil {
 		l.tcp.close()
 	}
@@ -84,12 +84,12 @@ func (l *link) send(parts ...[]byte) {
 	for _, part := range parts {
 		size += len(part)
 	}
-	if !l.options.Warden.Carry(size) {
+	if !l.options.Authorizer.Carry(size) {
 		return
 	}
 	l.sending.Lock()
 	defer l.sending.Unlock()
-	_ = l.cable.Send(parts...)
+	_ = l.nic.Send(parts...)
 }
 
 func (l *link) receive(frame []byte) {

@@ -14,7 +14,7 @@ import (
 
 const (
 	maxHeaderBytes = 64 << 10
-	idlePatience   = 2 * time.Minute
+	idleTimeout    = 2 * time.Minute
 )
 
 // quiet takes what net/http would print about guests and hosts, which is theirs to choose and may quote a secret.
@@ -58,7 +58,7 @@ func (p *proxy) serve(conn net.Conn) {
 	served.SetUnencryptedHTTP2(true)
 	server := &http.Server{
 		Handler: p, Protocols: &served, ErrorLog: quiet, MaxHeaderBytes: maxHeaderBytes, DisableGeneralOptionsHandler: true,
-		ReadHeaderTimeout: idlePatience, IdleTimeout: idlePatience, BaseContext: func(net.Listener) context.Context { return p.ctx },
+		ReadHeaderTimeout: idleTimeout, IdleTimeout: idleTimeout, BaseContext: func(net.Listener) context.Context { return p.ctx },
 		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 100, MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerConnection: 256 << 10},
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			if state == http.StateActive {
@@ -77,7 +77,7 @@ func (p *proxy) serve(conn net.Conn) {
 func (p *proxy) newTransport(protocols http.Protocols) *http.Transport {
 	t := &http.Transport{
 		Protocols: &protocols, DialContext: p.dialFor, DisableCompression: true, MaxConnsPerHost: 16, MaxIdleConnsPerHost: 4,
-		MaxResponseHeaderBytes: 4 * maxHeaderBytes, TLSHandshakeTimeout: dialPatience, IdleConnTimeout: idlePatience, ExpectContinueTimeout: time.Second,
+		MaxResponseHeaderBytes: 4 * maxHeaderBytes, TLSHandshakeTimeout: dialTimeout, IdleConnTimeout: idleTimeout, ExpectContinueTimeout: time.Second,
 		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: largeBuffer, MaxReceiveBufferPerConnection: 4 * largeBuffer},
 	}
 	if p.scheme == "https" {

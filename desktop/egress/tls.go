@@ -77,7 +77,7 @@ func (f *flow) endTLS(first []byte) error {
 		Certificates: []tls.Certificate{*leaf}, NextProtos: []string{"h2", "http/1.1"},
 		SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true,
 	})
-	ctx, cancel := context.WithTimeout(f.ctx, idlePatience)
+	ctx, cancel := context.WithTimeout(f.ctx, idleTimeout)
 	defer cancel()
 	if err := conn.HandshakeContext(ctx); err != nil {
 		f.recordRejection(fmt.Sprintf("the client rejected the gateway's certificate or handshake (%.100s)", err))

@@ -6,7 +6,7 @@ import (
 	"database/sql"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/store"
+	"github.com/carrel-vm/carrel/desktop/storage/database"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -28,7 +28,7 @@ func (j *Journal) links(ctx context.Context, tenant, session string, after, upTo
 		}
 		return r, err
 	})
-	return store.Rows(ctx, j.DB, scan, "SELECT "+rowColumns+", c.n, c.phase, c.hash FROM "+from+" AND c.n > ?3 AND c.n <= ?4 ORDER BY c.n LIMIT ?5",
+	return database.Rows(ctx, j.DB, scan, "SELECT "+rowColumns+", c.n, c.phase, c.hash FROM "+from+" AND c.n > ?3 AND c.n <= ?4 ORDER BY c.n LIMIT ?5",
 		tenant, session, after, upTo, linksAtOnce)
 }
 

@@ -5,7 +5,7 @@ import (
 	"database/sql"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/store"
+	"github.com/carrel-vm/carrel/desktop/storage/database"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -23,11 +23,11 @@ func (j *Journal) Erase(ctx context.Context, by proto.Entry, withKey bool) (coun
 	}
 	for after := int64(0); ; {
 		// It accounts only for the links before it.
-		seqs, err := store.Rows(ctx, j.DB, func(rows *sql.Rows) (seq int64, err error) { err = rows.Scan(&seq); return seq, err },
+		seqs, err := database.Rows(ctx, j.DB, func(rows *sql.Rows) (seq int64, err error) { err = rows.Scan(&seq); return seq, err },
 			`UPDATE journal SET content = NULL, result = NULL WHERE seq IN (
 				SELECT seq FROM journal WHERE session = ?1 AND seq > ?2 AND link < ?3 AND content IS NOT NULL ORDER BY seq LIMIT 1000) RETURNING seq`, by.Session, after, account.N)
 		if err != nil || len(seqs) == 0 {
-			return count, store.Explain(err)
+			return count, database.Explain(err)
 		}
 		for _, seq := range seqs {
 			count, after = count+1, max(after, seq)

@@ -18,8 +18,8 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/carrel-vm/carrel/desktop/crypt"
-	"github.com/carrel-vm/carrel/desktop/store"
+	"github.com/carrel-vm/carrel/desktop/storage/crypt"
+	"github.com/carrel-vm/carrel/desktop/storage/database"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/audit"
 )
@@ -48,7 +48,7 @@ func (j *Journal) chainOf(tenant string) *chain {
 // openChains finds where each chain ends. One that has lost or changed what was signed carries on from the signed head,
 // so that the fault stays in it for good, and is never signed over.
 func (j *Journal) openChains(ctx context.Context) error {
-	secret, err := store.KeyFile(filepath.Join(j.Home, KeyFile), crypt.NewSecret)
+	secret, err := database.KeyFile(filepath.Join(j.Home, KeyFile), crypt.NewSecret)
 	seed, _ := hex.DecodeString(secret)
 	if err != nil || len(seed) != ed25519.SeedSize {
 		return fmt.Errorf("read %s, which must be 64 hexadecimal digits: %w", KeyFile, errors.Join(err, fs.ErrInvalid))

@@ -16,8 +16,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/keyring"
-	"github.com/carrel-vm/carrel/desktop/store"
+	"github.com/carrel-vm/carrel/desktop/storage/database"
+	"github.com/carrel-vm/carrel/desktop/storage/keyring"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/audit"
 )
@@ -26,7 +26,7 @@ import (
 type Options struct {
 	// Home is the folder for the signing key and the heads.
 	Home string
-	DB   *store.DB
+	DB   *database.DB
 	Ring *keyring.Ring
 	Log  *slog.Logger
 	// SyncAlways makes each write wait for the disk.
@@ -91,7 +91,7 @@ func Open(ctx context.Context, options Options) (*Journal, error) {
 }
 
 func (j *Journal) closePending(ctx context.Context) error {
-	pending, err := store.Rows(ctx, j.DB, scanRow, "SELECT "+rowColumns+" FROM journal j WHERE outcome <> 'ok' AND outcome = 'pending' ORDER BY seq")
+	pending, err := database.Rows(ctx, j.DB, scanRow, "SELECT "+rowColumns+" FROM journal j WHERE outcome <> 'ok' AND outcome = 'pending' ORDER BY seq")
 	for i := 0; i < len(pending) && err == nil; i++ {
 		r := pending[i].AuditRecord
 		// What was waiting for approval is known not to have run.

@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/carrel-vm/carrel/desktop/keyring"
-	"github.com/carrel-vm/carrel/desktop/store"
+	"github.com/carrel-vm/carrel/desktop/storage/database"
+	"github.com/carrel-vm/carrel/desktop/storage/keyring"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/audit"
 )
@@ -30,7 +30,7 @@ type fixture struct {
 func newFixture(t *testing.T) *fixture {
 	options := Options{Home: t.TempDir(), Log: slog.New(slog.DiscardHandler)}
 	var err error
-	options.DB, err = store.Open(t.Context(), filepath.Join(options.Home, "carrel.db"))
+	options.DB, err = database.Open(t.Context(), filepath.Join(options.Home, "carrel.db"))
 	require.NoError(t, err)
 	options.Ring, err = keyring.Open(t.Context(), filepath.Join(options.Home, "master-key"), options.DB)
 	require.NoError(t, err)

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/store"
+	"github.com/carrel-vm/carrel/desktop/storage/database"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -18,7 +18,7 @@ func (j *Journal) adoptPlain(ctx context.Context) error {
 		return err
 	}
 	for {
-		entries, err := store.Rows(ctx, j.DB, scanPlain, "SELECT seq, session, time_ns, actor, op, args, outcome, duration_ns FROM plain_journal ORDER BY seq LIMIT 1000")
+		entries, err := database.Rows(ctx, j.DB, scanPlain, "SELECT seq, session, time_ns, actor, op, args, outcome, duration_ns FROM plain_journal ORDER BY seq LIMIT 1000")
 		if err != nil {
 			return err
 		} else if len(entries) == 0 {
@@ -29,7 +29,7 @@ func (j *Journal) adoptPlain(ctx context.Context) error {
 	}
 	// Pages that were freed before deletions were overwritten may still hold anything.
 	_, err := j.DB.ExecContext(ctx, "DROP TABLE plain_journal; VACUUM")
-	return errors.Join(store.Explain(err), j.DB.Scrub(ctx), j.Sign())
+	return errors.Join(database.Explain(err), j.DB.Scrub(ctx), j.Sign())
 }
 
 type plainEntry struct {

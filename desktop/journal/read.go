@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop/store"
+	"github.com/carrel-vm/carrel/desktop/storage/database"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -44,7 +44,7 @@ func bounded(scan func(*sql.Rows) (row, error)) (_ func(*sql.Rows) (row, error),
 	return func(rows *sql.Rows) (row, error) {
 		r, err := scan(rows)
 		if size += len(r.content) + len(r.result); err == nil && size > maxPageBytes {
-			*cut, err = true, store.ErrEnough
+			*cut, err = true, database.ErrEnough
 		}
 		return r, err
 	}, cut
@@ -104,7 +104,7 @@ func pageQuery(outcome string) string {
 func (j *Journal) Page(ctx context.Context, session, outcome string, after int64, limit int) (proto.Journal, error) {
 	page := proto.Journal{Entries: []proto.Entry{}}
 	scan, cut := bounded(scanRow)
-	rows, err := store.Rows(ctx, j.DB, scan, pageQuery(outcome), session, after, outcome, limit+1)
+	rows, err := database.Rows(ctx, j.DB, scan, pageQuery(outcome), session, after, outcome, limit+1)
 	if *cut || len(rows) > limit {
 		rows = rows[:min(limit, len(rows))]
 		page.Next = strconv.FormatInt(rows[len(rows)-1].Seq, 10)
@@ -125,7 +125,7 @@ func (j *Journal) HasSince(ctx context.Context, session string, seq int64, op st
 
 // Get finds one entry.
 func (j *Journal) Get(ctx context.Context, seq int64) (proto.Entry, error) {
-	rows, err := store.Rows(ctx, j.DB, scanRow, "SELECT "+rowColumns+" FROM journal j WHERE seq = ?", seq)
+	rows, err := database.Rows(ctx, j.DB, scanRow, "SELECT "+rowColumns+" FROM journal j WHERE seq = ?", seq)
 	if len(rows) == 0 {
 		return proto.Entry{}, errors.Join(err, proto.Errorf(proto.NotFound, "entry %d not found", seq))
 	}

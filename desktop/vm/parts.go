@@ -18,7 +18,7 @@ type datagrams struct {
 }
 
 // Datagrams makes a cable of a socket on which each read and each write is one frame.
-func Datagrams(socket io.ReadWriteCloser) Cable {
+func Datagrams(socket io.ReadWriteCloser) NIC {
 	return &datagrams{ReadWriteCloser: socket, in: make([]byte, maxFrame)}
 }
 

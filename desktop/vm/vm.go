@@ -85,8 +85,8 @@ type StockDriver interface {
 	StockHardware(shape proto.Shape, firmware string) (Hardware, error)
 }
 
-// Cable carries a network card's Ethernet frames. One goroutine at a time may receive, and one send.
-type Cable interface {
+// NIC carries a network card's Ethernet frames. One goroutine at a time may receive, and one send.
+type NIC interface {
 	// Receive returns the guest's next frame, which is valid until the next call.
 	Receive() ([]byte, error)
 	// Send gives the guest one frame, made of the parts.
@@ -100,7 +100,7 @@ type Machine interface {
 	// Dial connects to the guest agent. The connection before it must have been closed.
 	Dial(context.Context) (net.Conn, error)
 	// Network connects to the network card. The cable before it must have been closed.
-	Network(context.Context) (Cable, error)
+	Network(context.Context) (NIC, error)
 	// GrowDisk enlarges the disk and tells the guest's kernel.
 	GrowDisk(ctx context.Context, bytes int64) error
 	// Console is the latest output of the guest's console and of the hypervisor.

@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	actPatience = 50 * time.Second
-	// effectPatience is how long a program gets to do what it has agreed to.
-	effectPatience = 20 * time.Second
+	actTimeout = 50 * time.Second
+	// effectTimeout is how long a program gets to do what it has agreed to.
+	effectTimeout = 20 * time.Second
 	// scrollAnywhere lets a program scroll as little as it must.
 	scrollAnywhere = uint32(6)
 )
@@ -31,7 +31,7 @@ type target struct {
 func (t *target) String() string { return "the " + t.role + " " + proto.Quote(t.name) }
 
 func (r *Reader) with(ctx context.Context, screen Screen, ref string, act func(*target) error) error {
-	ctx, cancel := context.WithTimeout(ctx, actPatience)
+	ctx, cancel := context.WithTimeout(ctx, actTimeout)
 	defer cancel()
 	bus, err := r.connect(ctx)
 	if err != nil {
@@ -59,7 +59,7 @@ func (r *Reader) with(ctx context.Context, screen Screen, ref string, act func(*
 		err = act(t)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
-		return proto.Errorf(proto.Timeout, "the program that has %v did not answer within %v", t, actPatience)
+		return proto.Errorf(proto.Timeout, "the program that has %v did not answer within %v", t, actTimeout)
 	}
 	return err
 }
@@ -102,7 +102,7 @@ func (t *target) readStates() error {
 
 // until waits for an effect. Firefox agrees at once, and acts later in another process.
 func (t *target) until(done func() (bool, error)) (bool, error) {
-	for giveUp := time.Now().Add(effectPatience); ; {
+	for giveUp := time.Now().Add(effectTimeout); ; {
 		if ok, err := done(); ok || err != nil || time.Now().After(giveUp) {
 			return ok, err
 		}

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// joinPatience is how long a program whose window is up gets to describe it, if that is no more than half of a reading's time.
-	joinPatience = 30 * time.Second
-	lookAgain    = 100 * time.Millisecond
+	// joinTimeout is how long a program whose window is up gets to describe it, if that is no more than half of a reading's time.
+	joinTimeout = 30 * time.Second
+	lookAgain   = 100 * time.Millisecond
 )
 
 // pane is something to list at the top of the tree: a window, or a menu that has popped up.
@@ -57,7 +57,7 @@ func pause(ctx context.Context, d time.Duration) error {
 // so find waits a little for one that should.
 func (p *program) find(r *Reader, roots []object, newWalk func(*element) *walk) error {
 	deadline, _ := p.ctx.Deadline()
-	for giveUp := time.Now().Add(min(joinPatience, time.Until(deadline)/2)); ; {
+	for giveUp := time.Now().Add(min(joinTimeout, time.Until(deadline)/2)); ; {
 		tops, err := p.tops(roots)
 		if err != nil {
 			return err

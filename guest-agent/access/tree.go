@@ -145,7 +145,7 @@ func (s *survey) readInView(p *program, roots []object) error {
 		return err
 	}
 	deadline, _ := p.ctx.Deadline()
-	giveUp := time.Now().Add(min(joinPatience, time.Until(deadline)/2))
+	giveUp := time.Now().Add(min(joinTimeout, time.Until(deadline)/2))
 	return s.eachWalk(p, func(pane *pane) error {
 		// A page has no elements until it has loaded.
 		for room := pane.room; ; {

@@ -19,14 +19,14 @@ import (
 )
 
 const (
-	pingPatience = time.Minute
-	// restPatience is CPU time. A program that never rests, such as a game, has read its events by then.
-	restPatience = 2 * time.Second
+	pingTimeout = time.Minute
+	// restTimeout is CPU time. A program that never rests, such as a game, has read its events by then.
+	restTimeout = 2 * time.Second
 )
 
 var (
 	pings     atomic.Uint32
-	errNoPong = proto.Errorf(proto.Timeout, "the focused window has not read its input for %v", pingPatience)
+	errNoPong = proto.Errorf(proto.Timeout, "the focused window has not read its input for %v", pingTimeout)
 )
 
 // awaitFocused waits until the focused program has read the events sent so far. The server having
@@ -97,7 +97,7 @@ func (c *Conn) ping(ctx context.Context, window xproto.Window) error {
 	})
 	defer stop()
 	c.sendMessage(window, window, "WM_PROTOCOLS", 0, ping, serial, uint32(window))
-	for deadline := time.Now().Add(pingPatience); time.Now().Before(deadline); {
+	for deadline := time.Now().Add(pingTimeout); time.Now().Before(deadline); {
 		if _, err := c.next(ctx, answers, 250*time.Millisecond); !errors.Is(err, errTimedOut) {
 			return err
 		}
@@ -119,13 +119,13 @@ func (c *Conn) awaitRest(ctx context.Context, window xproto.Window, threads stri
 	folders, _ := filepath.Glob(fmt.Sprintf("/proc/%d/%s", pid, threads))
 	_, first := activity(folders)
 	last := time.Duration(-1)
-	for deadline := time.Now().Add(pingPatience); time.Now().Before(deadline); {
+	for deadline := time.Now().Add(pingTimeout); time.Now().Before(deadline); {
 		if err := errors.Join(c.sync(), sleep(ctx, 5*time.Millisecond)); err != nil {
 			return err
 		}
 		serverAwake, _ := activity([]string{fmt.Sprint("/proc/", c.serverPID)})
 		awake, ran := activity(folders)
-		if !awake && !serverAwake && ran == last || ran-first > restPatience {
+		if !awake && !serverAwake && ran == last || ran-first > restTimeout {
 			break
 		}
 		last = ran

@@ -68,7 +68,7 @@ func (c *Conn) awaitClicks(ctx context.Context) error {
 	}
 	// A pointer that stays frozen fails one action, and the keyboard is usable again for the next.
 	defer func() { c.keyboard.released = 0 }()
-	for deadline := time.Now().Add(pingPatience); time.Now().Before(deadline); {
+	for deadline := time.Now().Add(pingTimeout); time.Now().Before(deadline); {
 		if down, err := c.buttonsDown(); err != nil || down&c.keyboard.released == 0 {
 			return err
 		}
@@ -76,5 +76,5 @@ func (c *Conn) awaitClicks(ctx context.Context) error {
 			return err
 		}
 	}
-	return proto.Errorf(proto.Timeout, "the window manager has not passed on a click for %v", pingPatience)
+	return proto.Errorf(proto.Timeout, "the window manager has not passed on a click for %v", pingTimeout)
 }

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	pastePatience = 20 * time.Second
+	pasteTimeout = 20 * time.Second
 	// maxPropertyWrite keeps a request under the core protocol's 256 KiB.
 	maxPropertyWrite = 128 << 10
 )
@@ -144,7 +144,7 @@ func (c *Conn) pasteText(ctx context.Context, selection xproto.Atom) ([]byte, er
 	for _, target := range []xproto.Atom{c.atoms["UTF8_STRING"], xproto.AtomString} {
 		text, err := c.paste(ctx, selection, target)
 		if errors.Is(err, errTimedOut) {
-			return nil, proto.Errorf(proto.Timeout, "the program that holds the clipboard did not answer within %v", pastePatience)
+			return nil, proto.Errorf(proto.Timeout, "the program that holds the clipboard did not answer within %v", pasteTimeout)
 		} else if err != nil || len(text.data) > 0 {
 			return asUTF8(text.data), err
 		}
@@ -161,7 +161,7 @@ func (c *Conn) paste(ctx context.Context, selection, target xproto.Atom) (form, 
 	})
 	defer stop()
 	xproto.ConvertSelection(c.x, c.own, selection, target, property, xproto.TimeCurrentTime)
-	answer, err := c.next(ctx, answers, pastePatience)
+	answer, err := c.next(ctx, answers, pasteTimeout)
 	if err != nil || answer.(xproto.SelectionNotifyEvent).Property == xproto.AtomNone {
 		return form{}, err
 	}
@@ -186,7 +186,7 @@ func (c *Conn) paste(ctx context.Context, selection, target xproto.Atom) (form, 
 		default:
 			data = append(data, reply.Value...)
 		}
-		if _, err := c.next(ctx, parts, pastePatience); err != nil {
+		if _, err := c.next(ctx, parts, pasteTimeout); err != nil {
 			return form{}, err
 		}
 	}

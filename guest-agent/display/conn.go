@@ -203,8 +203,8 @@ func (c *Conn) listen(wants func(xgb.Event) bool) (events <-chan xgb.Event, stop
 var errTimedOut = proto.Errorf(proto.Timeout, "timed out")
 
 // next waits for an event from a listener.
-func (c *Conn) next(ctx context.Context, events <-chan xgb.Event, patience time.Duration) (xgb.Event, error) {
-	timer := time.NewTimer(patience)
+func (c *Conn) next(ctx context.Context, events <-chan xgb.Event, timeLimit time.Duration) (xgb.Event, error) {
+	timer := time.NewTimer(timeLimit)
 	defer timer.Stop()
 	select {
 	case event := <-events:
@@ -220,13 +220,13 @@ func (c *Conn) next(ctx context.Context, events <-chan xgb.Event, patience time.
 
 // until waits for a condition on the desktop. It looks again when the window manager announces a
 // change, and now and then for what it does not announce.
-func (c *Conn) until(ctx context.Context, patience time.Duration, done func() (bool, error)) error {
+func (c *Conn) until(ctx context.Context, timeLimit time.Duration, done func() (bool, error)) error {
 	changes, stop := c.listen(func(event xgb.Event) bool {
 		change, ok := event.(xproto.PropertyNotifyEvent)
 		return ok && change.Window == c.root
 	})
 	defer stop()
-	for deadline := time.Now().Add(patience); ; {
+	for deadline := time.Now().Add(timeLimit); ; {
 		if ok, err := done(); ok || err != nil {
 			return err
 		}

@@ -20,8 +20,8 @@ import (
 
 const (
 	socketPath = "/tmp/.X11-unix/X0"
-	// startPatience is generous because emulated guests on a busy host are slow.
-	startPatience = 2 * time.Minute
+	// startTimeout is generous because emulated guests on a busy host are slow.
+	startTimeout = 2 * time.Minute
 )
 
 // Desktop is an X server, a session bus and the image's services, each restarted when it ends.
@@ -74,7 +74,7 @@ func (d *Desktop) Start(ctx context.Context) error {
 
 // Conn returns the connection to the X server, waiting if the server is being started.
 func (d *Desktop) Conn(ctx context.Context) (*Conn, error) {
-	for deadline := time.Now().Add(startPatience); ; {
+	for deadline := time.Now().Add(startTimeout); ; {
 		d.mu.Lock()
 		conn, up, lastErr := d.conn, d.up, d.lastErr
 		d.mu.Unlock()
@@ -82,7 +82,7 @@ func (d *Desktop) Conn(ctx context.Context) (*Conn, error) {
 			return conn, nil
 		}
 		if time.Now().After(deadline) {
-			return nil, proto.Errorf(proto.Timeout, "the display did not start within %v: %v", startPatience, lastErr)
+			return nil, proto.Errorf(proto.Timeout, "the display did not start within %v: %v", startTimeout, lastErr)
 		}
 		if conn != nil {
 			up = nil // It is about to be replaced.
@@ -190,7 +190,7 @@ func (d *Desktop) startAndAwait(spec process.Spec) (*process.Child, error) {
 		spec.Files[2] = os.Stderr
 	}
 	child, err := d.spawner.Spawn(spec)
-	if err := errors.Join(err, childEnd.Close(), ready.SetDeadline(time.Now().Add(startPatience))); err != nil {
+	if err := errors.Join(err, childEnd.Close(), ready.SetDeadline(time.Now().Add(startTimeout))); err != nil {
 		return nil, err
 	}
 	if _, err := bufio.NewReader(ready).ReadString('\n'); err != nil {

@@ -16,8 +16,8 @@ import (
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
-// handOverPatience is how long a program that was already running gets to show what was handed to it.
-const handOverPatience = 10 * time.Second
+// handOverTimeout is how long a program that was already running gets to show what was handed to it.
+const handOverTimeout = 10 * time.Second
 
 var urlPattern = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+.-]*://|about:|mailto:)`)
 
@@ -131,7 +131,7 @@ func (w *launchWait) look(ctx context.Context, now []Client) (bool, error) {
 	}) {
 		return true, nil
 	}
-	if time.Since(w.goneAt) < handOverPatience {
+	if time.Since(w.goneAt) < handOverTimeout {
 		return false, nil
 	}
 	// What was opened may have been showing all along.

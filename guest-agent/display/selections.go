@@ -102,7 +102,7 @@ func (c *Conn) countChanges(ctx context.Context) (map[xproto.Atom]uint64, error)
 	})
 	defer stop()
 	xproto.ChangeProperty(c.x, xproto.PropModeReplace, c.own, marker, xproto.AtomString, 8, 0, nil)
-	if _, err := c.next(ctx, marks, pastePatience); err != nil {
+	if _, err := c.next(ctx, marks, pasteTimeout); err != nil {
 		return nil, err
 	}
 	return c.clipboard.changesSoFar(), nil

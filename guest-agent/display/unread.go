@@ -14,12 +14,12 @@ import (
 	"github.com/carrel-vm/carrel/guest-agent/procfs"
 )
 
-// leastPatience gives a program time to answer, however little is left of the wait.
-const leastPatience = 500 * time.Millisecond
+// leastTimeout gives a program time to answer, however little is left of the wait.
+const leastTimeout = 500 * time.Millisecond
 
 // awaitInputRead reports whether the focused program has read, by the deadline, the events that were sent so far.
 func (c *Conn) awaitInputRead(ctx context.Context, deadline time.Time) (bool, error) {
-	limited, cancel := context.WithTimeout(ctx, max(leastPatience, time.Until(deadline)))
+	limited, cancel := context.WithTimeout(ctx, max(leastTimeout, time.Until(deadline)))
 	defer cancel()
 	err := c.awaitReader(limited)
 	if ctx.Err() == nil && (limited.Err() != nil || errors.Is(err, errNoPong)) {

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	focusPatience = 20 * time.Second
+	focusTimeout = 20 * time.Second
 	// Properties are read up to this many 32-bit words.
 	maxProperty = 1024
 	// fromPager marks a request as the user's own, which window managers do not second-guess.
@@ -63,7 +63,7 @@ func (c *Conn) sendMessage(to, about xproto.Window, kind string, mask uint32, da
 }
 
 func (c *Conn) awaitWindowManager(ctx context.Context) error {
-	err := c.until(ctx, startPatience, func() (bool, error) {
+	err := c.until(ctx, startTimeout, func() (bool, error) {
 		return len(numbers(c.property(c.root, c.atoms["_NET_SUPPORTING_WM_CHECK"]))) > 0, nil
 	})
 	if err != nil {
@@ -86,7 +86,7 @@ func (c *Conn) Focus(ctx context.Context, id uint32) error {
 	if err := c.ask(id, "_NET_ACTIVE_WINDOW", fromPager); err != nil {
 		return err
 	}
-	err := c.until(ctx, focusPatience, func() (bool, error) {
+	err := c.until(ctx, focusTimeout, func() (bool, error) {
 		focus, err := xproto.GetInputFocus(c.x).Reply()
 		if err != nil {
 			return false, err
@@ -98,7 +98,7 @@ func (c *Conn) Focus(ctx context.Context, id uint32) error {
 		return active[0] == id || slices.Contains(numbers(c.property(xproto.Window(active[0]), xproto.AtomWmTransientFor)), id), nil
 	})
 	if errors.Is(err, errTimedOut) {
-		return proto.Errorf(proto.Timeout, "window %d did not take the focus within %v", id, focusPatience)
+		return proto.Errorf(proto.Timeout, "window %d did not take the focus within %v", id, focusTimeout)
 	}
 	return err
 }

@@ -34,8 +34,8 @@ del sys.modules["debugpy"], sys.modules["jedi"]
 IPKernelApp.launch_instance()`
 
 const (
-	startPatience = 2 * time.Minute
-	delimiter     = "<IDS|MSG>"
+	startTimeout = 2 * time.Minute
+	delimiter    = "<IDS|MSG>"
 )
 
 // kernel is an ipykernel process, with its request and its broadcast socket.
@@ -77,7 +77,7 @@ func start(ctx context.Context, spawner *process.Spawner, cwd string, env map[st
 		}
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	go func() { // For as long as the kernel runs.
 		<-k.command.Child.Done
@@ -183,7 +183,7 @@ func (k *kernel) request(kind string, content any) (*Run, error) {
 	}
 	header := fmt.Appendf(nil, `{"msg_id":%q,"msg_type":%q,"session":"carrel","username":"","version":"5.3","date":%q}`, run.id, kind, time.Now().UTC().Format(time.RFC3339))
 	k.current.Store(run)
-	if err := k.shell.SetWriteDeadline(time.Now().Add(startPatience)); err != nil {
+	if err := k.shell.SetWriteDeadline(time.Now().Add(startTimeout)); err != nil {
 		return nil, err
 	}
 	return run, k.shell.send([]byte(delimiter), nil, header, []byte("{}"), []byte("{}"), body)
@@ -200,7 +200,7 @@ func (k *kernel) setUp(ctx context.Context, code string) error {
 	if err != nil {
 		return err
 	}
-	if !run.await(ctx, k, startPatience) {
+	if !run.await(ctx, k, startTimeout) {
 		return errors.Join(ctx.Err(), errors.New("the kernel did not answer"))
 	} else if failure := run.end.Exception; failure != nil {
 		return proto.Errorf(proto.Invalid, "%s: %s", failure.Name, failure.Value)

@@ -17,12 +17,12 @@ type User struct {
 
 // Resolve makes a path absolute. It follows no symbolic link.
 func (u User) Resolve(given string) string {
-	const usualHome = "/home/user"
+	const defaultHome = "/home/user"
 	switch {
 	case given == "~" || strings.HasPrefix(given, "~/"):
-		return path.Join(cmp.Or(u.Home, usualHome), given[1:])
+		return path.Join(cmp.Or(u.Home, defaultHome), given[1:])
 	case path.IsAbs(given):
 		return path.Clean(given)
 	}
-	return path.Join(cmp.Or(u.Dir, usualHome), given)
+	return path.Join(cmp.Or(u.Dir, defaultHome), given)
 }

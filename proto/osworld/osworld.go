@@ -66,8 +66,8 @@ func (w Window) In(windows []proto.Window) (_ proto.Window, found bool) {
 	return proto.Window{}, false
 }
 
-// TreePatienceMS is long, since OSWorld sets no limit and has little use for a part of a tree.
-const TreePatienceMS = 60_000
+// TreeTimeoutMS is long, since OSWorld sets no limit and has little use for a part of a tree.
+const TreeTimeoutMS = 60_000
 
 // Terminal reads the terminal that has the keyboard, by actions that it has done. It is nil if there is none.
 func Terminal(do func(proto.Action) (proto.Result, error)) (*string, error) {
@@ -76,7 +76,7 @@ func Terminal(do func(proto.Action) (proto.Result, error)) (*string, error) {
 		if !window.Focused || !strings.Contains(strings.ToLower(window.Class), "terminal") {
 			continue
 		}
-		tree, err := do(proto.Action{Type: "tree", Window: window.ID, Role: "terminal", TimeoutMS: TreePatienceMS})
+		tree, err := do(proto.Action{Type: "tree", Window: window.ID, Role: "terminal", TimeoutMS: TreeTimeoutMS})
 		if err != nil || len(tree.Nodes) == 0 {
 			return nil, err
 		}

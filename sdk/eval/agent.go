@@ -26,7 +26,7 @@ const (
 )
 
 var (
-	usualScopes = strings.Fields("input screenshots info wait")
+	defaultScopes = strings.Fields("input screenshots info wait")
 	// looking are the operations that are not steps.
 	looking = strings.Fields("screenshot settle cursor windows tree wait wait_window wait_element watch info journal events usage secret_use safety_acknowledge")
 
@@ -58,7 +58,7 @@ func (o *output) lastLine() []byte {
 // turn lets the agent work until it ends or passes a limit. It has no way to the session afterwards.
 func (t *trial) turn(ctx context.Context) (err error) {
 	token, err := t.client.CreateToken(ctx, proto.CreateToken{
-		Name: agentName, Session: t.stage.ID, Scopes: slices.Concat(usualScopes, t.suite.Scopes), TTLSeconds: int((t.Timeout + stepPatience).Seconds()),
+		Name: agentName, Session: t.stage.ID, Scopes: slices.Concat(defaultScopes, t.suite.Scopes), TTLSeconds: int((t.Timeout + stepTimeout).Seconds()),
 	})
 	if err != nil {
 		return err

@@ -80,7 +80,7 @@ func (s *Suite) probe(ctx context.Context, client *carrel.Client, image string, 
 	}
 	argv := slices.AppendSeq([]string{"sh", "-c", probeScript, "probe"}, maps.Keys(missing))
 	session, err := client.Create(ctx, proto.CreateSession{
-		Image: image, Shape: shape, WaitMS: int(capacityWait.Milliseconds()), Lifetime: proto.Lifetime{TTLSeconds: int(2 * stepPatience.Seconds())},
+		Image: image, Shape: shape, WaitMS: int(capacityWait.Milliseconds()), Lifetime: proto.Lifetime{TTLSeconds: int(2 * stepTimeout.Seconds())},
 		Durable: new(false),
 	})
 	if err != nil {
@@ -141,8 +141,8 @@ var appPrograms = map[string]string{
 var ofOSWorldImage = strings.Fields(`pyautogui python pip google-chrome gimp vlc thunderbird libreoffice soffice localc loimpress lowriter
 	socat wmctrl xclip nautilus gnome-terminal pactl pulseaudio unzip zip`)
 
-// usualImage is the smaller of the two built-in ones that has what the task assumes.
-func (t *Task) usualImage() string {
+// defaultImage is the smaller of the two built-in ones that has what the task assumes.
+func (t *Task) defaultImage() string {
 	for _, need := range t.needs() {
 		if slices.Contains(ofOSWorldImage, need[strings.LastIndexByte(need, ' ')+1:]) {
 			return "osworld"

@@ -150,7 +150,7 @@ func (r *run) runAll(ctx context.Context) error {
 func (r *run) request(needed time.Duration) proto.CreateSession {
 	request := proto.CreateSession{Labels: map[string]string{label: r.book.ID}, WaitMS: int(r.CapacityWait.Milliseconds())}
 	request.Durable = new(false) // A trial that a power cut ends is run again.
-	if request.TTLSeconds = int((needed + 6*stepPatience).Seconds()); len(r.suite.Allow) > 0 {
+	if request.TTLSeconds = int((needed + 6*stepTimeout).Seconds()); len(r.suite.Allow) > 0 {
 		request.Egress = new(proto.Allow(r.suite.Allow...))
 	}
 	return request
@@ -195,7 +195,7 @@ func (p *prepared) release(ctx context.Context, r *run) {
 }
 
 func (r *run) setUp(ctx context.Context, t *Task) (*start, error) {
-	request := r.request(time.Duration(len(t.Config)) * stepPatience)
+	request := r.request(time.Duration(len(t.Config)) * stepTimeout)
 	request.Image, request.Width, request.Height, request.Shape = t.Image, r.suite.Width, r.suite.Height, proto.Shape{CPUs: r.suite.CPUs, MemoryMB: r.suite.MemoryMB}
 	session, err := r.client.Create(ctx, request)
 	if err != nil {

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// stepPatience is long enough for LibreOffice to start under emulation.
-	stepPatience = 10 * time.Minute
+	// stepTimeout is long enough for LibreOffice to start under emulation.
+	stepTimeout = 10 * time.Minute
 	// password is what OSWorld's tasks give sudo, which here asks for none.
 	password = "password"
 )
@@ -54,10 +54,10 @@ func (s *stage) exec(ctx context.Context, command many[string], shell bool) (pro
 	if err != nil {
 		return proto.ExecResult{}, err
 	}
-	request.TimeoutMS = new(int(stepPatience.Milliseconds()))
+	request.TimeoutMS = new(int(stepTimeout.Milliseconds()))
 	result, err := s.Exec(ctx, request)
 	if err == nil && result.TimedOut {
-		err = fmt.Errorf("it ran for %v", stepPatience)
+		err = fmt.Errorf("it ran for %v", stepTimeout)
 	}
 	result.Stdout, result.Stderr = osworld.Text(result.Stdout), osworld.Text(result.Stderr)
 	return result, err
@@ -91,7 +91,7 @@ func (s *stage) step(ctx context.Context, step Step, lenient bool) error {
 		if _, err := s.Stat(ctx, p.Path); proto.CodeOf(err) == proto.NotFound {
 			return unmet{err}
 		}
-		_, err := s.Act(ctx, proto.Action{Type: "launch", Open: p.Path, TimeoutMS: int(stepPatience.Milliseconds())})
+		_, err := s.Act(ctx, proto.Action{Type: "launch", Open: p.Path, TimeoutMS: int(stepTimeout.Milliseconds())})
 		return err
 	case "sleep":
 		return sleep(ctx, time.Duration(p.Seconds*float64(time.Second)))
@@ -114,7 +114,7 @@ func sleep(ctx context.Context, d time.Duration) error {
 
 func (s *stage) execute(ctx context.Context, step Step) error {
 	p := step.Parameters
-	for deadline := time.Now().Add(stepPatience); ; {
+	for deadline := time.Now().Add(stepTimeout); ; {
 		r, err := s.exec(ctx, p.Command, p.Shell)
 		s.kept[p.Stdout], s.kept[p.Stderr] = r.Stdout, r.Stderr
 		switch u := p.Until; {
@@ -128,7 +128,7 @@ func (s *stage) execute(ctx context.Context, step Step) error {
 		case u.ReturnCode != nil && r.ExitCode == *u.ReturnCode, u.Stdout != nil && strings.Contains(r.Stdout, *u.Stdout), u.Stderr != nil && strings.Contains(r.Stderr, *u.Stderr):
 			return nil
 		case time.Now().After(deadline):
-			return unmet{fmt.Errorf("its until did not hold within %v", stepPatience)}
+			return unmet{fmt.Errorf("its until did not hold within %v", stepTimeout)}
 		}
 		if err := sleep(ctx, 300*time.Millisecond); err != nil {
 			return err
@@ -156,7 +156,7 @@ func (s *stage) download(ctx context.Context, files []Download) error {
 // onWindow finds a window as wmctrl would. Unless it is lenient it waits for one, since a launch does not.
 func (s *stage) onWindow(ctx context.Context, step Step, lenient bool) error {
 	p := step.Parameters
-	for deadline := time.Now().Add(stepPatience / 3); ; {
+	for deadline := time.Now().Add(stepTimeout / 3); ; {
 		results, err := s.Act(ctx, proto.Action{Type: "windows"})
 		if err != nil {
 			return err

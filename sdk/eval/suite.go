@@ -92,7 +92,7 @@ func Load(where, cache string) (*Suite, error) {
 			broken = append(broken, fmt.Errorf("%s: %w", file, err))
 			return nil
 		}
-		task.Path, task.Image, seen[strings.ToLower(task.ID)] = file, cmp.Or(task.Image, s.Image, task.usualImage()), file
+		task.Path, task.Image, seen[strings.ToLower(task.ID)] = file, cmp.Or(task.Image, s.Image, task.defaultImage()), file
 		s.Tasks = append(s.Tasks, task)
 		return nil
 	})

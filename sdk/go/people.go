@@ -22,9 +22,9 @@ func (s *Session) As(link proto.Link) *Session {
 
 // WaitingForPerson returns a handle whose calls wait up to so long for a person to hand the session back,
 // in place of failing at once with proto.HumanInControl.
-func (s *Session) WaitingForPerson(patience time.Duration) *Session {
+func (s *Session) WaitingForPerson(timeLimit time.Duration) *Session {
 	client := *s.client
-	client.humanWait = patience
+	client.humanWait = timeLimit
 	return &Session{s.ID, s.Token, &client}
 }
 
@@ -55,8 +55,8 @@ func (c *Client) SignOutAll(ctx context.Context) error {
 }
 
 // Control says who is driving the session. It first waits up to so long for no person to have control or be wanted.
-func (s *Session) Control(ctx context.Context, patience time.Duration) (proto.Control, error) {
-	return call[proto.Control](ctx, s.client, http.MethodGet, s.path("/control"), url.Values{"wait_ms": {strconv.FormatInt(patience.Milliseconds(), 10)}}, nil)
+func (s *Session) Control(ctx context.Context, timeLimit time.Duration) (proto.Control, error) {
+	return call[proto.Control](ctx, s.client, http.MethodGet, s.path("/control"), url.Values{"wait_ms": {strconv.FormatInt(timeLimit.Milliseconds(), 10)}}, nil)
 }
 
 // AskForHelp asks for a person. The result is empty once one has taken over and handed back.

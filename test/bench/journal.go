@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/journal"
-	"github.com/carrel-vm/carrel/desktop/keyring"
-	"github.com/carrel-vm/carrel/desktop/store"
+	"github.com/carrel-vm/carrel/desktop/storage/database"
+	"github.com/carrel-vm/carrel/desktop/storage/keyring"
 	"github.com/carrel-vm/carrel/proto"
 	carrel "github.com/carrel-vm/carrel/sdk/go"
 	"github.com/carrel-vm/carrel/test/rig"
@@ -51,7 +51,7 @@ func longJournal(entries int) *rig.Server {
 	server := must(rig.NewServer(rig.Path("bin", "carrel"), ""))
 	check(server.Start())
 	check(server.Stop(syscall.SIGTERM))
-	db := must(store.Open(ctx, filepath.Join(server.Home, "carrel.db")))
+	db := must(database.Open(ctx, filepath.Join(server.Home, "carrel.db")))
 	j := must(journal.Open(ctx, journal.Options{Home: server.Home, DB: db, Ring: must(keyring.Open(ctx, filepath.Join(server.Home, "master-key"), db)), Log: slog.Default()}))
 	for n := range entries {
 		entry := proto.Entry{Tenant: proto.DefaultTenant, Session: longSession, Actor: "admin", Door: "socket", Op: "click", Args: map[string]any{"x": n, "y": 1}, Outcome: proto.OutcomeOK}

@@ -17,8 +17,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/carrel-vm/carrel/desktop/config"
-	"github.com/carrel-vm/carrel/desktop/fleet"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/test/rig"
 	"github.com/carrel-vm/carrel/test/rig/cluster"
@@ -29,7 +29,7 @@ const sealedBytes = 2000
 
 // simulated is a node with no VMs and no bucket. It keeps its lease and its watches with a real node's code, and answers a create by writing the session's object.
 type simulated struct {
-	*fleet.Cluster
+	*kube.Cluster
 	name    string
 	running atomic.Int64
 }
@@ -38,7 +38,7 @@ func (n *simulated) record(ctx context.Context) (string, error) {
 	sealed := make([]byte, sealedBytes)
 	_, _ = rand.Read(sealed) // It never fails.
 	id := snapshot.NewID(8)
-	_, err := n.Sessions.Put(ctx, fleet.Named(id, fleet.Session{Node: n.name, Epoch: 1, Tenant: "default", Family: id, Image: "desktop", State: proto.Running, MemoryMB: 2048, Sealed: sealed}))
+	_, err := n.Sessions.Put(ctx, kube.Named(id, kube.Session{Node: n.name, Epoch: 1, Tenant: "default", Family: id, Image: "desktop", State: proto.Running, MemoryMB: 2048, Sealed: sealed}))
 	n.running.Add(1)
 	return id, err
 }
@@ -54,14 +54,14 @@ func (n *simulated) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // simulate runs a node, with room for so many desktops, until ctx ends.
 func simulate(ctx context.Context, workers *sync.WaitGroup, settings config.Fleet, name string, room int) *simulated {
-	n := &simulated{Cluster: must(fleet.Connect(settings)), name: name}
-	listener := must(fleet.OpenPeers(settings, fleet.NodeRole)).Secure(must(net.Listen("tcp", "127.0.0.1:0")))
-	server, roster := &http.Server{Handler: n}, n.NewRoster()
-	lease := fleet.NewLease(fleet.LeaseOptions{
-		Node: name, Holder: name, Duration: settings.Lease(), Roster: roster, Log: slog.Default(), Regained: func() {},
-		Describe: func() fleet.Node {
+	n := &simulated{Cluster: must(kube.Connect(settings)), name: name}
+	listener := must(kube.OpenPeers(settings, kube.NodeRole)).Secure(must(net.Listen("tcp", "127.0.0.1:0")))
+	server, roster := &http.Server{Handler: n}, n.NewNodeList()
+	lease := kube.NewLease(kube.LeaseOptions{
+		Node: name, Holder: name, Duration: settings.Lease(), NodeList: roster, Log: slog.Default(), Regained: func() {},
+		Describe: func() kube.Node {
 			running := int(n.running.Load())
-			return fleet.Node{Address: listener.Addr().String(), Images: []string{"desktop"}, FleetNode: proto.FleetNode{
+			return kube.Node{Address: listener.Addr().String(), Images: []string{"desktop"}, FleetNode: proto.FleetNode{
 				State: proto.NodeReady, Running: running, UsedMB: 2048 * running, FreeMB: 2048 * max(0, room-running),
 			}}
 		},
@@ -71,7 +71,7 @@ func simulate(ctx context.Context, workers *sync.WaitGroup, settings config.Flee
 	workers.Go(func() { _ = server.Serve(listener) })
 	workers.Go(func() { roster.Keep(ctx, func() {}) })
 	workers.Go(func() { lease.Keep(ctx, func() {}) })
-	workers.Go(func() { n.Sessions.Watch(ctx, fleet.Where{"node": name}, fleet.Watcher[fleet.Session]{}) })
+	workers.Go(func() { n.Sessions.Watch(ctx, kube.Where{"node": name}, kube.Watcher[kube.Session]{}) })
 	return n
 }
 

@@ -8,9 +8,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/carrel-vm/carrel/desktop/agent"
-	"github.com/carrel-vm/carrel/desktop/disk"
+	"github.com/carrel-vm/carrel/desktop/storage/disk"
 	"github.com/carrel-vm/carrel/desktop/vm"
+	"github.com/carrel-vm/carrel/desktop/vm/agent"
 	"github.com/carrel-vm/carrel/desktop/vm/qemu"
 	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"

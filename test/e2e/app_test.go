@@ -66,7 +66,7 @@ func TestAPersonWatchesTakesOverHandsBackAndReplays(t *testing.T) {
 	refused(t, errOf(b.Screenshot(b.ctx, proto.Shot{})), proto.HumanInControl, "human_wait_ms")
 	waited := make(chan string, 1)
 	go func() {
-		note, err := b.WaitingForPerson(patience).ReadFile(b.ctx, "mine")
+		note, err := b.WaitingForPerson(timeLimit).ReadFile(b.ctx, "mine")
 		waited <- fmt.Sprint(string(note), err)
 	}()
 	p.do(chromedp.KeyEvent("hunter2"))

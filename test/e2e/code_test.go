@@ -14,7 +14,7 @@ import (
 
 func (b *box) code(code string) proto.CodeResult {
 	b.t.Helper()
-	return must(b.RunCode(b.ctx, proto.RunCode{Code: code, TimeoutMS: new(int(patience.Milliseconds()))}))(b.t)
+	return must(b.RunCode(b.ctx, proto.RunCode{Code: code, TimeoutMS: new(int(timeLimit.Milliseconds()))}))(b.t)
 }
 
 func (b *box) valueOf(code string) string {

@@ -59,7 +59,7 @@ func TestARestartAdoptsWhatRunsAndReapsTheRest(t *testing.T) {
 	vms := server.VMs()
 	var creator sync.WaitGroup
 	creator.Go(func() { _, _ = server.Create(t.Context(), proto.CreateSession{Image: "headless"}) })
-	for deadline := time.Now().Add(patience); len(server.VMs()) == 3; {
+	for deadline := time.Now().Add(timeLimit); len(server.VMs()) == 3; {
 		require.True(t, time.Now().Before(deadline))
 	}
 	require.NoError(t, server.Stop(syscall.SIGKILL))

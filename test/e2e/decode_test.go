@@ -20,11 +20,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/carrel-vm/carrel/desktop/crypt"
-	"github.com/carrel-vm/carrel/desktop/keyring"
-	"github.com/carrel-vm/carrel/desktop/snapshot"
-	"github.com/carrel-vm/carrel/desktop/store"
-	"github.com/carrel-vm/carrel/desktop/volume"
+	"github.com/carrel-vm/carrel/desktop/storage/crypt"
+	"github.com/carrel-vm/carrel/desktop/storage/database"
+	"github.com/carrel-vm/carrel/desktop/storage/keyring"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/volume"
 	"github.com/carrel-vm/carrel/test/rig"
 )
 
@@ -43,12 +43,12 @@ func newBurglar(t *testing.T, server *rig.Server) *burglar {
 }
 
 // database opens a copy, so that the server's own is left alone.
-func (b *burglar) database() (*store.DB, *keyring.Ring) {
+func (b *burglar) database() (*database.DB, *keyring.Ring) {
 	path := filepath.Join(b.t.TempDir(), "carrel.db")
 	live := must(sql.Open("sqlite", "file:"+strings.NewReplacer("%", "%25", "?", "%3f").Replace(filepath.Join(b.server.Home, "carrel.db"))+"?mode=ro&_pragma=busy_timeout(10000)"))(b.t)
 	defer live.Close()
 	must(live.Exec("VACUUM INTO ?", path))(b.t)
-	db := must(store.Open(b.t.Context(), path))(b.t)
+	db := must(database.Open(b.t.Context(), path))(b.t)
 	b.t.Cleanup(func() { _ = db.Close() })
 	return db, must(keyring.Open(b.t.Context(), filepath.Join(b.server.Home, "master-key"), db))(b.t)
 }
@@ -96,13 +96,13 @@ func (b *burglar) find(text string) []string {
 		}
 	}
 	db, ring := b.database()
-	for _, row := range must(store.Rows(t.Context(), db, func(rows *sql.Rows) (r store.Record, err error) { err = rows.Scan(&r.ID, &r.Data); return r, err },
+	for _, row := range must(database.Rows(t.Context(), db, func(rows *sql.Rows) (r database.Record, err error) { err = rows.Scan(&r.ID, &r.Data); return r, err },
 		"SELECT id, key FROM holders WHERE key IS NOT NULL"))(t) {
 		b.keys[row.ID], b.wrapped[row.ID] = must(ring.Key(row.ID))(t), row.Data
 	}
 	for _, column := range []string{"sessions.record", "frames.png", "holders.labels", "journal.content", "journal.result", "replies.body", "volumes.record"} {
 		table, _, _ := strings.Cut(column, ".")
-		for _, sealed := range must(store.Rows(t.Context(), db, func(rows *sql.Rows) (v []byte, err error) { err = rows.Scan(&v); return v, err },
+		for _, sealed := range must(database.Rows(t.Context(), db, func(rows *sql.Rows) (v []byte, err error) { err = rows.Scan(&v); return v, err },
 			fmt.Sprintf("SELECT %s FROM %s WHERE %[1]s IS NOT NULL", column, table)))(t) {
 			plain := b.open(sealed)
 			b.learn(plain)

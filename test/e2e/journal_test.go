@@ -30,7 +30,7 @@ import (
 
 // patient is a client that waits for its server to come back, as any does but the rig's own.
 func patient(server *rig.Server) *carrel.Client {
-	return &carrel.Client{URL: server.URL, Token: server.Token, Retry: patience}
+	return &carrel.Client{URL: server.URL, Token: server.Token, Retry: timeLimit}
 }
 
 func crash(t *testing.T, server *rig.Server) {

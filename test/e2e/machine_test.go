@@ -27,7 +27,7 @@ func (b *box) callTool(name, arguments string) string {
 
 func (b *box) asRoot(command string) string {
 	b.t.Helper()
-	result := b.exec(proto.Exec{Command: command, User: "root", TimeoutMS: new(int(patience.Milliseconds()))})
+	result := b.exec(proto.Exec{Command: command, User: "root", TimeoutMS: new(int(timeLimit.Milliseconds()))})
 	require.Zero(b.t, result.ExitCode, "%s%s", result.Stdout, result.Stderr)
 	return strings.TrimSpace(result.Stdout)
 }
@@ -138,7 +138,7 @@ func TestRunningOutOfMemoryIsSaidAtEveryDoor(t *testing.T) {
 	require.Contains(t, shell(t, shared, t.TempDir(), fmt.Sprintf("carrel exec %s -- sh -c %q", b.ID, hog+" | cat")), "raise its memory_mb", "though the pipe's status is 0")
 	require.Contains(t, b.callTool("run_command", fmt.Sprintf(`"command": %q`, hog)), "larger memory_mb")
 
-	died := must(b.RunCode(b.ctx, proto.RunCode{Code: hoard, TimeoutMS: new(int(patience.Milliseconds()))}))(t)
+	died := must(b.RunCode(b.ctx, proto.RunCode{Code: hoard, TimeoutMS: new(int(timeLimit.Milliseconds()))}))(t)
 	require.True(t, died.OutOfMemory)
 	require.Regexp(t, "ran out of memory.*larger memory_mb", died.Exception.Value)
 }

@@ -27,7 +27,7 @@ import (
 	"github.com/carrel-vm/carrel/test/rig/probed"
 )
 
-const patience = expect.Patience
+const timeLimit = expect.Timeout
 
 // binary is built with the race detector.
 var binary = rig.Path(".cache", "bin", "carrel-race")
@@ -113,7 +113,7 @@ func own(t *testing.T, s *carrel.Session) *box {
 		}
 		_ = s.Delete(context.WithoutCancel(ctx)) // The test may have.
 	})
-	ctx, cancel := context.WithTimeout(t.Context(), time.Duration(rounds(3, 30))*patience)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Duration(rounds(3, 30))*timeLimit)
 	t.Cleanup(cancel)
 	return &box{s, t, ctx}
 }
@@ -140,7 +140,7 @@ func (b *box) exec(request proto.Exec) proto.ExecResult {
 // sh returns the trimmed output of a command that must succeed.
 func (b *box) sh(format string, args ...any) string {
 	b.t.Helper()
-	result := b.exec(proto.Exec{Command: fmt.Sprintf(format, args...), TimeoutMS: new(int(patience.Milliseconds()))})
+	result := b.exec(proto.Exec{Command: fmt.Sprintf(format, args...), TimeoutMS: new(int(timeLimit.Milliseconds()))})
 	require.Zero(b.t, result.ExitCode, "%s%s", result.Stdout, result.Stderr)
 	return strings.TrimSpace(result.Stdout)
 }

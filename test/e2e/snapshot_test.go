@@ -18,7 +18,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/carrel-vm/carrel/desktop/snapshot"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/test/rig"
 )
@@ -106,7 +106,7 @@ func TestLongChainsStayExactShortAndCollected(t *testing.T) {
 		b.sh("head -c 100k /dev/urandom | tee f%d | sha256sum | sed 's/-/f%[1]d/' >>sums; sync; echo 1 >/tmp/ask; cat /tmp/tell", i)
 		taken = append(taken, b.snapshot(""))
 		require.Less(t, taken[i].SizeBytes, int64(15<<20), "only what changed is stored")
-		require.LessOrEqual(t, newBurglar(t, server).manifest(taken[i].ID).Height(), snapshot.TooTall)
+		require.LessOrEqual(t, newBurglar(t, server).manifest(taken[i].ID).Depth(), snapshot.MaxDepth)
 		// The first half is one VM's chain, flattened as it runs. In the second, each is a fork of the last.
 		if i >= count/2 {
 			child := own(t, must(b.Fork(b.ctx, proto.Fork{}))(t)[0])

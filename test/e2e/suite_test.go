@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/carrel-vm/carrel/desktop/ops"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/test/rig"
 )
@@ -79,7 +79,7 @@ func TestFullTheOSWorldImageHasWhatTasksAssume(t *testing.T) {
 	t.Parallel()
 	b := create(t, shared, proto.CreateSession{Image: "osworld"})
 	require.Equal(t, "Size(width=1920, height=1080)", b.sh(`python -c 'import pyautogui; pyautogui.hotkey("ctrl", "alt", "t"); print(pyautogui.size())'`))
-	b.act(proto.Action{Type: "wait_window", Title: "Terminal", TimeoutMS: int(patience.Milliseconds())})
+	b.act(proto.Action{Type: "wait_window", Title: "Terminal", TimeoutMS: int(timeLimit.Milliseconds())})
 	require.Contains(t, b.sh("wmctrl -l; pactl list sinks"), "Volume:")
 
 	must(b.Start(b.ctx, proto.Exec{Command: "google-chrome --remote-debugging-port=1337 & vlc --no-audio & socat tcp-listen:9222,fork tcp:localhost:1337"}))(t)

@@ -73,7 +73,7 @@ func TestWhileAPersonHasControlTheAgentIsKeptOut(t *testing.T) {
 	require.NoError(t, server.Start())
 	keptOut()
 	watching, told := must(viewers.Dial(b.ctx, link.URL, "screen"))(t), b.socket()
-	waiting := must(b.WaitingForPerson(patience).Connect(b.ctx))(t)
+	waiting := must(b.WaitingForPerson(timeLimit).Connect(b.ctx))(t)
 	defer waiting.Close()
 	held := waiting.Send(proto.Action{Type: "cursor"})
 	require.NoError(t, b.Revoke(b.ctx, link.ID))

@@ -18,20 +18,20 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/stretchr/testify/require"
 
-	"github.com/carrel-vm/carrel/desktop/bucket"
+	"github.com/carrel-vm/carrel/fleet/objstore"
 	"github.com/carrel-vm/carrel/proto"
 	carrel "github.com/carrel-vm/carrel/sdk/go"
 	"github.com/carrel-vm/carrel/test/rig/cluster"
 )
 
-func openBucket(t *testing.T) *bucket.Bucket {
+func openBucket(t *testing.T) *objstore.Bucket {
 	for _, variable := range parts.Credentials {
 		name, value, _ := strings.Cut(variable, "=")
 		t.Setenv(name, value)
 	}
 	settings := settingsOf(t, "node").Fleet.Bucket
 	settings.Prefix = t.Name()
-	return must(bucket.Open(settings, t.TempDir()))(t)
+	return must(objstore.Open(settings, t.TempDir()))(t)
 }
 
 func fileOf(t *testing.T, content []byte) string {
@@ -54,7 +54,7 @@ func TestABlobIsStoredOnceAndStaysWhileAParcelListsIt(t *testing.T) {
 	parcel, into := must(reader.Open(ctx, "two"))(t), t.TempDir()
 	require.NoError(t, reader.FetchAll(ctx, parcel, func(file string) string { return filepath.Join(into, file) }))
 	require.True(t, string(base) == string(must(os.ReadFile(filepath.Join(into, "same")))(t)))
-	require.Equal(t, "a note", string(parcel.Note))
+	require.Equal(t, "a note", string(parcel.Metadata))
 
 	require.NoError(t, writer.Put(ctx, "blobs/"+parcel.Files["same"], []byte("damage")))
 	refused(t, openBucket(t).Fetch(ctx, parcel.Files["same"], filepath.Join(into, "again")), proto.Damaged, "does not match its name")

@@ -18,7 +18,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/carrel-vm/carrel/desktop/fleet"
+	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/proto"
 	carrel "github.com/carrel-vm/carrel/sdk/go"
 	"github.com/carrel-vm/carrel/test/rig/cluster"
@@ -102,13 +102,13 @@ func TestMembersKnowEachOtherByTheirCertificates(t *testing.T) {
 	require.Equal(t, []string{"200", "403", "403"}, []string{as("", "/healthz"), as("", "/v1/server"), as("", "/fleet/await")})
 	require.Equal(t, []string{"200", "403"}, []string{as("gateway", "/v1/server"), as("gateway", "/fleet/await")})
 	require.Equal(t, []string{"403", "200"}, []string{as("node", "/v1/server"), as("node", "/fleet/await")})
-	require.Contains(t, request(t, "POST", left.URL+"/fleet/"+fleet.TenantCall, "", fleet.SchemeHeader, ""), "there is no route")
+	require.Contains(t, request(t, "POST", left.URL+"/fleet/"+kube.TenantCall, "", kube.SchemeHeader, ""), "there is no route")
 
 	// A gateway's certificate is the fleet's own, and still does not pass for a node's.
-	peers := must(fleet.OpenPeers(settingsOf(t, "gateway").Fleet, fleet.GatewayRole))(t)
+	peers := must(kube.OpenPeers(settingsOf(t, "gateway").Fleet, kube.GatewayRole))(t)
 	listener := must(tls.Listen("tcp", "127.0.0.1:0", &tls.Config{Certificates: []tls.Certificate{must(tls.LoadX509KeyPair(parts.Path("gateway.crt"), parts.Path("gateway.key")))(t)}}))(t)
 	impostor := &http.Server{Handler: http.NotFoundHandler()}
 	go func() { _ = impostor.Serve(listener) }()
 	defer impostor.Close()
-	require.ErrorContains(t, peers.Call(t.Context(), fleet.Node{Address: listener.Addr().String()}, "await", nil, nil), "not node.carrel")
+	require.ErrorContains(t, peers.Call(t.Context(), kube.Node{Address: listener.Addr().String()}, "await", nil, nil), "not node.carrel")
 }

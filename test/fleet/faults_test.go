@@ -169,9 +169,9 @@ func TestAPauseIsAcknowledgedOnlyOnceTheStoreHasIt(t *testing.T) {
 	refused(t, during.Pause(ctx), proto.Unavailable, "would not outlast that node")
 
 	restart()
-	patience, cancel := context.WithTimeout(ctx, 3*time.Minute)
+	timeLimit, cancel := context.WithTimeout(ctx, 3*time.Minute)
 	defer cancel()
-	require.NoError(t, patient(left).Session(during.ID).Pause(patience))
+	require.NoError(t, patient(left).Session(during.ID).Pause(timeLimit))
 	kill(t, a, syscall.SIGKILL)
 	for word, s := range map[string]*carrel.Session{"before": before, "during": during} {
 		require.NoError(t, patient(left).Session(s.ID).Resume(ctx, proto.Wake{}))

@@ -17,9 +17,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/carrel-vm/carrel/desktop"
-	"github.com/carrel-vm/carrel/desktop/agent"
 	"github.com/carrel-vm/carrel/desktop/config"
 	"github.com/carrel-vm/carrel/desktop/vm"
+	"github.com/carrel-vm/carrel/desktop/vm/agent"
 	"github.com/carrel-vm/carrel/desktop/vm/firecracker"
 	"github.com/carrel-vm/carrel/desktop/vm/vmtest"
 	"github.com/carrel-vm/carrel/proto"

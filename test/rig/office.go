@@ -11,7 +11,7 @@ import (
 
 // OpenHugeSheet opens 100,000 rows in Calc, and returns its window once that is drawn.
 func OpenHugeSheet(ctx context.Context, s *carrel.Session) (uint32, error) {
-	const patienceMS = 300_000
+	const timeLimitMS = 300_000
 	var rows bytes.Buffer
 	for i := range 100_000 {
 		fmt.Fprintf(&rows, "row %d,%d\n", i+1, i)
@@ -20,9 +20,9 @@ func OpenHugeSheet(ctx context.Context, s *carrel.Session) (uint32, error) {
 		return 0, err
 	}
 	results, err := s.Act(ctx,
-		proto.Action{Type: "launch", Argv: []string{"libreoffice", "--calc", "--infilter=CSV:44,34,76", "huge.csv"}, TimeoutMS: patienceMS},
-		proto.Action{Type: "wait_window", Title: "huge.csv", TimeoutMS: patienceMS},
-		proto.Action{Type: "screenshot", Shot: proto.Shot{Settle: true}, QuietMS: 2000, TimeoutMS: patienceMS})
+		proto.Action{Type: "launch", Argv: []string{"libreoffice", "--calc", "--infilter=CSV:44,34,76", "huge.csv"}, TimeoutMS: timeLimitMS},
+		proto.Action{Type: "wait_window", Title: "huge.csv", TimeoutMS: timeLimitMS},
+		proto.Action{Type: "screenshot", Shot: proto.Shot{Settle: true}, QuietMS: 2000, TimeoutMS: timeLimitMS})
 	if err != nil {
 		return 0, err
 	}

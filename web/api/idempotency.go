@@ -8,7 +8,7 @@ import (
 	"net/http"
 
 	"github.com/carrel-vm/carrel/desktop"
-	"github.com/carrel-vm/carrel/desktop/replies"
+	"github.com/carrel-vm/carrel/desktop/journal/idempotency"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/reply"
 )
@@ -21,18 +21,18 @@ const (
 // once serves a request unless one with its key has been, or is being, served.
 func (a *router) once(w http.ResponseWriter, r *http.Request, caller *desktop.Caller, rt route, serve http.HandlerFunc) {
 	data, err := ReadBody(r, a.svc.Config.Limits.BodyBytes)
-	var first *replies.Reply
+	var first *idempotency.Reply
 	if err == nil {
 		// The work goes on if the client is cut off, since the client means to ask again.
 		request := append([]byte(r.Method+" "+r.URL.RequestURI()+"\n"), data...)
-		first, err = caller.Once(r.Context(), a.ctx, r.Header.Get(proto.KeyHeader), request, func(ctx context.Context) replies.Reply {
+		first, err = caller.Once(r.Context(), a.ctx, r.Header.Get(proto.KeyHeader), request, func(ctx context.Context) idempotency.Reply {
 			r = r.WithContext(ctx)
 			r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(data)), int64(len(data))
 			recorded := &recorder{ResponseWriter: w, status: http.StatusOK, body: []byte{}}
 			if serve(recorded, r); rt.secret && recorded.status < http.StatusBadRequest {
 				recorded.body = nil
 			}
-			return replies.Reply{Status: recorded.status, Media: w.Header().Get("Content-Type"), Body: recorded.body}
+			return idempotency.Reply{Status: recorded.status, Media: w.Header().Get("Content-Type"), Body: recorded.body}
 		})
 	}
 	if err != nil {
@@ -74,14 +74,14 @@ func (r *recorder) Flush() { _ = http.NewResponseController(r.ResponseWriter).Fl
 func (b *eitherBatch) runOnce(ctx context.Context, session *desktop.Handle, a actor) (answer []byte, err error) {
 	request, _ := json.Marshal([]any{session.Info().ID, b.native, b.model}) // They have just been decoded.
 	var failure error
-	first, err := session.Once(ctx, ctx, b.headers.IdempotencyKey, request, func(ctx context.Context) replies.Reply {
+	first, err := session.Once(ctx, ctx, b.headers.IdempotencyKey, request, func(ctx context.Context) idempotency.Reply {
 		var results any
 		status := http.StatusOK
 		if results, failure = (&eitherBatch{native: b.native, model: b.model}).run(ctx, a); failure != nil {
 			results, status = proto.AsError(failure), proto.CodeOf(failure).Status()
 		}
 		answer, _ = json.Marshal(results) // Its fields are plain.
-		return replies.Reply{Status: status, Media: mediaJSON, Body: answer}
+		return idempotency.Reply{Status: status, Media: mediaJSON, Body: answer}
 	})
 	if err != nil {
 		return nil, err

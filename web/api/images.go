@@ -4,7 +4,7 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/carrel-vm/carrel/desktop/ops"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/reply"
 )

@@ -5,7 +5,7 @@ import (
 	"net/http"
 
 	"github.com/carrel-vm/carrel/desktop"
-	"github.com/carrel-vm/carrel/desktop/ops"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/reply"
 )

@@ -11,8 +11,8 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 )
 
-// usualTimeout is E2B's, in seconds.
-const usualTimeout = 300
+// defaultTimeout is E2B's, in seconds.
+const defaultTimeout = 300
 
 // templateImages stand in for E2B's own templates, unless the tenant has images of those names.
 var templateImages = map[string]string{"base": "headless", "code-interpreter-v1": "python"}
@@ -45,7 +45,7 @@ func (d *door) routeSandboxes() {
 
 type timeout struct{ Timeout *int }
 
-func (t timeout) seconds() int { return *cmp.Or(t.Timeout, new(usualTimeout)) }
+func (t timeout) seconds() int { return *cmp.Or(t.Timeout, new(defaultTimeout)) }
 
 func leaseEndOf(h *desktop.Handle) proto.LeaseEnd {
 	return cmp.Or(h.Info().Lease, &proto.Lease{Then: proto.LeaseDelete}).Then

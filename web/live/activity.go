@@ -3,8 +3,8 @@ package live
 import (
 	"context"
 
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/journal"
-	"github.com/carrel-vm/carrel/desktop/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 

@@ -10,7 +10,7 @@ import (
 	"sync"
 
 	"github.com/carrel-vm/carrel/desktop"
-	"github.com/carrel-vm/carrel/desktop/ops"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/tunnel"
 	"github.com/carrel-vm/carrel/web/api"

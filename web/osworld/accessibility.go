@@ -17,7 +17,7 @@ func accessibility(ctx context.Context, r *request) error {
 	if err != nil {
 		return err
 	}
-	tree, err := r.Last(ctx, proto.Action{Type: "tree", MaxNodes: proto.MaxNodes, TimeoutMS: osworld.TreePatienceMS})
+	tree, err := r.Last(ctx, proto.Action{Type: "tree", MaxNodes: proto.MaxNodes, TimeoutMS: osworld.TreeTimeoutMS})
 	return r.answer(object{"AT": asXML(tree.Nodes, windows)}, err)
 }
 

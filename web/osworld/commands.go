@@ -14,9 +14,9 @@ import (
 
 // These limits are those of OSWorld's own server.
 const (
-	commandPatience = 120 * time.Second
-	pythonPatience  = 30 * time.Second
-	scriptPatience  = 100 * time.Second
+	commandTimeout = 120 * time.Second
+	pythonTimeout  = 30 * time.Second
+	scriptTimeout  = 100 * time.Second
 )
 
 type command struct {
@@ -36,19 +36,19 @@ func (c command) argv() ([]string, error) {
 }
 
 // run fails only if the command could not be run to its end.
-func (r *request) run(ctx context.Context, request proto.Exec, patience time.Duration) (proto.ExecResult, error) {
-	request.TimeoutMS = new(max(1, int(patience.Milliseconds())))
+func (r *request) run(ctx context.Context, request proto.Exec, timeLimit time.Duration) (proto.ExecResult, error) {
+	request.TimeoutMS = new(max(1, int(timeLimit.Milliseconds())))
 	result, err := r.Exec(ctx, request)
 	if err == nil && result.TimedOut {
-		err = proto.Errorf(proto.Timeout, "the command was killed after %v", patience)
+		err = proto.Errorf(proto.Timeout, "the command was killed after %v", timeLimit)
 	}
 	result.Stdout, result.Stderr = osworld.Text(result.Stdout), osworld.Text(result.Stderr)
 	return result, err
 }
 
 // output is that of a command that must succeed.
-func (r *request) output(ctx context.Context, patience time.Duration, argv ...string) (string, error) {
-	result, err := r.run(ctx, proto.Exec{Argv: argv}, patience)
+func (r *request) output(ctx context.Context, timeLimit time.Duration, argv ...string) (string, error) {
+	result, err := r.run(ctx, proto.Exec{Argv: argv}, timeLimit)
 	if err == nil && result.ExitCode != 0 {
 		err = proto.Errorf(proto.Conflict, "%s exited with code %d: %.500s", argv[0], result.ExitCode, strings.TrimSpace(result.Stderr))
 	}
@@ -77,7 +77,7 @@ func execute(ctx context.Context, r *request, in execution) error {
 	if err != nil {
 		return err
 	}
-	result, err := r.run(ctx, proto.Exec{Argv: argv}, commandPatience)
+	result, err := r.run(ctx, proto.Exec{Argv: argv}, commandTimeout)
 	out := object{"status": "success", "output": result.Stdout, "error": result.Stderr, "returncode": result.ExitCode}
 	if err != nil || in.Verification.Window+in.Verification.Command == "" {
 		return r.answer(out, err)
@@ -106,7 +106,7 @@ func (r *request) verify(ctx context.Context, in execution) (holds bool, err err
 		}
 	}
 	if line := in.Verification.Command; line != "" {
-		result, err := r.run(ctx, proto.Exec{Argv: []string{"/bin/sh", "-c", line}}, commandPatience)
+		result, err := r.run(ctx, proto.Exec{Argv: []string{"/bin/sh", "-c", line}}, commandTimeout)
 		return err == nil && result.ExitCode == 0, err
 	}
 	return true, nil
@@ -135,7 +135,7 @@ func runPython(ctx context.Context, r *request, in struct{ Code string }) error 
 	if err := required("code", in.Code); err != nil {
 		return err
 	}
-	result, err := r.run(ctx, proto.Exec{Argv: []string{"python3", "-c", in.Code}}, pythonPatience)
+	result, err := r.run(ctx, proto.Exec{Argv: []string{"python3", "-c", in.Code}}, pythonTimeout)
 	both := result.Stdout + result.Stderr
 	if result.Stdout != "" && result.Stderr != "" {
 		both = result.Stdout + "\n" + result.Stderr
@@ -153,6 +153,6 @@ func runBash(ctx context.Context, r *request, in script) error {
 	if err := required("script", in.Script); err != nil {
 		return err
 	}
-	result, err := r.run(ctx, proto.Exec{Command: "exec 2>&1; " + in.Script, Cwd: in.Dir}, seconds(in.Timeout, scriptPatience))
+	result, err := r.run(ctx, proto.Exec{Command: "exec 2>&1; " + in.Script, Cwd: in.Dir}, seconds(in.Timeout, scriptTimeout))
 	return r.answer(object{"status": statusOf(result), "output": result.Stdout + result.Stderr, "error": "", "returncode": result.ExitCode}, err)
 }

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	downloadPatience = 15 * time.Minute
-	maxPath          = 4096
+	downloadTimeout = 15 * time.Minute
+	maxPath         = 4096
 )
 
 // resolve knows ~ and $HOME, of all that OSWorld's own server would expand.
@@ -62,7 +62,7 @@ func download(ctx context.Context, r *request, in struct{ URL, Path string }) er
 	if err := cmp.Or(required("url", in.URL), required("path", in.Path)); err != nil {
 		return err
 	}
-	size, err := r.output(ctx, downloadPatience, "curl", "--fail", "--silent", "--show-error", "--location", "--globoff", "--create-dirs", "--remove-on-error",
+	size, err := r.output(ctx, downloadTimeout, "curl", "--fail", "--silent", "--show-error", "--location", "--globoff", "--create-dirs", "--remove-on-error",
 		"--write-out", "%{size_download}", "--output", r.resolve(in.Path), "--url", in.URL)
 	return r.answer("File downloaded successfully: "+size+" bytes", err)
 }

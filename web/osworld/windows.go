@@ -51,14 +51,14 @@ func openFile(ctx context.Context, r *request, in struct{ Path string }) error {
 	if err := required("path", in.Path); err != nil {
 		return err
 	}
-	patience := r.limits.WaitMS
-	actions := []proto.Action{{Type: "launch", Argv: []string{in.Path}, TimeoutMS: patience}}
+	timeLimit := r.limits.WaitMS
+	actions := []proto.Action{{Type: "launch", Argv: []string{in.Path}, TimeoutMS: timeLimit}}
 	file, err := r.Stat(ctx, r.resolve(in.Path))
 	if err == nil {
 		actions[0].Argv, actions[0].Open = nil, file.Path
 		// The first window may be a splash screen.
 		if stem := strings.TrimSuffix(file.Name, path.Ext(file.Name)); stem != "" {
-			actions = append(actions, proto.Action{Type: "wait_window", Title: stem, TimeoutMS: patience})
+			actions = append(actions, proto.Action{Type: "wait_window", Title: stem, TimeoutMS: timeLimit})
 		}
 	} else if proto.CodeOf(err) != proto.NotFound {
 		return err

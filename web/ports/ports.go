@@ -11,7 +11,7 @@ import (
 )
 
 // patience is how long requests get to send their last words.
-const patience = 5 * time.Second
+const timeLimit = 5 * time.Second
 
 // Servers are running until Stop is called.
 type Servers struct {
@@ -52,7 +52,7 @@ func (s *Servers) Wait(ctx context.Context) error {
 
 // Stop closes the listeners, and cuts the requests that do not end soon. It neither cuts nor waits for websockets.
 func (s *Servers) Stop() {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeLimit)
 	defer cancel()
 	for _, server := range s.servers {
 		s.serving.Go(func() { _, _ = server.Shutdown(ctx), server.Close() }) // Nothing is left open either way.

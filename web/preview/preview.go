@@ -19,8 +19,8 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop"
-	"github.com/carrel-vm/carrel/desktop/agent"
-	"github.com/carrel-vm/carrel/desktop/fleet"
+	"github.com/carrel-vm/carrel/desktop/vm/agent"
+	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/reply"
 )
@@ -207,6 +207,6 @@ func confine(response *http.Response) error {
 		cookies[i] = strings.Join(parts[:1+len(attributes)], ";")
 	}
 	response.Header["Set-Cookie"] = cookies
-	fleet.DropHeaders(response.Header)
+	kube.DropHeaders(response.Header)
 	return nil
 }

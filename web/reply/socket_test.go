@@ -9,7 +9,7 @@ import (
 	"github.com/gorilla/websocket"
 	"github.com/stretchr/testify/require"
 
-	"github.com/carrel-vm/carrel/desktop/identity"
+	"github.com/carrel-vm/carrel/desktop/auth/identity"
 )
 
 func TestABrokenConnectionLeavesItsHandlerToSayWhyTheSocketEnded(t *testing.T) {

@@ -26,7 +26,7 @@ type pixelFormat struct {
 	_                     [3]byte
 }
 
-var usualFormat = pixelFormat{Bits: 32, Depth: 24, TrueColour: true, Max: [3]uint16{255, 255, 255}, Shift: [3]uint8{16, 8, 0}}
+var defaultFormat = pixelFormat{Bits: 32, Depth: 24, TrueColour: true, Max: [3]uint16{255, 255, 255}, Shift: [3]uint8{16, 8, 0}}
 
 func (f pixelFormat) isSupported() bool {
 	return f.TrueColour && slices.Contains([]uint8{8, 16, 32}, f.Bits)
@@ -54,7 +54,7 @@ func (f pixelFormat) plain(out, rgb []byte) []byte { return f.appendPixels(out, 
 
 // tight is the form of pixels in the Tight encoding, which for the usual depth is the screen's own.
 func (f pixelFormat) tight(out, rgb []byte) []byte {
-	if f.Bits == 32 && f.Depth == 24 && f.Max == usualFormat.Max {
+	if f.Bits == 32 && f.Depth == 24 && f.Max == defaultFormat.Max {
 		return append(out, rgb...)
 	}
 	return f.plain(out, rgb)

@@ -68,7 +68,7 @@ func Serve(ctx context.Context, stream io.ReadWriteCloser, options Options) erro
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	context.AfterFunc(ctx, func() { _ = stream.Close() })
-	c := &connection{Options: options, in: bufio.NewReader(stream), out: stream, asked: make(chan struct{}, 1), wishes: wishes{format: usualFormat}}
+	c := &connection{Options: options, in: bufio.NewReader(stream), out: stream, asked: make(chan struct{}, 1), wishes: wishes{format: defaultFormat}}
 	if err := c.greet(ctx); err != nil {
 		return err
 	}
@@ -121,7 +121,7 @@ func (c *connection) greet(ctx context.Context) error {
 		return err
 	}
 	c.Screen.Read(func(view capture.View) { c.size = view.Bounds().Size() })
-	return c.write(uint16(c.size.X), uint16(c.size.Y), usualFormat, uint32(len(c.Name)), []byte(c.Name))
+	return c.write(uint16(c.size.X), uint16(c.size.Y), defaultFormat, uint32(len(c.Name)), []byte(c.Name))
 }
 
 func (c *connection) locked(work func()) {

@@ -14,12 +14,12 @@ import (
 
 func TestPixelsTakeTheFormThatTheClientAsksFor(t *testing.T) {
 	rgb565 := pixelFormat{Bits: 16, Depth: 16, BigEndian: true, Max: [3]uint16{31, 63, 31}, Shift: [3]uint8{11, 5, 0}}
-	high := pixelFormat{Bits: 32, Depth: 24, BigEndian: true, Max: usualFormat.Max, Shift: [3]uint8{24, 16, 8}}
+	high := pixelFormat{Bits: 32, Depth: 24, BigEndian: true, Max: defaultFormat.Max, Shift: [3]uint8{24, 16, 8}}
 	orange := []byte{0xff, 0x82, 0x00}
 	for format, want := range map[pixelFormat][3][]byte{
-		usualFormat: {{0, 0x82, 0xff, 0}, orange, {0, 0x82, 0xff}},
-		high:        {{0xff, 0x82, 0, 0}, orange, orange},
-		rgb565:      {{0xfc, 0}, {0xfc, 0}, {0xfc, 0}},
+		defaultFormat: {{0, 0x82, 0xff, 0}, orange, {0, 0x82, 0xff}},
+		high:          {{0xff, 0x82, 0, 0}, orange, orange},
+		rgb565:        {{0xfc, 0}, {0xfc, 0}, {0xfc, 0}},
 	} {
 		require.Equal(t, want, [3][]byte{format.plain(nil, orange), format.tight(nil, orange), format.compact(nil, orange)})
 	}

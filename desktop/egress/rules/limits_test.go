@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/carrel-vm/carrel/desktop/wildcard"
+	"github.com/carrel-vm/carrel/internal/wildcard"
 	"github.com/carrel-vm/carrel/proto"
 )
 

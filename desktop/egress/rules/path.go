@@ -10,7 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/carrel-vm/carrel/desktop/wildcard"
+	"github.com/carrel-vm/carrel/internal/wildcard"
 )
 
 // Path is a request's path. Servers differ in how they read one, so a rule must allow every reading.

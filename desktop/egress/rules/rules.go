@@ -146,7 +146,7 @@ func Parse(given []proto.EgressRule, check func(Pattern) error) (Set, error) {
 var (
 	methodPattern   = regexp.MustCompile(`^[A-Z][A-Z-]{0,30}$`)
 	withoutPassword = regexp.MustCompile(`[^/@]*@`)
-	usualMethods    = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", Websocket,
+	defaultMethods  = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", Websocket,
 		"TRACE", "QUERY", "PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT", "SEARCH", "PURGE"}
 )
 
@@ -174,7 +174,7 @@ func parseRule(source proto.EgressRule) (_ *Rule, usual proto.EgressRule, err er
 	}
 	for _, method := range source.Methods {
 		method = strings.ToUpper(strings.TrimSpace(method))
-		if hint := proto.Suggest(method, usualMethods); !methodPattern.MatchString(method) || method == "CONNECT" || hint != "" && !slices.Contains(usualMethods, method) {
+		if hint := proto.Suggest(method, defaultMethods); !methodPattern.MatchString(method) || method == "CONNECT" || hint != "" && !slices.Contains(defaultMethods, method) {
 			return nil, usual, fmt.Errorf("%s is not a method that can be allowed%s", proto.Quote(method), hint)
 		}
 		r.methods = append(r.methods, method)

@@ -26,7 +26,7 @@ const (
 	// A client that takes the state of the keyboard's lights is spared QEMU's pressing Caps Lock to match each letter.
 	raw, desktopSize, ledState = 0, -223, -261
 
-	patience = time.Minute
+	timeLimit = time.Minute
 )
 
 // screen is a connection to a VNC server, and a copy of what it shows.
@@ -47,7 +47,7 @@ func (s *screen) send(fields ...any) error {
 	for _, field := range fields {
 		message, _ = binary.Append(message, binary.BigEndian, field) // They are all numbers.
 	}
-	if err := s.conn.SetWriteDeadline(time.Now().Add(patience)); err != nil {
+	if err := s.conn.SetWriteDeadline(time.Now().Add(timeLimit)); err != nil {
 		return err
 	}
 	_, err := s.conn.Write(message)
@@ -68,7 +68,7 @@ func openScreen(conn net.Conn) (*screen, error) {
 		_            [16]byte
 		NameLength   uint32
 	}
-	if err := errors.Join(conn.SetReadDeadline(time.Now().Add(patience)), s.send([]byte(version), []byte{noSecurity, shared}), s.read(&greeting)); err != nil {
+	if err := errors.Join(conn.SetReadDeadline(time.Now().Add(timeLimit)), s.send([]byte(version), []byte{noSecurity, shared}), s.read(&greeting)); err != nil {
 		return nil, err
 	} else if string(greeting.Version[:]) != version || greeting.Types != 1 || greeting.First != noSecurity || greeting.Refused != 0 {
 		return nil, errors.New("it is not a VNC server without a password")
@@ -98,7 +98,7 @@ func (s *screen) bounds() image.Rectangle { return image.Rect(0, 0, s.size.Width
 func (s *screen) sync(use func()) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	err := errors.Join(s.conn.SetReadDeadline(time.Now().Add(patience)), s.send([8]byte{clientCutText}, []byte{requestUpdate, 0}, []uint16{0, 0, 1, 1}))
+	err := errors.Join(s.conn.SetReadDeadline(time.Now().Add(timeLimit)), s.send([8]byte{clientCutText}, []byte{requestUpdate, 0}, []uint16{0, 0, 1, 1}))
 	if err == nil {
 		err = s.awaitCorner()
 	}

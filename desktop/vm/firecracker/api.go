@@ -21,7 +21,7 @@ import (
 )
 
 // patience bounds any one request. Saving gigabytes on a slow disk is the longest.
-const patience = 5 * time.Minute
+const timeLimit = 5 * time.Minute
 
 // Firecracker ends when its guest resets the keyboard controller.
 const kernelArguments = guest.KernelArguments + " reboot=k pci=off " + guest.MicroVariable + "=1"
@@ -33,7 +33,7 @@ type api struct {
 }
 
 func newAPI(dial func(context.Context) (net.Conn, error)) api {
-	web := &http.Client{Timeout: patience, Transport: &http.Transport{
+	web := &http.Client{Timeout: timeLimit, Transport: &http.Transport{
 		DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
 	}}
 	t := transport.NewWithClient(client.DefaultHost, client.DefaultBasePath, client.DefaultSchemes, web)
@@ -80,7 +80,7 @@ func (a api) load(ctx context.Context) error {
 		ID: "loadSnapshot", Method: http.MethodPut, PathPattern: "/snapshot/load", Context: ctx, Reader: &ops.LoadSnapshotReader{},
 		ProducesMediaTypes: []string{runtime.JSONMime}, ConsumesMediaTypes: []string{runtime.JSONMime},
 		Params: runtime.ClientRequestWriterFunc(func(r runtime.ClientRequest, _ strfmt.Registry) error {
-			return errors.Join(r.SetTimeout(patience), r.SetBodyParam(body))
+			return errors.Join(r.SetTimeout(timeLimit), r.SetBodyParam(body))
 		}),
 	}))
 }

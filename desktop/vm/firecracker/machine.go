@@ -41,7 +41,7 @@ type machine struct {
 
 // retry polls for what Firecracker tells no one of: that its socket is there, or that the guest listens.
 func (m *machine) retry(ctx context.Context, try func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
 	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
 		err := try(ctx)

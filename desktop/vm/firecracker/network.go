@@ -72,7 +72,7 @@ func makeTAP(user int) error {
 }
 
 // Network implements vm.Machine.
-func (m *machine) Network(context.Context) (cable vm.Cable, err error) {
+func (m *machine) Network(context.Context) (nic vm.NIC, err error) {
 	err = onOwnThread(func() error {
 		if err := m.process.Enter(unix.CLONE_NEWNET); err != nil {
 			return err
@@ -91,8 +91,8 @@ func (m *machine) Network(context.Context) (cable vm.Cable, err error) {
 		if err != nil {
 			return errors.Join(err, unix.Close(socket))
 		}
-		cable = vm.Datagrams(os.NewFile(uintptr(socket), tapName))
+		nic = vm.Datagrams(os.NewFile(uintptr(socket), tapName))
 		return nil
 	})
-	return cable, err
+	return nic, err
 }

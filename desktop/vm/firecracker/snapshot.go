@@ -10,7 +10,7 @@ import (
 
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
 
-	"github.com/carrel-vm/carrel/desktop/disk"
+	"github.com/carrel-vm/carrel/desktop/storage/disk"
 	"github.com/carrel-vm/carrel/desktop/vm"
 )
 

@@ -155,7 +155,7 @@ func (m *machine) cpuTime() (used time.Duration, err error) {
 	return used, err
 }
 
-func (m *machine) Network(context.Context) (vm.Cable, error) {
+func (m *machine) Network(context.Context) (vm.NIC, error) {
 	if err := os.Remove(m.socket(gatewaySocket)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}

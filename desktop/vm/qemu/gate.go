@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// drainPatience bounds the wait for a guest to take what it was sent. One that takes longer has no
+// drainTimeout bounds the wait for a guest to take what it was sent. One that takes longer has no
 // free buffers, and so QEMU cannot deliver more to it either.
-const drainPatience = 2 * time.Second
+const drainTimeout = 2 * time.Second
 
 // gate holds the agent's channel still during a capture. QEMU goes on moving bytes between the socket
 // and guest memory while the guest is stopped, and a ring that moved between the copy of memory and
@@ -31,7 +31,7 @@ func (g *gate) shut() {
 	g.mu.Lock()
 	g.isShut.Store(true)
 	conn := g.conn.Load()
-	for deadline := time.Now().Add(drainPatience); conn != nil && conn.unsent() > 0 && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(drainTimeout); conn != nil && conn.unsent() > 0 && time.Now().Before(deadline); {
 		time.Sleep(200 * time.Microsecond)
 	}
 }

@@ -89,7 +89,7 @@ func (m *monitor) migrate(ctx context.Context, verb string, pipe *os.File) error
 // awaitSaveEnded polls, since no event marks the moment. QEMU announces the end of a save from a thread that has
 // yet to leave the finish-migrate state, and until it has, the guest cannot be continued.
 func (m *monitor) awaitSaveEnded(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, monitorPatience)
+	ctx, cancel := context.WithTimeout(ctx, monitorTimeout)
 	defer cancel()
 	for {
 		var state struct {

@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// monitorPatience bounds any one exchange. Saving gigabytes on a slow disk is the longest.
-	monitorPatience = 5 * time.Minute
-	maxMonitorLine  = 4 << 20
+	// monitorTimeout bounds any one exchange. Saving gigabytes on a slow disk is the longest.
+	monitorTimeout = 5 * time.Minute
+	maxMonitorLine = 4 << 20
 )
 
 var errMonitorClosed = errors.New("QEMU has ended")
@@ -154,7 +154,7 @@ func (m *monitor) exchange(ctx context.Context, rights []byte, result any, comma
 }
 
 func await[T any](ctx context.Context, m *monitor, from <-chan T) (value T, err error) {
-	timer := time.NewTimer(monitorPatience)
+	timer := time.NewTimer(monitorTimeout)
 	defer timer.Stop()
 	select {
 	case value = <-from:

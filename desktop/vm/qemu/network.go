@@ -19,21 +19,21 @@ const (
 	maxMessage = 4096 + 65536
 )
 
-type cable struct {
+type nic struct {
 	*net.UnixConn
 	in, out []byte
 }
 
 // Network implements vm.Machine.
-func (m *machine) Network(ctx context.Context) (vm.Cable, error) {
+func (m *machine) Network(ctx context.Context) (vm.NIC, error) {
 	conn, err := dial(ctx, m.dir, networkSocket)
 	if err != nil {
 		return nil, err
 	}
-	return &cable{UnixConn: conn}, nil
+	return &nic{UnixConn: conn}, nil
 }
 
-func (c *cable) Receive() ([]byte, error) {
+func (c *nic) Receive() ([]byte, error) {
 	if c.in == nil {
 		// Most guests never send a frame, so the buffer waits for the first.
 		raw, err := c.SyscallConn()
@@ -54,7 +54,7 @@ func (c *cable) Receive() ([]byte, error) {
 	return c.in[lengthSize:n], nil
 }
 
-func (c *cable) Send(parts ...[]byte) error {
+func (c *nic) Send(parts ...[]byte) error {
 	c.out = append(c.out[:0], make([]byte, lengthSize)...)
 	for _, part := range parts {
 		c.out = append(c.out, part...)

@@ -14,9 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/carrel-vm/carrel/desktop/agent"
-	"github.com/carrel-vm/carrel/desktop/disk"
+	"github.com/carrel-vm/carrel/desktop/storage/disk"
 	"github.com/carrel-vm/carrel/desktop/vm"
+	"github.com/carrel-vm/carrel/desktop/vm/agent"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
@@ -219,12 +219,12 @@ func (s *suite) clonesDiverge(first running) running {
 
 func (s *suite) framesReachTheCable(r running) {
 	s.Log("the card's frames reach its cable, and the cable's reach the card")
-	cable, err := r.Network(s.Context())
+	nic, err := r.Network(s.Context())
 	require.NoError(s, err)
-	defer cable.Close()
-	require.NoError(s, cable.Send(bytes.Repeat([]byte{0xff}, 14), make([]byte, 50_000)))
+	defer nic.Close()
+	require.NoError(s, nic.Send(bytes.Repeat([]byte{0xff}, 14), make([]byte, 50_000)))
 	s.sh(r, "until [ $(cat /sys/class/net/eth0/statistics/rx_bytes) -ge 50000 ]; do sleep 0.1; done; bash -c 'echo >/dev/udp/198.18.0.1/9'")
-	frame, err := cable.Receive()
+	frame, err := nic.Receive()
 	require.NoError(s, err)
 	require.Equal(s, guest.Gateway[:], frame[38:42], "it asks who has the gateway's address")
 }

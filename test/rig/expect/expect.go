@@ -15,13 +15,13 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 )
 
-// Patience bounds every wait. It says only that nothing hangs; speed is measured by make bench.
-const Patience = 4 * time.Minute
+// Timeout bounds every wait. It says only that nothing hangs; speed is measured by make bench.
+const Timeout = 4 * time.Minute
 
 // AwaitFor is how long Eventually waits. CARREL_AWAIT shortens it, for work on a test that fails.
 func AwaitFor() time.Duration {
 	given, _ := time.ParseDuration(os.Getenv("CARREL_AWAIT"))
-	return cmp.Or(given, Patience)
+	return cmp.Or(given, Timeout)
 }
 
 // Eventually asks until it gets what it wants, and fails with the last answer.
