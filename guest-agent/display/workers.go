@@ -108,5 +108,11 @@ func (c census) ownerOf(p procfs.Process, owners map[int]bool) int {
 // isStarting reports whether a process that has no window is likely to open one.
 func isStarting(p procfs.Process) bool {
 	return p.CPU < startLimit && !bytes.Contains(procfs.File(p.PID, "cmdline"), []byte("headless")) &&
-		procfs.HasLoaded(p.PID, "libgdk-", "libgtk-", "libQt5Gui", "libQt6Gui", "libuno_sal", "/firefox", "libawt_xawt", "libtk8", "libtk9")
+		procfs.HasLoaded(p.PID, windowMakers...)
+}
+
+// windowMakers are parts of the paths of toolkits, and of the large programs that work for long before they load theirs.
+var windowMakers = []string{
+	"libgdk-", "libgtk-", "libQt5Gui", "libQt6Gui", "libawt_xawt", "libtk8", "libtk9",
+	"libuno_sal", "/firefox", "/thunderbird", "/chromium\n", "/chrome\n",
 }
