@@ -3,218 +3,151 @@ package desktop
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"strings"
-	"time"
 	"unicode/utf8"
 
+	"github.com/carrel-vm/carrel/desktop/action"
+	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/journal"
 	"github.com/carrel-vm/carrel/proto"
-	"github.com/carrel-vm/carrel/proto/guest"
 )
 
-const defaultLaunchMS = 180_000
-
-// Act runs a batch for a client with no connection of its own. What it leaves held is released after a time without input.
-func (h *Handle) Act(ctx context.Context, actions []proto.Action) ([]proto.Result, error) {
-	return h.act(ctx, h.session.httpHands, actions)
+// InputClient owns the keys and buttons that one client has left down.
+type InputClient struct {
+	handle *Handle
+	owner  *action.InputClient
 }
 
-// Do is Act for a caller who needs only to know the first failure.
+// InputClient is for a client with a connection of its own. Call Release when the connection closes.
+func (h *Handle) InputClient() *InputClient {
+	return &InputClient{h, &action.InputClient{Actor: h.auth.Who.Name}}
+}
+
+// sharedClient is for a client with none. What it leaves held is released after a time without input.
+func (h *Handle) sharedClient() *InputClient { return &InputClient{h, h.session.SharedClient()} }
+
+// Release lets go of all that only this client holds.
+func (c *InputClient) Release(ctx context.Context) { c.handle.session.Release(ctx, c.owner) }
+
+// Act checks a whole batch, and then runs it up to its first failure. The error is for a batch that did not start.
+func (c *InputClient) Act(ctx context.Context, actions []proto.Action) ([]proto.Result, error) {
+	h := c.handle
+	steps, err := h.plan(ctx, actions)
+	if err != nil {
+		return nil, err
+	}
+	ctx, done := h.session.UntilTakeover(ctx, h.auth.Who.Name)
+	defer done()
+	// One who only looks, or who will be refused, does not queue for the keyboard.
+	hasInput := !proto.OnlyLook(actions) && h.auth.CheckControl(h.subject(), auth.Request{Op: ops.Click}) == nil
+	if hasInput {
+		unlock, err := h.session.LockInput(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer unlock()
+	}
+	batch := &action.Batch{Session: h.session, Client: c.owner, SecretText: h.secretText, MaxBytes: h.limits().ResultBytes}
+	return h.runSteps(ctx, batch, steps, hasInput)
+}
+
+func (h *Handle) plan(ctx context.Context, actions []proto.Action) ([]action.Step, error) {
+	if err := h.session.CheckDisplay(); err != nil {
+		return nil, err
+	}
+	steps, err := action.Plan(actions, h.session.Screen(), h.limits())
+	if err != nil {
+		return nil, err
+	}
+	for i, a := range actions {
+		if a.Secret == "" {
+			continue
+		}
+		if err := h.checkMayType(ctx, a.Secret); err != nil {
+			return nil, fmt.Errorf("action %d (%s): %w", i, a.Type, err)
+		}
+	}
+	return steps, nil
+}
+
+// runSteps passes each step through the pipeline. Only a step that is allowed wakes the session.
+func (h *Handle) runSteps(ctx context.Context, batch *action.Batch, steps []action.Step, hasInput bool) ([]proto.Result, error) {
+	results := make([]proto.Result, len(steps))
+	var doneWithVM func()
+	defer func() {
+		if batch.VM != nil {
+			doneWithVM()
+		}
+	}()
+	for i, step := range steps {
+		err := h.auth.Run(ctx, h.actionRequest(step.Action), func() (err error) {
+			if !hasInput && !step.Looks() {
+				return proto.Errorf(proto.HumanInControl, "a person had control of this session when the batch came")
+			}
+			if batch.VM == nil {
+				if batch.VM, doneWithVM, err = h.session.Use(ctx); err != nil {
+					return err
+				}
+			}
+			return batch.Perform(ctx, step, &results[i])
+		})
+		if err != nil && batch.VM == nil {
+			return nil, err
+		}
+		if err != nil {
+			action.Fail(results, i, err)
+			break
+		}
+		results[i].OK = true
+	}
+	return results, nil
+}
+
+// actionRequest is an action as the pipeline has it. Of what a person types, it has neither the keys nor how many
+// characters.
+func (h *Handle) actionRequest(a proto.Action) auth.Request {
+	r, who := h.request(ops.Named(a.Type), nil), h.auth.Who
+	if a.Type == "launch" {
+		r.Facts.Command = cmp.Or(strings.Join(a.Argv, " "), "xdg-open "+a.Open)
+		r.Facts.Argv = a.Argv
+	}
+	text := cmp.Or((*string)(a.Value), a.Text)
+	a.Text, a.Value = nil, nil
+	if who.IsPerson() {
+		a.Key, text = "", nil
+	}
+	r.Args = journal.ArgsOf(a)
+	delete(r.Args, "type")
+	if text == nil {
+		return r
+	}
+	r.Args["text_length"] = utf8.RuneCountInString(*text)
+	r.Text = *text
+	// An agent's link may be in the hands of a person, who takes over to type a password.
+	hasTakenOver := who.MayTakeOver() && h.session.Control().Person == who.Name
+	r.Typed = *text != "" && a.Type != "clipboard_set" && !hasTakenOver
+	return r
+}
+
+// Act runs a batch for a client with no connection of its own.
+func (h *Handle) Act(ctx context.Context, actions []proto.Action) ([]proto.Result, error) {
+	return h.sharedClient().Act(ctx, actions)
+}
+
+// Last is Act for a caller who needs only the first failure, or else the result of the last action.
+func (h *Handle) Last(ctx context.Context, actions ...proto.Action) (proto.Result, error) {
+	return action.Last(h.Act(ctx, actions))
+}
+
+// Do is Act for a caller who needs only the first failure.
 func (h *Handle) Do(ctx context.Context, actions ...proto.Action) error {
 	_, err := h.Last(ctx, actions...)
 	return err
 }
 
-// Last is Do, with the result of the last action.
-func (h *Handle) Last(ctx context.Context, actions ...proto.Action) (last proto.Result, _ error) {
-	results, err := h.Act(ctx, actions)
-	for _, last = range results {
-		if last.Error != nil {
-			return proto.Result{}, last.Error
-		}
-	}
-	return last, err
-}
-
-// act checks a whole batch, then runs it up to its first failure. The error is for a batch that did not start.
-func (h *Handle) act(ctx context.Context, hands *Hands, actions []proto.Action) ([]proto.Result, error) {
-	s := h.session
-	if err := s.checkDisplay(); err != nil {
-		return nil, err
-	}
-	steps, err := h.svc.plan(actions, s.screen())
-	if err != nil {
-		return nil, err
-	}
-	for i, a := range actions {
-		if a.Secret != "" {
-			if err := h.checkSecret(ctx, a.Secret); err != nil {
-				return nil, fmt.Errorf("action %d (%s): %w", i, a.Type, err)
-			}
-		}
-	}
-	ctx, done := h.untilTakeover(ctx)
-	defer done()
-	// One who only looks, or who will be refused, does not queue for the keyboard.
-	hasInput := !proto.OnlyLook(actions) && h.checkControl(s, operation{kind: ops.Click}) == nil
-	if hasInput {
-		if err := acquire(ctx, s.input); err != nil {
-			return nil, err
-		}
-		defer func() { <-s.input }()
-		defer s.timeHTTPHolds()
-	}
-	run := batch{Handle: h, hands: hands, results: make([]proto.Result, len(steps))}
-	defer run.finish()
-	for i, step := range steps {
-		err := h.pass(ctx, h.operationOf(step.Action), func() error {
-			if !hasInput && !step.Looks() {
-				return proto.Errorf(proto.HumanInControl, "a person had control of this session when the batch came")
-			}
-			return run.perform(ctx, step, &run.results[i])
-		})
-		if run.results[i].OK = err == nil; err == nil {
-			continue
-		}
-		if run.inst == nil {
-			return nil, err
-		}
-		run.results[i] = proto.Result{Error: proto.AsError(err)}
-		for later := i + 1; later < len(steps); later++ {
-			run.results[later].Error = &proto.Error{Code: proto.Skipped, Detail: fmt.Sprintf("not run, because action %d failed", i)}
-		}
-		break
-	}
-	return run.results, nil
-}
-
-// operationOf is an action as the road has it. Of what a person types, it has neither the keys nor how many characters.
-func (h *Handle) operationOf(a proto.Action) operation {
-	op, text := h.op(ops.Named(a.Type), nil), a.Text
-	if a.Type == "launch" {
-		op.facts.Command = cmp.Or(strings.Join(a.Argv, " "), "xdg-open "+a.Open)
-		op.facts.Argv = a.Argv
-	}
-	if a.Value != nil {
-		text, a.Value = (*string)(a.Value), nil
-	}
-	if a.Text = nil; h.who.IsPerson() {
-		a.Key, text = "", nil
-	}
-	op.args = fieldsOf(a)
-	if delete(op.args, "type"); text != nil {
-		op.args["text_length"], op.text, op.typed = utf8.RuneCountInString(*text), *text, *text != "" && a.Type != "clipboard_set"
-	}
-	// An agent's link may be in the hands of a person, who takes over to type a password.
-	if h.who.MayTakeOver() && h.session.control().Person == h.who.Name {
-		op.typed = false
-	}
-	return op
-}
-
-// fieldsOf is a struct as its JSON has it.
-func fieldsOf(value any) (fields args) {
-	data, _ := json.Marshal(value) // Its fields are plain.
-	_ = json.Unmarshal(data, &fields)
-	return fields
-}
-
-// batch is a list of actions being run. They all go to one VM: after a restore the rest fail.
-type batch struct {
-	*Handle
-	hands   *Hands
-	inst    *instance
-	done    func()
-	results []proto.Result
-	bytes   int
-}
-
-func (b *batch) finish() {
-	if b.inst != nil {
-		b.done()
-	}
-}
-
-func milliseconds(ms int) time.Duration { return time.Duration(ms) * time.Millisecond }
-
-func (b *batch) perform(ctx context.Context, a step, result *proto.Result) (err error) {
-	if b.inst == nil {
-		if b.inst, b.done, err = b.session.use(ctx); err != nil {
-			return err
-		}
-	}
-	switch agent := b.inst.agent; a.Type {
-	case "type":
-		if a.Secret != "" {
-			return b.session.typeSecret(ctx, b.inst, a.Secret)
-		}
-		return agent.Type(ctx, *a.Text)
-	case "clipboard_set":
-		return agent.SetClipboard(ctx, *a.Text)
-	case "set_value":
-		return agent.SetValue(ctx, guest.SetValue{Ref: a.Ref, Value: string(*a.Value)})
-	case "focus":
-		return b.focus(ctx, a.Action)
-	case "close":
-		return agent.CloseWindow(ctx, a.Window)
-	case "launch":
-		launch := guest.Launch{Argv: a.Argv, Open: a.Open, Env: b.session.env(), Timeout: milliseconds(cmp.Or(a.TimeoutMS, defaultLaunchMS))}
-		window, err := agent.Launch(ctx, launch)
-		result.Window = &window
-		return err
-	case "resize":
-		size := guest.Size{Width: a.Width, Height: a.Height}
-		if err = agent.Resize(ctx, size); err == nil {
-			b.session.noteScreen(size)
-		}
-		result.Width, result.Height = a.Width, a.Height
-		return err
-	}
-	if a.Looks() {
-		return b.observe(ctx, a.Action, result)
-	}
-	if a, err = b.aim(ctx, a); err != nil {
-		return err
-	}
-	return b.inst.agent.Input(ctx, b.hands.track(a))
-}
-
-func (b *batch) observe(ctx context.Context, a proto.Action, result *proto.Result) (err error) {
-	switch agent := b.inst.agent; a.Type {
-	case "wait":
-		err = b.wait(ctx, milliseconds(a.MS))
-	case "wait_window":
-		err = b.awaitWindow(ctx, a, result)
-	case "wait_element":
-		err = b.awaitElement(ctx, a, result)
-	case "settle":
-		err = b.settle(ctx, a, result)
-	case "screenshot":
-		err = b.screenshot(ctx, a, result)
-	case "tree":
-		err = b.tree(ctx, a, result)
-	case "cursor":
-		var point guest.Point
-		point, err = agent.Pointer(ctx)
-		result.X, result.Y = &point.X, &point.Y
-	case "windows":
-		result.Windows, err = agent.Windows(ctx)
-		b.countWindows(result.Windows)
-	case "clipboard_get":
-		result.Text = new(string)
-		*result.Text, err = agent.Clipboard(ctx)
-		b.bytes += len(*result.Text)
-	}
-	if limit := b.svc.Config.Limits.ResultBytes; err == nil && b.bytes > limit {
-		return proto.Errorf(proto.TooLarge, "the batch's results are past the limit of %d MiB; split it", limit>>20)
-	}
-	return err
-}
-
-func (b *batch) countWindows(windows []proto.Window) {
-	for _, window := range windows {
-		b.bytes += 100 + len(window.Title) + len(window.Class)
-	}
+// Screenshot shows everything that was drawn before the call.
+func (h *Handle) Screenshot(ctx context.Context, shot proto.Shot) (proto.Result, error) {
+	return h.Last(ctx, proto.Action{Type: "screenshot", Shot: shot})
 }

@@ -9,8 +9,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/identity"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/auth/policy"
 	"github.com/carrel-vm/carrel/desktop/journal"
 	"github.com/carrel-vm/carrel/desktop/journal/idempotency"
 	"github.com/carrel-vm/carrel/proto"
@@ -29,20 +31,20 @@ type fixture struct {
 
 func newFixture(t *testing.T) *fixture {
 	home := t.TempDir()
-	require.NoError(t, os.CopyFS(home, os.DirFS("testdata/format1")))
+	require.NoError(t, os.CopyFS(home, os.DirFS("testdata/released")))
 	svc := open(t, home)
 	return &fixture{t, t.Context(), svc, adminOf(t, svc)}
 }
 
-func (f *fixture) adminToken() Credential {
+func (f *fixture) adminToken() auth.Credential {
 	token, err := os.ReadFile(filepath.Join(f.svc.Config.Home, identity.TokenFile))
 	require.NoError(f.t, err)
-	return Credential{Text: strings.TrimSpace(string(token))}
+	return auth.Credential{Text: strings.TrimSpace(string(token))}
 }
 
-func (f *fixture) as(credential Credential) *Caller {
+func (f *fixture) as(credential auth.Credential) *Caller {
 	f.t.Helper()
-	c, err := f.svc.Authenticate(f.ctx, DoorHTTP, credential)
+	c, err := f.svc.Authenticate(f.ctx, auth.DoorHTTP, credential)
 	require.NoError(f.t, err)
 	return c
 }
@@ -63,21 +65,21 @@ func (f *fixture) token(by *Caller, request proto.CreateToken) proto.Token {
 
 // agent has a token from the administrator, with the default scopes unless some are given.
 func (f *fixture) agent(name string, scopes ...string) *Caller {
-	return f.as(Credential{Text: f.token(f.admin, proto.CreateToken{Name: name, Scopes: scopes}).Token})
+	return f.as(auth.Credential{Text: f.token(f.admin, proto.CreateToken{Name: name, Scopes: scopes}).Token})
 }
 
-func (f *fixture) signed(link SignedLink, err error) Credential {
+func (f *fixture) signed(link SignedLink, err error) auth.Credential {
 	f.t.Helper()
 	require.NoError(f.t, err)
-	return Credential{Text: link.Text, IsLink: true}
+	return auth.Credential{Text: link.Text, IsLink: true}
 }
 
-func (f *fixture) link(by *Caller, access proto.LinkAccess) Credential {
+func (f *fixture) link(by *Caller, access proto.LinkAccess) auth.Credential {
 	return f.signed(f.handle(by).Link(f.ctx, proto.CreateLink{Access: access}))
 }
 
 func (f *fixture) setTenantPolicy(text proto.PolicyText) {
-	require.NoError(f.t, f.admin.SetCeiling(f.ctx, false, proto.Policy{Policy: &text}))
+	require.NoError(f.t, f.admin.SetScopePolicy(f.ctx, false, proto.Policy{Policy: &text}))
 }
 
 func (f *fixture) setSessionPolicy(text proto.PolicyText) {
@@ -86,14 +88,11 @@ func (f *fixture) setSessionPolicy(text proto.PolicyText) {
 
 // neighbour adds another paused session, with no policy or budget.
 func (f *fixture) neighbour() string {
-	rec := f.handle(f.admin).session.record()
+	rec := f.handle(f.admin).session.Record()
 	rec.ID, rec.Name, rec.Access, rec.Frozen = "ffeeddccbbaa9988", "", proto.Access{}, false
-	_, err := f.svc.ring.Enrol(rec.Tenant, rec.ID, nil)
+	_, err := f.svc.core.Stores.Keys.Enrol(rec.Tenant, rec.ID, nil)
 	require.NoError(f.t, err)
-	added := f.svc.reopen(rec, nil)
-	f.svc.mu.Lock()
-	defer f.svc.mu.Unlock()
-	f.svc.sessions[rec.ID] = added
+	f.svc.core.Sessions.Add(f.svc.core.Sessions.Reopen(rec, nil))
 	return rec.ID
 }
 
@@ -108,6 +107,8 @@ func (f *fixture) refused(err error, code proto.Code, mentions string) {
 	require.ErrorContains(f.t, err, mentions)
 	require.Equal(f.t, code, proto.CodeOf(err), "%v", err)
 }
+
+func nothing() error { return nil }
 
 func failure[T any](_ T, err error) error { return err }
 
@@ -144,7 +145,7 @@ func TestASnapshotKeepsItsSessionsPolicyAndBudget(t *testing.T) {
 	f.refused(f.restore(agent, other), proto.Denied, "budget_set")
 	f.setSessionPolicy(rules)
 	f.refused(f.restore(agent, other), proto.Denied, "policy_set")
-	require.NoError(t, kept.charge(kept.op(ops.Click, nil)))
+	require.NoError(t, kept.auth.Charge(kept.request(ops.Click, nil)))
 
 	for mentions, asked := range map[string]proto.Access{
 		"policy_set": {Policy: "default: allow"}, "budget_set": {Budget: &proto.Budget{}}, "looser": {Budget: &proto.Budget{Actions: 11, Sessions: 3}},
@@ -158,10 +159,12 @@ func TestASnapshotKeepsItsSessionsPolicyAndBudget(t *testing.T) {
 	entry, err := f.admin.findSnapshot(f.ctx, saved.ID, "")
 	require.NoError(t, err)
 	given := func(c *Caller, asked proto.Access) []any {
-		start, err := c.termsFor(proto.DefaultTenant, entry.Manifest, asked, nil)
+		terms, err := c.auth.TermsFor(entry.Manifest, asked)
 		require.NoError(t, err)
-		require.NoError(t, start.refusal)
-		return []any{string(start.policy.Text()), start.budget, start.used.Actions, start.family}
+		require.NoError(t, terms.Refusal)
+		granted, err := f.svc.core.checkAccess(proto.DefaultTenant, terms.Access, nil)
+		require.NoError(t, err)
+		return []any{string(granted.policy.Text()), granted.budget, terms.Used.Actions, terms.Family}
 	}
 	check := func() {
 		tighter := &proto.Budget{Actions: 5, Sessions: 3, MemoryMB: 512}
@@ -178,31 +181,33 @@ func TestASnapshotKeepsItsSessionsPolicyAndBudget(t *testing.T) {
 
 func TestASessionsPolicyHoldsBeforeItIsRegistered(t *testing.T) {
 	f := newFixture(t)
-	s := f.svc.unstarted()
-	s.join(proto.DefaultTenant, "", nil)
-	s.policy.Store(f.svc.storedPolicy(`rules: [{deny: exec, commands: ["serve*"]}]`, "session", s.id))
-	_, err := f.svc.ring.Enrol(s.tenant, s.id, nil)
+	s := f.svc.core.Sessions.NewPending()
+	s.Assign(proto.DefaultTenant, "")
+	own, err := policy.Parse(`rules: [{deny: exec, commands: ["serve*"]}]`)
 	require.NoError(t, err)
-	f.refused((&Handle{f.admin, s}).startEntrypoint(f.ctx, []string{"serve", "--all"}, ""), proto.Denied, "the session's policy")
+	SubjectOf(s.Session).GivePolicy(own)
+	_, err = f.svc.core.Stores.Keys.Enrol(s.Tenant(), s.ID(), nil)
+	require.NoError(t, err)
+	f.refused(f.admin.handle(s.Session).startEntrypoint(f.ctx, []string{"serve", "--all"}, ""), proto.Denied, "the session's policy")
 }
 
 func TestRevokingATokenEndsAllThatComesFromIt(t *testing.T) {
 	f := newFixture(t)
 	first := f.token(f.admin, proto.CreateToken{Name: "first", Scopes: []string{"all"}})
-	second := Credential{Text: f.token(f.as(Credential{Text: first.Token}), proto.CreateToken{Name: "second", Scopes: []string{"all"}}).Token}
+	second := auth.Credential{Text: f.token(f.as(auth.Credential{Text: first.Token}), proto.CreateToken{Name: "second", Scopes: []string{"all"}}).Token}
 	own, err := f.handle(f.as(second)).RotateToken(f.ctx)
 	require.NoError(t, err)
 	signIn := f.signed(f.as(f.signed(f.as(second).Invite(f.ctx))).SignIn(f.ctx))
-	made := []Credential{second, {Text: own.Token}, signIn, f.link(f.as(second), proto.AccessView), f.link(f.as(signIn), proto.AccessView)}
+	made := []auth.Credential{second, {Text: own.Token}, signIn, f.link(f.as(second), proto.AccessView), f.link(f.as(signIn), proto.AccessView)}
 	var underWay []context.Context
 	for _, credential := range made {
-		ctx, cancel := f.as(credential).who.While(f.ctx)
+		ctx, cancel := f.as(credential).auth.Who.While(f.ctx)
 		defer cancel(nil)
 		underWay = append(underWay, ctx)
 	}
 	require.NoError(t, f.admin.RevokeToken(f.ctx, first.ID))
 	for i, credential := range made {
-		require.Equal(t, proto.Unauthorized, proto.CodeOf(failure(f.svc.Authenticate(f.ctx, DoorHTTP, credential))), i)
+		require.Equal(t, proto.Unauthorized, proto.CodeOf(failure(f.svc.Authenticate(f.ctx, auth.DoorHTTP, credential))), i)
 		<-underWay[i].Done()
 	}
 	left, err := f.admin.Tokens(f.ctx)
@@ -211,14 +216,14 @@ func TestRevokingATokenEndsAllThatComesFromIt(t *testing.T) {
 
 	own, err = f.handle(f.admin).RotateToken(f.ctx)
 	require.NoError(t, err)
-	f.as(Credential{Text: own.Token})
+	f.as(auth.Credential{Text: own.Token})
 }
 
 func TestALineOfTokensHasALimit(t *testing.T) {
 	f := newFixture(t)
 	c, request := f.admin, proto.CreateToken{Name: "next", Scopes: []string{"tokens"}}
 	for range identity.MaxMakers + 1 {
-		c = f.as(Credential{Text: f.token(c, request).Token})
+		c = f.as(auth.Credential{Text: f.token(c, request).Token})
 	}
 	f.refused(failure(c.CreateToken(f.ctx, request)), proto.Denied, "limit")
 }
@@ -228,32 +233,32 @@ func TestALinkEndsWithTheSignInThatMadeIt(t *testing.T) {
 	browser := f.as(f.signed(f.admin.SignIn(f.ctx)))
 	link, err := f.handle(browser).Link(f.ctx, proto.CreateLink{TTLSeconds: 7 * 24 * 60 * 60})
 	shared := f.signed(link, err)
-	require.True(t, link.Expires.Equal(browser.who.Expires))
+	require.True(t, link.Expires.Equal(browser.auth.Who.Expires))
 	require.NoError(t, browser.SignOut(f.ctx))
-	f.refused(failure(f.svc.Authenticate(f.ctx, DoorHTTP, shared)), proto.Unauthorized, "revoked")
+	f.refused(failure(f.svc.Authenticate(f.ctx, auth.DoorHTTP, shared)), proto.Unauthorized, "revoked")
 }
 
 func TestADefaultTokenCannotEndATakeover(t *testing.T) {
 	f := newFixture(t)
 	// Default tokens have been stored with the whole group.
 	agent := f.handle(f.agent("agent", "people", "lifecycle", "screenshots"))
-	signIn := f.signed(f.as(Credential{Text: f.adminToken().Text, Tenant: proto.DefaultTenant}).SignIn(f.ctx))
-	for _, credential := range []Credential{signIn, f.link(f.as(signIn), proto.AccessControl), f.link(agent.Caller, proto.AccessControl)} {
+	signIn := f.signed(f.as(auth.Credential{Text: f.adminToken().Text, Tenant: proto.DefaultTenant}).SignIn(f.ctx))
+	for _, credential := range []auth.Credential{signIn, f.link(f.as(signIn), proto.AccessControl), f.link(agent.Caller, proto.AccessControl)} {
 		person := f.handle(f.as(credential))
 		require.NoError(t, person.TakeOver(f.ctx))
 		f.refused(agent.HandBack(f.ctx, true), proto.Denied, "take_back")
 		f.refused(agent.HandBack(f.ctx, false), proto.HumanInControl, "taken over")
 		f.refused(agent.Delete(f.ctx), proto.HumanInControl, "taken over")
-		if person.who.Session != "" {
+		if person.auth.Who.Session != "" {
 			f.refused(agent.Revoke(f.ctx, ""), proto.HumanInControl, "take_back")
-			f.refused(agent.Revoke(f.ctx, person.who.Name), proto.HumanInControl, "take_back")
+			f.refused(agent.Revoke(f.ctx, person.auth.Who.Name), proto.HumanInControl, "take_back")
 		}
-		if person.who.Actor == identity.AdminName {
+		if person.auth.Who.Actor == identity.AdminName {
 			f.refused(agent.SignOut(f.ctx), proto.HumanInControl, "take_back")
 		}
-		require.NoError(t, agent.Revoke(f.ctx, f.as(f.link(agent.Caller, proto.AccessView)).who.Name), "any other link can be revoked")
-		require.NoError(t, person.who.Lapsed())
-		require.Equal(t, person.who.Name, agent.Control().Person)
+		require.NoError(t, agent.Revoke(f.ctx, f.as(f.link(agent.Caller, proto.AccessView)).auth.Who.Name), "any other link can be revoked")
+		require.NoError(t, person.auth.Who.Lapsed())
+		require.Equal(t, person.auth.Who.Name, agent.Control().Person)
 		require.NoError(t, f.handle(f.agent("supervisor", "take_back")).HandBack(f.ctx, true))
 	}
 	require.NoError(t, agent.SignOut(f.ctx))
@@ -263,16 +268,16 @@ func TestWhatIsTypedInATakeoverThroughAnAgentsLinkIsCountedAndNotShown(t *testin
 	f := newFixture(t)
 	h := f.handle(f.as(f.link(f.agent("agent"), proto.AccessControl)))
 	typing := proto.Action{Type: "type", Text: new("password")}
-	require.True(t, h.operationOf(typing).typed)
+	require.True(t, h.actionRequest(typing).Typed)
 	require.NoError(t, h.TakeOver(f.ctx))
-	op := h.operationOf(typing)
-	require.Equal(t, []any{false, 8}, []any{op.typed, op.args["text_length"]})
+	op := h.actionRequest(typing)
+	require.Equal(t, []any{false, 8}, []any{op.Typed, op.Args["text_length"]})
 }
 
 func TestNoOneApprovesThroughACredentialOfTheirOwnMaking(t *testing.T) {
 	f := newFixture(t)
 	harness := f.agent("harness", "all")
-	made := f.as(Credential{Text: f.token(harness, proto.CreateToken{Name: "ada", Person: true, Scopes: []string{"all"}}).Token})
+	made := f.as(auth.Credential{Text: f.token(harness, proto.CreateToken{Name: "ada", Person: true, Scopes: []string{"all"}}).Token})
 	f.setTenantPolicy(`rules: [{ask: exec, actors: ["agent:harness"]}, {ask: click}]`)
 	for _, c := range []struct {
 		asker    *Caller
@@ -281,11 +286,11 @@ func TestNoOneApprovesThroughACredentialOfTheirOwnMaking(t *testing.T) {
 		may      bool
 	}{{harness, ops.Click, made, false}, {made, ops.Exec, harness, false}, {made, ops.Click, harness, true}} {
 		h, done := f.handle(c.asker), make(chan error)
-		changes, stop := h.session.subscribe()
-		go func() { done <- h.do(f.ctx, c.op, nil, noCheck) }()
+		changes, stop := h.session.Subscribe()
+		go func() { done <- h.run(f.ctx, c.op, nil, nothing) }()
 		<-changes
 		stop()
-		id, once := h.session.awaitingApproval()[0].ID, proto.Answer{Decision: proto.ApproveOnce}
+		id, once := h.subject().Pending()[0].ID, proto.Answer{Decision: proto.ApproveOnce}
 		if err := c.approver.Answer(f.ctx, id, once); c.may {
 			require.NoError(t, err)
 		} else {
@@ -302,10 +307,10 @@ func TestAStoredAnswerGoesOnlyToWhoeverCouldStillGetIt(t *testing.T) {
 	send := func(c *Caller) (*idempotency.Reply, error) {
 		return c.Once(f.ctx, f.ctx, "key", nil, func(ctx context.Context) idempotency.Reply {
 			h := f.handle(c)
-			op := h.op(ops.Exec, nil)
-			op.facts.Command = "cat notes"
-			require.NoError(t, h.do(ctx, ops.Click, nil, noCheck))
-			require.NoError(t, h.pass(ctx, op, func() error { runs++; return nil }))
+			op := h.request(ops.Exec, nil)
+			op.Facts.Command = "cat notes"
+			require.NoError(t, h.run(ctx, ops.Click, nil, nothing))
+			require.NoError(t, h.auth.Run(ctx, op, func() error { runs++; return nil }))
 			return idempotency.Reply{Status: 200, Body: []byte("private")}
 		})
 	}
@@ -314,7 +319,7 @@ func TestAStoredAnswerGoesOnlyToWhoeverCouldStillGetIt(t *testing.T) {
 	f.refused(failure(send(f.agent("twin", "read"))), proto.Denied, "withheld")
 	f.refused(failure(send(f.agent("twin", "input", "commands"))), proto.Denied, "first sent")
 	boss := f.agent("boss", "all")
-	f.refused(failure(send(f.as(Credential{Text: f.token(boss, proto.CreateToken{Name: "twin"}).Token}))), proto.Denied, "agent:boss")
+	f.refused(failure(send(f.as(auth.Credential{Text: f.token(boss, proto.CreateToken{Name: "twin"}).Token}))), proto.Denied, "agent:boss")
 	for _, rules := range []proto.PolicyText{`rules: [{deny: exec, commands: ["cat *"]}]`, "rules: [{deny: click}]", "rules: [{ask: exec}]"} {
 		f.setSessionPolicy(rules)
 		f.refused(failure(send(agent)), proto.Denied, "the session's policy")
@@ -331,19 +336,6 @@ func TestAStoredAnswerGoesOnlyToWhoeverCouldStillGetIt(t *testing.T) {
 		require.Equal(t, "private", string(again.Body))
 	}
 	require.Equal(t, 1, runs)
-}
-
-func TestAnAnswerThatWasStoredWithoutRightsGoesByItsEntry(t *testing.T) {
-	f := newFixture(t)
-	agent := f.agent("twin")
-	require.NoError(t, f.handle(agent).do(f.ctx, ops.Exec, args{"argv": []string{"cat", "notes"}}, noCheck))
-	page, err := f.admin.Journal(f.ctx, keptID, JournalQuery{Last: 1})
-	require.NoError(t, err)
-	stored := &idempotency.Reply{Seq: page.Entries[0].Seq}
-	require.NoError(t, agent.checkMayHaveAgain(f.ctx, stored))
-	f.refused(f.agent("twin", "read").checkMayHaveAgain(f.ctx, stored), proto.Denied, "exec")
-	f.setSessionPolicy(`rules: [{deny: exec, commands: ["cat notes"]}]`)
-	f.refused(agent.checkMayHaveAgain(f.ctx, stored), proto.Denied, "the session's policy")
 }
 
 func TestOnlyItsSendersEqualCancelsARequest(t *testing.T) {
@@ -420,13 +412,13 @@ func TestAStreamEndsWhenItsCallerLosesTheRight(t *testing.T) {
 	ofSession, ofTenant := f.follow(agent, keptID), f.follow(agent, "")
 	f.setSessionPolicy("rules: [{deny: events}]")
 	f.refused(<-ofSession, proto.Denied, "the session's policy")
-	require.NoError(t, f.admin.SetCeiling(f.ctx, true, proto.Policy{Policy: new(proto.PolicyText(`rules: [{deny: events, actors: ["agent:*"]}]`))}))
+	require.NoError(t, f.admin.SetScopePolicy(f.ctx, true, proto.Policy{Policy: new(proto.PolicyText(`rules: [{deny: events, actors: ["agent:*"]}]`))}))
 	f.refused(<-ofTenant, proto.Denied, "the server's policy")
 
 	f.setSessionPolicy("")
 	own, err := f.handle(f.admin).RotateToken(f.ctx)
 	require.NoError(t, err)
-	ofOwn := f.follow(f.as(Credential{Text: own.Token}), "")
+	ofOwn := f.follow(f.as(auth.Credential{Text: own.Token}), "")
 	require.NoError(t, f.handle(f.admin).Delete(f.ctx))
 	f.refused(<-ofOwn, proto.NotFound, "deleted")
 }
@@ -437,7 +429,7 @@ func TestAHeldOperationIsListedOnlyOnceItsWaitIsInTheJournal(t *testing.T) {
 	h := f.handle(f.agent("harness"))
 	done := make(chan error)
 	for round := 1; round <= 40; round++ {
-		go func() { done <- h.do(f.ctx, ops.Click, nil, noCheck) }()
+		go func() { done <- h.run(f.ctx, ops.Click, nil, nothing) }()
 		var list proto.ApprovalList
 		for len(list.Approvals) == 0 {
 			var err error
@@ -446,7 +438,7 @@ func TestAHeldOperationIsListedOnlyOnceItsWaitIsInTheJournal(t *testing.T) {
 		}
 		var recorded bool
 		select {
-		case <-h.session.awaitingApproval()[0].Recorded:
+		case <-h.subject().Pending()[0].Recorded:
 			recorded = true
 		default:
 		}

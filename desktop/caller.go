@@ -1,164 +1,137 @@
 package desktop
 
 import (
-	"cmp"
 	"context"
 	"strings"
 
+	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/identity"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/journal"
+	"github.com/carrel-vm/carrel/desktop/journal/idempotency"
+	"github.com/carrel-vm/carrel/desktop/session"
+	"github.com/carrel-vm/carrel/desktop/vm/instance"
 	"github.com/carrel-vm/carrel/proto"
 )
 
-// Caller is someone whose credential has been checked. Front doors translate their protocol into its
-// methods, and have no other way to a guest.
+// Caller is someone whose credential has been checked. Front doors translate their protocol into its methods, and have
+// no other way to a guest.
 type Caller struct {
-	svc  *Service
-	who  identity.Identity
-	door Door
-	// only is the one tenant that it sees. It is empty for an operator who has named none.
-	only string
-	// asRoot gives the files that it makes to root.
-	asRoot bool
-}
-
-// Credential is what a request says of who sent it.
-type Credential struct {
-	// Text is a bearer token, or with IsLink a link's credential.
-	Text   string
-	IsLink bool
-	// Tenant is optional.
-	Tenant string
+	core *Core
+	auth *auth.Caller
 }
 
 // Authenticate checks a credential.
-func (s *Service) Authenticate(ctx context.Context, door Door, given Credential) (*Caller, error) {
-	who, err := s.identify(ctx, given)
-	if err == nil {
-		err = door.admit(who)
-	}
+func (s *Service) Authenticate(ctx context.Context, door auth.Door, given auth.Credential) (*Caller, error) {
+	caller, err := s.core.Pipeline.Authenticate(ctx, door, given)
 	if err != nil {
-		s.telemetry.Stranger()
 		return nil, err
 	}
-	c := &Caller{svc: s, who: who, door: door, only: given.Tenant}
-	if !who.IsOperator() {
-		if c.only = who.Tenant; given.Tenant != "" && given.Tenant != who.Tenant {
-			return nil, proto.Errorf(proto.Denied, "this credential is of tenant %s, and not of %s", who.Tenant, proto.Quote(given.Tenant))
-		}
-	} else if given.Tenant != "" {
-		err = proto.CheckName("the tenant", given.Tenant)
-	}
-	return c, err
+	return &Caller{s.core, caller}, nil
 }
-
-func (s *Service) identify(ctx context.Context, given Credential) (identity.Identity, error) {
-	if given.IsLink {
-		return s.keys.Links.Check(given.Text)
-	}
-	session := s.byID(identity.SessionOf(given.Text))
-	if session == nil {
-		return s.keys.Check(ctx, given.Text)
-	}
-	session.mu.Lock()
-	defer session.mu.Unlock()
-	return s.keys.CheckSession(given.Text, identity.OwnToken{
-		Tenant: session.tenant, Generation: session.rec.TokenGeneration, Maker: session.rec.TokenMaker, Life: session.tokenLife,
-	})
-}
-
-const (
-	serverName = "carrel"
-	guestName  = "guest"
-)
-
-// itself is the server as the actor of what it does unasked.
-func (s *Service) itself() *Caller {
-	return &Caller{svc: s, who: identity.Unbounded(serverName), door: doorServer}
-}
-
-func (c *Caller) isServer() bool { return c.door == doorServer }
 
 // Identity is who the caller is.
-func (c *Caller) Identity() identity.Identity { return c.who }
+func (c *Caller) Identity() identity.Identity { return c.auth.Who }
+
+// May reports whether the caller's credential allows an operation.
+func (c *Caller) May(op *ops.Op) bool { return c.auth.Who.May(op) }
 
 // Scope is the one tenant that the caller sees, or "" for all, and the one that it makes things in.
-func (c *Caller) Scope() (sees, makes string) { return c.only, c.tenant() }
+func (c *Caller) Scope() (sees, makes string) { return c.auth.OnlyTenant(), c.auth.Tenant() }
 
-// tenant is the one that the caller makes things in.
-func (c *Caller) tenant() string { return cmp.Or(c.only, proto.DefaultTenant) }
+func (c *Caller) limits() proto.Limits { return c.core.Config.Limits }
 
-// sees takes "" for the default tenant, as what was stored before there were others has it.
-func (c *Caller) sees(tenant string) bool {
-	return c.only == "" || c.only == cmp.Or(tenant, proto.DefaultTenant)
+// Once calls serve, unless a request with the same idempotency key has run. See auth.Caller.Once.
+func (c *Caller) Once(
+	waiting, working context.Context, key string, request []byte, serve func(context.Context) idempotency.Reply,
+) (*idempotency.Reply, error) {
+	return c.auth.Once(waiting, working, key, request, serve)
 }
 
-// unlessOperator is the refusal of what only an operator may do.
-func (c *Caller) unlessOperator(what string) error {
-	if c.who.IsOperator() {
-		return nil
-	}
-	return proto.Errorf(proto.Denied, "only the server's operator may %s", what)
+// CancelRequest ends the caller's request with a key, which would otherwise outlast its connection.
+func (c *Caller) CancelRequest(ctx context.Context, key string) error {
+	return c.auth.CancelRequest(ctx, key)
 }
 
 // Handle is a caller's hold on one session.
 type Handle struct {
 	*Caller
-	session *session
+	session *session.Session
+	// asRoot gives the files that it makes to root.
+	asRoot bool
 }
+
+func (c *Caller) handle(s *session.Session) *Handle { return &Handle{Caller: c, session: s} }
 
 // Session finds a session by its id, its name, or the start of its id. To a caller, another tenant's does not exist.
 func (c *Caller) Session(ctx context.Context, ref string) (*Handle, error) {
-	session, err := c.find(ref)
-	if own := c.who.Session; own != "" && ref != own && (err != nil || session.id != own) {
-		return nil, c.allow(ctx, operation{session: own, kind: ops.Info, args: args{"session": clip(ref)}, refusal: c.errOtherSession()})
-	} else if err != nil {
+	found, err := c.core.Sessions.Find(ref, c.auth.OnlyTenant(), c.auth.Tenant())
+	if own := c.auth.Who.Session; own != "" && ref != own && (err != nil || found.ID() != own) {
+		args := journal.Args{"session": journal.Shorten(ref)}
+		return nil, c.auth.Check(ctx, auth.Request{Op: ops.Info, Session: own, Args: args, Refusal: c.auth.ErrOtherSession()})
+	}
+	if err != nil {
 		return nil, err
 	}
-	return &Handle{c, session}, nil
-}
-
-func (c *Caller) errOtherSession() error {
-	return proto.Errorf(proto.Denied, "this credential is for session %s alone", c.who.Session)
+	return c.handle(found), nil
 }
 
 // idOf is the id of a session that may have been deleted, and is then known only by the whole of it.
 func (c *Caller) idOf(ctx context.Context, ref string) (string, error) {
-	h, err := c.Session(ctx, ref)
-	if err == nil {
-		return h.session.id, nil
-	} else if proto.CodeOf(err) == proto.NotFound && !strings.Contains(ref, ":") {
-		if err := c.svc.fleet.fetchKey(ctx, ref); err != nil && proto.CodeOf(err) != proto.NotFound {
-			return "", err
-		} else if holder, getErr := c.svc.ring.Get(ref); getErr == nil && c.sees(holder.Tenant) {
-			return ref, nil
-		}
+	h, unknown := c.Session(ctx, ref)
+	if unknown == nil {
+		return h.session.ID(), nil
 	}
-	return "", err
+	if proto.CodeOf(unknown) != proto.NotFound || strings.Contains(ref, ":") {
+		return "", unknown
+	}
+	if err := c.core.seams.History.FetchKey(ctx, ref); err != nil && proto.CodeOf(err) != proto.NotFound {
+		return "", err
+	}
+	if holder, err := c.core.Stores.Keys.Get(ref); err == nil && c.auth.Sees(holder.Tenant) {
+		return ref, nil
+	}
+	return "", unknown
 }
 
 // idOrAny is idOf for a filter. With none, a caller who is bound to a session gets that one.
 func (c *Caller) idOrAny(ctx context.Context, ref string) (string, error) {
 	if ref == "" {
-		return c.who.Session, nil
+		return c.auth.Who.Session, nil
 	}
 	return c.idOf(ctx, ref)
 }
 
-// Info describes the session to one who has just been allowed an operation on it.
-func (h *Handle) Info() proto.Session { return h.session.info() }
+func (h *Handle) subject() *auth.Subject { return SubjectOf(h.session) }
 
-// Describe is Info as an operation of its own.
-func (h *Handle) Describe(ctx context.Context) (proto.Session, error) {
-	return h.Info(), h.look(ctx, ops.Info)
+// request is for an operation on the session. args are optional.
+func (h *Handle) request(op *ops.Op, args journal.Args) auth.Request {
+	return h.subject().Request(op, args)
 }
 
-// Server describes the server.
-func (c *Caller) Server(ctx context.Context) (proto.Server, error) {
-	hardware, pool := c.svc.Driver.Hardware(proto.Shape{}), map[string]int{}
-	if c.sees(proto.DefaultTenant) {
-		pool = c.svc.pool.sizes()
-	}
-	return proto.Server{Version: proto.Version, Driver: hardware.Driver, Accel: hardware.Accel, Limits: c.svc.Config.Limits, Pool: pool},
-		c.allow(ctx, operation{kind: ops.Server})
+// run passes an operation on the session through the pipeline.
+func (h *Handle) run(ctx context.Context, op *ops.Op, args journal.Args, work func() error) error {
+	return h.auth.Run(ctx, h.request(op, args), work)
+}
+
+// change is run for work that needs the session's lock, and that a fleet must know of.
+func (h *Handle) change(ctx context.Context, r auth.Request, work func(session.Locked) error) error {
+	return h.auth.Run(ctx, r, func() error { return h.session.Change(ctx, work) })
+}
+
+// inGuest is run for work that needs the VM. It wakes a session that sleeps.
+func (h *Handle) inGuest(ctx context.Context, r auth.Request, work func(*instance.Instance) error) error {
+	return h.auth.Run(ctx, r, func() error {
+		inst, done, err := h.session.Use(ctx)
+		if err != nil {
+			return err
+		}
+		defer done()
+		return work(inst)
+	})
+}
+
+// mayRead authorizes an operation that only reads the server's own records of the session.
+func (h *Handle) mayRead(ctx context.Context, op *ops.Op) error {
+	return h.auth.Check(ctx, h.request(op, nil))
 }

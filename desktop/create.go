@@ -4,235 +4,228 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"time"
 
+	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/auth/policy"
-	"github.com/carrel-vm/carrel/desktop/egress"
+	"github.com/carrel-vm/carrel/desktop/journal"
+	"github.com/carrel-vm/carrel/desktop/session"
+	"github.com/carrel-vm/carrel/desktop/session/state"
+	"github.com/carrel-vm/carrel/desktop/storage"
 	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
-	"github.com/carrel-vm/carrel/proto/guest"
 )
 
 // Create starts a session from an image or a snapshot, and returns it ready for use.
 func (c *Caller) Create(ctx context.Context, request proto.CreateSession) (*Handle, error) {
-	return c.create(ctx, request, false)
+	return c.create(ctx, creation{CreateSession: request})
 }
 
-func (c *Caller) create(ctx context.Context, request proto.CreateSession, oneShot bool) (*Handle, error) {
-	svc := c.svc
-	if earlier := c.earlier(ctx); earlier != nil {
+// creation is a request to create, and what checking it has found.
+type creation struct {
+	proto.CreateSession
+	oneShot bool
+	from    session.Origin
+	terms   auth.Terms
+	access  access
+	mounts  []mount
+}
+
+func (c *Caller) create(ctx context.Context, cr creation) (_ *Handle, err error) {
+	if earlier := c.auth.Earlier(ctx); earlier != nil {
 		return c.Session(ctx, earlier.Session)
-	} else if err := svc.checkCreate(request); err != nil {
-		return nil, err
-	} else if err := c.requireRights(ctx, operation{kind: ops.Create}); err != nil {
-		return nil, err
 	}
-	from, err := c.originOf(ctx, request)
-	if err != nil {
+	if err := checkCreate(cr.CreateSession, c.limits()); err != nil {
 		return nil, err
 	}
-	if request.Entrypoint && (from.snapshot != "" || len(from.image.Entrypoint) == 0) {
-		return nil, proto.Errorf(proto.Invalid, "entrypoint needs an imported image that has an ENTRYPOINT or a CMD, and not a snapshot")
+	if err := c.auth.RequireRights(ctx, auth.Request{Op: ops.Create}); err != nil {
+		return nil, err
 	}
-	op := operation{tenant: from.tenant, kind: ops.Create, facts: policy.Facts{Image: from.imageName}, source: from.source, args: args{
-		"image": from.imageName, "snapshot": from.snapshot, "name": request.Name, "cpus": from.shape.CPUs, "memory_mb": from.shape.MemoryMB,
-		"env_lengths": lengths(request.Env), "labels": request.Labels, "record": request.Record,
-	}}
-	granted, badAccess := c.termsFor(from.tenant, from.source, request.Access, request.Env)
-	mounts, badMount := svc.checkMounts(from.tenant, request.Volumes...)
-	if err := cmp.Or(svc.checkNameFree(from.tenant, request.Name), badAccess, badMount); err != nil {
-		return nil, c.refuseOr(ctx, op, err)
+	if cr.from, err = c.originOf(ctx, cr.CreateSession); err != nil {
+		return nil, err
 	}
-	op.args, op.refusal = merged(granted.args(), op.args), granted.refusal
-	if oneShot {
-		op.args["one_shot"] = true
+	r := cr.request()
+	if err := c.checkWhatItIsGiven(&cr); err != nil {
+		return nil, c.auth.RefuseOr(ctx, r, err)
 	}
+	r.Args, r.Refusal = proto.Merge(cr.access.args(), r.Args), cr.terms.Refusal
+
 	// A warm VM has its id already, and the journal entry must name it. None is spent on a request that may be refused.
-	var session *session
-	if c.plainlyAllows(op) {
-		session = svc.pool.take(from)
+	var pending *session.Pending
+	if c.auth.IsAllowed(r) {
+		pending = c.core.Sessions.TakeWarm(cr.from)
 	}
-	if session == nil {
-		session = svc.unstarted()
+	if pending == nil {
+		pending = c.core.Sessions.NewPending()
 	}
-	session.join(from.tenant, granted.family, granted.budget)
-	session.account.Own.SetUsedHere(granted.used)
-	session.rec.TokenMaker = new(c.who.AsMaker())
-	session.rec.Durable = request.Durable
-	if oneShot {
-		session.rec.Durable = new(false)
+	c.assign(pending, cr.from.Tenant, cr.terms, cr.access.budget)
+	r.Session = pending.ID()
+	if _, err := c.core.Stores.Keys.Enrol(cr.from.Tenant, pending.ID(), cr.Labels); err != nil {
+		pending.Abort()
+		return nil, storage.ExplainFullDisk(err)
 	}
-	h := &Handle{c, session}
-	op.session = session.id
-	if _, err := svc.ring.Enrol(from.tenant, session.id, request.Labels); err != nil {
-		session.abandon()
-		return nil, explainHost(err)
-	}
-	err = c.pass(ctx, op, func() error {
-		if err := session.account.Spent(); err != nil {
-			return err
-		} else if err := svc.meters.Take(session.seat(from.shape.MemoryMB), session.id); err != nil {
-			return err
-		}
-		if err := svc.inheritImage(ctx, from.tenant, session.id, from.image); err != nil {
-			return err
-		}
-		if session.inst == nil {
-			if err := session.start(ctx, from, milliseconds(request.WaitMS)); err != nil {
-				return err
-			}
-		}
-		if from.screen != (guest.Size{}) && from.screen != session.screen() {
-			if err := session.inst.agent.Resize(ctx, from.screen); err != nil {
-				return err
-			}
-			session.noteScreen(from.screen)
-		}
-		session.name, session.rec.Name, session.rec.OneShot = request.Name, request.Name, oneShot
-		session.rec.Image, session.inst.stacks.Image, session.rec.Stacks.Image = from.imageName, from.imageName, from.imageName
-		session.rec.Labels, session.rec.Lifetime, session.rec.Env = request.Labels, request.Lifetime, merged(session.rec.Env, request.Env)
-		session.rec.Record = request.Record
-		if err := session.grant(ctx, granted.access); err != nil {
-			return err
-		}
-		if len(request.Env) > 0 {
-			if err := session.checkEnv(); err != nil {
-				return err
-			}
-		}
-		if len(request.Env)+len(session.rec.Secrets) > 0 {
-			session.shareEnv(ctx, session.inst)
-		}
-		for _, m := range mounts {
-			m.path = session.user().Resolve(m.path)
-			if err := c.pass(ctx, h.attachOp(m), func() error { return session.attach(ctx, session.inst, m) }); err != nil {
-				return err
-			}
-		}
-		if request.Entrypoint {
-			if err := h.startEntrypoint(ctx, from.image.Entrypoint, from.image.EntrypointAs); err != nil {
-				return err
-			}
-		}
-		// Its source may have been frozen while it started.
-		if err := svc.checkSourceThawed(op); err != nil {
-			return err
-		}
-		return svc.register(ctx, session)
-	})
-	if err != nil {
-		session.abandon()
+	if err := c.auth.Run(ctx, r, func() error { return c.startSession(ctx, pending, cr) }); err != nil {
+		pending.Abort()
 		return nil, fmt.Errorf("start session: %w", err)
 	}
-	return h, nil
+	return c.handle(pending.Session), nil
 }
 
-func merged[V any](base, over map[string]V) map[string]V {
-	out := maps.Collect(maps.All(base))
-	maps.Copy(out, over)
-	return out
-}
-
-// unstarted is a session with an identity, and nothing else yet.
-func (s *Service) unstarted() *session {
-	return s.newSession(record{Session: proto.Session{ID: snapshot.NewID(8)}, MachineID: snapshot.NewID(16)})
-}
-
-// start finds room for a session that is not yet registered, and gives it its VM.
-func (s *session) start(ctx context.Context, from origin, wait time.Duration) error {
-	slots, err := s.svc.gate.Admit(ctx, 1, from.shape.MemoryMB, wait)
-	if err != nil {
+func checkCreate(r proto.CreateSession, limits proto.Limits) error {
+	if r.Image != "" && r.Snapshot != "" {
+		return proto.Errorf(proto.Invalid, "give image or snapshot, not both")
+	}
+	if r.Clock == proto.ClockKeep && r.Snapshot == "" {
+		return proto.Errorf(proto.Invalid, "clock keep needs a snapshot to keep the time of")
+	}
+	if err := proto.CheckName("name", r.Name); r.Name != "" && err != nil {
 		return err
 	}
-	s.slot = slots[0]
-	return s.startFrom(ctx, from)
+	return cmp.Or(
+		proto.CheckEnv(r.Env),
+		proto.CheckLabels(r.Labels),
+		proto.CheckClock(r.Clock),
+		proto.CheckWait("wait_ms", r.WaitMS, limits),
+		proto.CheckRange("ttl_seconds", r.TTLSeconds, 0, proto.MaxSeconds),
+		proto.CheckRange("idle_seconds", r.IdleSeconds, 0, proto.MaxSeconds),
+	)
 }
 
-func (s *session) startFrom(ctx context.Context, from origin) error {
-	open := func() (*snapshot.Manifest, *snapshot.Hold, error) {
-		return s.svc.templates.get(ctx, from.image, from.shape, from.diskMB, nil)
-	}
-	if from.snapshot != "" {
-		open = func() (*snapshot.Manifest, *snapshot.Hold, error) {
-			return s.svc.openStored(ctx, from.snapshot, from.source.Session)
+func (c *Caller) originOf(ctx context.Context, r proto.CreateSession) (from session.Origin, err error) {
+	if r.Snapshot == "" {
+		from, err = c.core.Sessions.OriginOfImage(c.auth.Tenant(), r)
+	} else {
+		var entry snapshot.Entry
+		if entry, err = c.findSnapshot(ctx, r.Snapshot, ""); err == nil {
+			from, err = c.core.Sessions.OriginOfSnapshot(entry, r)
 		}
 	}
-	attempt := func() error {
-		m, hold, err := open()
-		if err != nil {
+	if err == nil && r.Entrypoint && len(from.Image.Entrypoint) == 0 {
+		err = proto.Errorf(proto.Invalid, "entrypoint needs an imported image that has an ENTRYPOINT or a CMD, and not a snapshot")
+	}
+	return from, err
+}
+
+func (cr creation) request() auth.Request {
+	args := journal.Args{
+		"image":       cr.from.ImageName,
+		"snapshot":    cr.from.SnapshotID(),
+		"name":        cr.Name,
+		"cpus":        cr.from.CPUs(),
+		"memory_mb":   cr.from.MemoryMB(),
+		"env_lengths": journal.Lengths(cr.Env),
+		"labels":      cr.Labels,
+		"record":      cr.Record,
+	}
+	if cr.oneShot {
+		args["one_shot"] = true
+	}
+	facts := policy.Facts{Image: cr.from.ImageName}
+	return auth.Request{Op: ops.Create, Tenant: cr.from.Tenant, Source: cr.from.Snapshot, Args: args, Facts: facts}
+}
+
+// checkWhatItIsGiven checks the name, the access and the volumes. Its errors may tell what the tenant has.
+func (c *Caller) checkWhatItIsGiven(cr *creation) (err error) {
+	tenant := cr.from.Tenant
+	if err := c.core.Sessions.CheckNameFree(tenant, cr.Name); err != nil {
+		return err
+	}
+	if cr.terms, err = c.auth.TermsFor(cr.from.Snapshot, cr.Access); err != nil {
+		return err
+	}
+	if cr.access, err = c.core.checkAccess(tenant, cr.terms.Access, cr.Env); err != nil {
+		return err
+	}
+	cr.mounts, err = c.core.checkMounts(tenant, cr.Volumes...)
+	return err
+}
+
+// assign gives a pending session its tenant, its budget, and the caller as the maker of its token.
+func (c *Caller) assign(pending *session.Pending, tenant string, terms auth.Terms, limit *proto.Budget) {
+	pending.Edit(func(rec *state.Record) { rec.TokenMaker = c.auth.AsTokenMaker() })
+	pending.Assign(tenant, terms.Family)
+	meter := SubjectOf(pending.Session).Account.Own
+	meter.SetLimit(limit)
+	meter.SetUsedHere(terms.Used)
+}
+
+// reserve counts a pending session's VM against its budgets.
+func reserve(pending *session.Pending, memoryMB int) error {
+	subject := SubjectOf(pending.Session)
+	if err := subject.CheckBudget(); err != nil {
+		return err
+	}
+	return subject.Reserve(memoryMB)
+}
+
+// startSession is the work of a create that has been allowed.
+func (c *Caller) startSession(ctx context.Context, pending *session.Pending, cr creation) error {
+	if err := reserve(pending, cr.from.MemoryMB()); err != nil {
+		return err
+	}
+	if err := c.inheritImage(ctx, pending, cr.from.Image); err != nil {
+		return err
+	}
+	pending.Edit(func(rec *state.Record) {
+		rec.Durable = cr.Durable
+		if cr.oneShot {
+			rec.Durable = new(false)
+		}
+	})
+	if err := pending.Start(ctx, cr.from, proto.Milliseconds(cr.WaitMS)); err != nil {
+		return err
+	}
+	pending.Edit(func(rec *state.Record) {
+		rec.Name, rec.Labels, rec.Lifetime = cr.Name, cr.Labels, cr.Lifetime
+		rec.OneShot, rec.Record = cr.oneShot, cr.Record
+		rec.Env = proto.Merge(rec.Env, cr.Env)
+	})
+	if err := c.furnish(ctx, pending, cr); err != nil {
+		return err
+	}
+	// Its source may have been frozen while it started.
+	if err := c.core.Pipeline.CheckSourceThawed(cr.from.Snapshot); err != nil {
+		return err
+	}
+	return c.core.Sessions.Commit(ctx, pending)
+}
+
+// inheritImage notes that a session takes on the data of the session that its image was saved from, if it was.
+func (c *Caller) inheritImage(ctx context.Context, pending *session.Pending, image images.Image) error {
+	if image.Source == nil {
+		return nil
+	}
+	if err := pending.Inherit(ctx, image.Source.Session, image.Source.At); err != nil {
+		return err
+	}
+	// A purge removes an image before it looks for descendants, so one that has missed this one is noticed here.
+	_, err := c.core.Library.For(pending.Tenant()).Get(image.Name)
+	return err
+}
+
+// furnish gives a started session its access, variables, volumes and entry point. So none is ever seen without them.
+func (c *Caller) furnish(ctx context.Context, pending *session.Pending, cr creation) error {
+	if err := cr.access.grant(ctx, pending); err != nil {
+		return err
+	}
+	if len(cr.Env) > 0 {
+		if err := pending.CheckEnv(); err != nil {
 			return err
 		}
-		defer hold.Release()
-		base, err := s.svc.prepareLoad(ctx, m, 1)
-		if err != nil {
-			return blame(m, err)
-		}
-		defer base.Release()
-		return blame(m, s.startOn(ctx, m, base, from.diskMB, from.clock))
 	}
-	err := attempt()
-	if from.snapshot == "" && proto.CodeOf(err) == proto.Damaged {
-		s.svc.Log.Warn("a template is damaged, and is being made again", "image", from.imageName, "error", err)
-		if err = s.svc.templates.discard(from.image, from.shape, err); err == nil {
-			err = attempt()
+	if len(cr.Env)+len(cr.access.grants) > 0 {
+		pending.ShareEnv(ctx)
+	}
+	h := c.handle(pending.Session)
+	for _, m := range cr.mounts {
+		m.path = h.Resolve(m.path)
+		if err := c.auth.Run(ctx, h.attachRequest(m), func() error { return h.attach(ctx, pending.VM(), m) }); err != nil {
+			return err
 		}
 	}
-	if err != nil || from.snapshot != "" {
-		return err
+	if !cr.Entrypoint {
+		return nil
 	}
-	return s.inst.unseal(ctx, from.image)
-}
-
-// blame names the snapshot that could not be loaded.
-func blame(m *snapshot.Manifest, err error) error {
-	switch {
-	case err == nil || m.ID == "":
-		return err
-	case m.Name != "":
-		return fmt.Errorf("snapshot %s (%s): %w", m.ID, proto.Quote(m.Name), err)
-	}
-	return fmt.Errorf("snapshot %s: %w", m.ID, err)
-}
-
-// startOn loads a manifest as a new machine, with a disk of diskMB.
-func (s *session) startOn(ctx context.Context, m *snapshot.Manifest, base *snapshot.Base, diskMB int, clock string) (err error) {
-	if err := s.svc.inherit(ctx, s.id, m.Session, m.CreatedAt); err != nil {
-		return err
-	} else if s.inst, err = s.load(ctx, m, base); err != nil {
-		return err
-	}
-	screen, err := s.inst.growAndGreet(ctx, s.hello(), diskMB, clock)
-	if err != nil {
-		s.inst.end("the session did not start")
-		s.inst = nil
-		return err
-	}
-	s.slot.Started()
-	s.rec.runOn(s.inst, screen)
-	s.rec.Env, s.rec.Snapshot, s.rec.Clock = m.Env, cmp.Or(m.ID, m.Parent), clock
-	s.inherited = egress.Ledger{egress.Addresses: m.Addresses}
-	return nil
-}
-
-// begin starts a session's life, as it is registered.
-func (s *session) begin() {
-	s.rec.CreatedAt, s.lastUsed = time.Now().UTC(), time.Now()
-	if s.rec.TTLSeconds > 0 {
-		s.rec.ExpiresAt = new(s.rec.CreatedAt.Add(time.Duration(s.rec.TTLSeconds) * time.Second))
-	}
-	s.holdRecord()
-}
-
-// abandon ends a session that was never registered.
-func (s *session) abandon() {
-	if s.inst != nil {
-		s.inst.end("the session did not start")
-	}
-	s.hold.Release()
-	s.slot.Release()
-	if s.svc.meters.Leave(s.id); s.tenant != "" {
-		_ = s.svc.ring.End(s.id) // The next start does it.
-	}
+	return h.startEntrypoint(ctx, cr.from.Image.Entrypoint, cr.from.Image.EntrypointAs)
 }

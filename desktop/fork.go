@@ -7,60 +7,33 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/budget"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/egress"
+	"github.com/carrel-vm/carrel/desktop/journal"
+	"github.com/carrel-vm/carrel/desktop/session"
+	"github.com/carrel-vm/carrel/desktop/session/state"
 	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
 	"github.com/carrel-vm/carrel/proto"
 )
 
-// Fork starts copies of the session as it is now, all or none.
-func (h *Handle) Fork(ctx context.Context, request proto.Fork) ([]proto.Session, error) {
-	s := h.session
-	if request.Egress != nil || request.Secrets != nil || request.Policy != "" || request.Budget != nil {
-		return nil, proto.Errorf(proto.Invalid, "a session's forks have its egress, secrets, policy and budget; fork a snapshot to give others")
-	}
-	rec := s.record()
-	stock := stock{tenant: s.tenant, session: s.id, family: cmp.Or(rec.Family, s.id), memoryMB: rec.MemoryMB, budget: rec.Budget, used: s.account.Own}
-	return h.fork(ctx, request, stock, func() (from parentage, err error) {
-		s.httpHands.Release(ctx)
-		err = s.locked(ctx, func() error {
-			from.manifest, from.hold, err = s.present(ctx)
-			from.access, from.uploads = s.access(), s.gateway.Ledger()[egress.Uploads]
-			return err
-		})
-		return from, err
-	})
-}
-
-// stock is what is known of a fork's parent before it is captured.
-type stock struct {
+// parent is what is known of a fork's source before it is captured.
+type parent struct {
 	tenant, session string
 	memoryMB        int
-	// The rest is optional.
+	// terms have the family that the children join, and what a snapshot's session had used.
+	terms  auth.Terms
+	budget *proto.Budget
+	// One of these is set: the snapshot, or a live session's meter.
 	snapshot *snapshot.Manifest
-	family   string
-	budget   *proto.Budget
-	// used is a live parent's meter, and spent what a snapshot's session had used.
-	used  *budget.Meter
-	spent proto.Budget
-	// refusal is set if the caller may not give the children what it has asked for.
-	refusal error
+	meter    *budget.Meter
+	// capture gives what the children start with.
+	capture func() (heritage, error)
 }
 
-func (parent stock) op() operation {
-	op := operation{
-		kind: ops.Fork, tenant: parent.tenant, session: parent.session, args: args{"snapshot": ""},
-		source: parent.snapshot, refusal: parent.refusal,
-	}
-	if parent.snapshot != nil {
-		op.args["snapshot"] = parent.snapshot.ID
-	}
-	return op
-}
-
-// parentage is what the children of a fork start with.
-type parentage struct {
+// heritage is what the children of a fork start with.
+type heritage struct {
 	manifest *snapshot.Manifest
 	// hold is optional, and is released by the fork.
 	hold    *snapshot.Hold
@@ -68,95 +41,185 @@ type parentage struct {
 	uploads map[string]int64
 }
 
+func (p parent) request() auth.Request {
+	args := journal.Args{"snapshot": ""}
+	if p.snapshot != nil {
+		args["snapshot"] = p.snapshot.ID
+	}
+	return auth.Request{Op: ops.Fork, Tenant: p.tenant, Session: p.session, Source: p.snapshot, Args: args, Refusal: p.terms.Refusal}
+}
+
+// Fork starts copies of the session as it is now, all or none.
+func (h *Handle) Fork(ctx context.Context, request proto.Fork) ([]proto.Session, error) {
+	if request.Egress != nil || request.Secrets != nil || request.Policy != "" || request.Budget != nil {
+		return nil, proto.Errorf(proto.Invalid,
+			"a session's forks have its egress, secrets, policy and budget; fork a snapshot to give others")
+	}
+	if earlier := h.auth.Earlier(ctx); earlier != nil {
+		return h.describeMade(ctx, auth.MadeBy(*earlier))
+	}
+	s, rec := h.session, h.session.Record()
+	capture := func() (from heritage, err error) {
+		h.sharedClient().Release(ctx)
+		err = s.WithLock(ctx, func(l session.Locked) (err error) {
+			from.manifest, from.hold, err = l.CurrentState(ctx)
+			from.access, from.uploads = accessOf(s), s.Gateway().Ledger()[egress.Uploads]
+			return err
+		})
+		return from, err
+	}
+	return h.fork(ctx, request, parent{
+		tenant: rec.Tenant, session: rec.ID, memoryMB: rec.MemoryMB, terms: auth.Terms{Family: rec.FamilyID()},
+		budget: rec.Budget, meter: h.subject().Account.Own, capture: capture,
+	})
+}
+
 // ForkSnapshot starts copies of a snapshot, all or none.
 func (c *Caller) ForkSnapshot(ctx context.Context, ref string, request proto.Fork) ([]proto.Session, error) {
-	if earlier := c.earlier(ctx); earlier != nil {
-		return c.describeMade(ctx, madeBy(*earlier))
+	if earlier := c.auth.Earlier(ctx); earlier != nil {
+		return c.describeMade(ctx, auth.MadeBy(*earlier))
 	}
-	if err := c.requireRights(ctx, operation{kind: ops.Fork, session: c.who.Session}); err != nil {
+	if err := c.auth.RequireRights(ctx, auth.Request{Op: ops.Fork, Session: c.auth.Who.Session}); err != nil {
 		return nil, err
 	}
-	m, hold, err := c.openSnapshot(ctx, ref, "")
+	m, hold, err := c.openSnapshot(ctx, c.snapshotQuery(ref, ""))
 	if err != nil {
 		return nil, err
 	}
 	defer hold.Release()
-	parent := stock{tenant: tenantOf(m), session: m.Session, snapshot: m, memoryMB: m.Hardware.MemoryMB}
-	granted, err := c.termsFor(parent.tenant, m, request.Access, nil)
+	from := parent{tenant: m.Owner(), session: m.Session, memoryMB: m.Hardware.MemoryMB, snapshot: m}
+	terms, err := c.auth.TermsFor(m, request.Access)
 	if err != nil {
-		return nil, c.refuseOr(ctx, parent.op(), err)
+		return nil, c.auth.RefuseOr(ctx, from.request(), err)
 	}
-	parent.family, parent.budget, parent.spent, parent.refusal = granted.family, granted.budget, granted.used, granted.refusal
-	return c.fork(ctx, request, parent, func() (parentage, error) { return parentage{manifest: m, access: granted.access}, nil })
+	granted, err := c.core.checkAccess(from.tenant, terms.Access, nil)
+	if err != nil {
+		return nil, c.auth.RefuseOr(ctx, from.request(), err)
+	}
+	from.terms, from.budget = terms, granted.budget
+	from.capture = func() (heritage, error) { return heritage{manifest: m, access: granted}, nil }
+	return c.fork(ctx, request, from)
 }
 
-// fork finds room first, and only then calls source, so that the children are as fresh as they can be.
-func (c *Caller) fork(ctx context.Context, request proto.Fork, parent stock, source func() (parentage, error)) ([]proto.Session, error) {
-	if earlier := c.earlier(ctx); earlier != nil {
-		return c.describeMade(ctx, madeBy(*earlier))
-	}
-	count, limit := *cmp.Or(request.Count, new(1)), c.svc.Config.Limits.ForkCount
-	if count > limit {
-		return nil, proto.Errorf(proto.TooLarge, "count %d is past the limit of %d children for one fork", count, limit)
-	}
-	if err := cmp.Or(checkRange("count", count, 1, limit), checkLabels(request.Labels), checkClock(request.Clock), c.svc.checkWait("wait_ms", request.WaitMS)); err != nil {
-		return nil, err
-	}
-	children, ids := make([]*session, count), make([]string, count)
-	for i := range children {
-		children[i] = c.svc.unstarted()
-		ids[i] = children[i].id
-		children[i].rec.TokenMaker = new(c.who.AsMaker())
-		children[i].join(parent.tenant, cmp.Or(parent.family, ids[0]), parent.budget)
-		children[i].account.Own.SetUsedHere(parent.spent)
-		if parent.used != nil {
-			children[i].account.Own.CarryOn(parent.used)
-		}
-	}
-	op := parent.op()
-	op.args["children"], op.args["clock"] = ids, request.Clock
-	err := c.pass(ctx, op, func() error {
-		seat := children[0].seat(parent.memoryMB)
-		seat.Own = cmp.Or(parent.used, seat.Own)
-		if err := seat.Spent(); err != nil {
-			return err
-		} else if err := c.svc.meters.Take(seat, ids...); err != nil {
-			return err
-		}
-		slots, err := c.svc.gate.Admit(ctx, count, parent.memoryMB, milliseconds(request.WaitMS))
-		if err != nil {
-			return err
-		}
-		for i, child := range children {
-			child.slot = slots[i]
-		}
-		from, err := source()
-		if err != nil {
-			return err
-		}
-		defer from.hold.Release()
-		if err := c.startChildren(ctx, children, from, request); err != nil {
-			return blame(from.manifest, err)
-		}
-		// Their parent may have been frozen while they started.
-		if err := c.svc.checkSourceThawed(operation{source: from.manifest}); err != nil {
-			return err
-		}
-		return c.svc.register(ctx, children...)
-	})
-	infos := make([]proto.Session, count)
-	for i, child := range children {
-		if infos[i] = (&Handle{c, child}).Made(); err != nil {
-			child.abandon()
-		}
-	}
+func (c *Caller) fork(ctx context.Context, request proto.Fork, from parent) ([]proto.Session, error) {
+	count, err := checkFork(request, c.limits())
 	if err != nil {
 		return nil, err
+	}
+	children, ids := make([]*session.Pending, count), make([]string, count)
+	for i := range children {
+		children[i] = c.core.Sessions.NewPending()
+		ids[i] = children[i].ID()
+		from.terms.Family = cmp.Or(from.terms.Family, ids[0])
+		c.assign(children[i], from.tenant, from.terms, from.budget)
+		if from.meter != nil {
+			SubjectOf(children[i].Session).Account.Own.CarryOn(from.meter)
+		}
+	}
+	r := from.request()
+	r.Args["children"], r.Args["clock"] = ids, request.Clock
+	if err := c.auth.Run(ctx, r, func() error { return c.startFamily(ctx, request, from, children, ids) }); err != nil {
+		for _, child := range children {
+			child.Abort()
+		}
+		return nil, err
+	}
+	infos := make([]proto.Session, count)
+	for i, child := range children {
+		infos[i] = c.handle(child.Session).Made()
 	}
 	return infos, nil
 }
 
-func (c *Caller) describeMade(ctx context.Context, ids []string) (infos []proto.Session, err error) {
+func checkFork(r proto.Fork, limits proto.Limits) (count int, _ error) {
+	count = 1
+	if r.Count != nil {
+		count = *r.Count
+	}
+	if count > limits.ForkCount {
+		return 0, proto.Errorf(proto.TooLarge, "count %d is past the limit of %d children for one fork", count, limits.ForkCount)
+	}
+	return count, cmp.Or(
+		proto.CheckRange("count", count, 1, limits.ForkCount),
+		proto.CheckLabels(r.Labels),
+		proto.CheckClock(r.Clock),
+		proto.CheckWait("wait_ms", r.WaitMS, limits),
+	)
+}
+
+// startFamily finds room first, and only then captures the parent, so that the children are as fresh as they can be.
+func (c *Caller) startFamily(ctx context.Context, request proto.Fork, from parent, children []*session.Pending, ids []string) error {
+	reservation := SubjectOf(children[0].Session).Reservation(from.memoryMB)
+	reservation.Own = cmp.Or(from.meter, reservation.Own)
+	if err := reservation.Spent(); err != nil {
+		return err
+	}
+	if err := c.core.Pipeline.Meters.Take(reservation, ids...); err != nil {
+		return err
+	}
+	if err := c.core.Sessions.Admit(ctx, from.memoryMB, proto.Milliseconds(request.WaitMS), children...); err != nil {
+		return err
+	}
+	captured, err := from.capture()
+	if err != nil {
+		return err
+	}
+	defer captured.hold.Release()
+	if err := c.startChildren(ctx, request, captured, children); err != nil {
+		return captured.manifest.WrapError(err)
+	}
+	// Their parent may have been frozen while they started.
+	if err := c.core.Pipeline.CheckSourceThawed(captured.manifest); err != nil {
+		return err
+	}
+	return c.core.Sessions.Commit(ctx, children...)
+}
+
+func (c *Caller) startChildren(ctx context.Context, request proto.Fork, from heritage, children []*session.Pending) error {
+	m := from.manifest
+	request.Labels = proto.Merge(m.Labels, request.Labels)
+	if err := cmp.Or(proto.CheckLabels(request.Labels), session.CheckRecordable(request.Record, m.Start.Screen.Width > 0)); err != nil {
+		return err
+	}
+	base, err := c.core.Host.PrepareLoad(ctx, m, len(children))
+	if err != nil {
+		return err
+	}
+	defer base.Release()
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(runtime.GOMAXPROCS(0) + 1)
+	for _, child := range children {
+		group.Go(func() error { return c.startChild(ctx, request, from, base, child) })
+	}
+	return group.Wait()
+}
+
+// startChild gives a child the entry of a create, in its own journal.
+func (c *Caller) startChild(ctx context.Context, request proto.Fork, from heritage, base *snapshot.Base, child *session.Pending) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	m := from.manifest
+	child.Edit(func(rec *state.Record) {
+		rec.Labels, rec.Record, rec.Durable = request.Labels, request.Record, request.Durable
+		rec.Lifetime, rec.ForkedFrom = m.Lifetime, m.Session
+	})
+	if _, err := c.core.Stores.Keys.Enrol(child.Tenant(), child.ID(), request.Labels); err != nil {
+		return err
+	}
+	SubjectOf(child.Session).Account.Own.SetLimit(from.access.budget)
+	args := proto.Merge(from.access.args(), journal.Args{"forked_from": m.Session, "snapshot": m.ID})
+	return c.auth.Run(ctx, auth.Request{Op: ops.Create, Session: child.ID(), Args: args, PartOfAllowed: true}, func() error {
+		if err := child.StartOn(ctx, m, base, m.DiskMB, request.Clock); err != nil {
+			return err
+		}
+		child.InheritUploads(from.uploads)
+		return from.access.grant(ctx, child)
+	})
+}
+
+// describeMade describes the sessions that an earlier try at a request made.
+func (c *Caller) describeMade(ctx context.Context, ids []string) (infos []proto.Session, _ error) {
 	for _, id := range ids {
 		h, err := c.Session(ctx, id)
 		if err != nil {
@@ -165,41 +228,4 @@ func (c *Caller) describeMade(ctx context.Context, ids []string) (infos []proto.
 		infos = append(infos, h.Made())
 	}
 	return infos, nil
-}
-
-func (c *Caller) startChildren(ctx context.Context, children []*session, from parentage, request proto.Fork) error {
-	m := from.manifest
-	labels := merged(m.Labels, request.Labels)
-	if err := cmp.Or(checkLabels(labels), checkRecord(request.Record, m.Start.Screen.Width > 0)); err != nil {
-		return err
-	}
-	base, err := c.svc.prepareLoad(ctx, m, len(children))
-	if err != nil {
-		return err
-	}
-	defer base.Release()
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(runtime.GOMAXPROCS(0) + 1)
-	for _, child := range children {
-		group.Go(func() error {
-			if ctx.Err() != nil {
-				return context.Cause(ctx)
-			}
-			child.rec.Labels, child.rec.Lifetime, child.rec.ForkedFrom, child.rec.Record = labels, m.Lifetime, m.Session, request.Record
-			child.rec.Durable = request.Durable
-			if _, err := c.svc.ring.Enrol(child.tenant, child.id, labels); err != nil {
-				return err
-			}
-			child.account.Own.SetLimit(from.access.budget)
-			op := operation{session: child.id, kind: ops.Create, args: merged(from.access.args(), args{"forked_from": m.Session, "snapshot": m.ID}), partOfAllowed: true}
-			return c.pass(ctx, op, func() error {
-				if err := child.startOn(ctx, m, base, m.DiskMB, request.Clock); err != nil {
-					return err
-				}
-				child.inherited[egress.Uploads] = from.uploads
-				return child.grant(ctx, from.access)
-			})
-		})
-	}
-	return group.Wait()
 }

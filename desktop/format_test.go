@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-	"testing/fstest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -34,16 +33,12 @@ func openWith(t *testing.T, settings config.Config) *Service {
 	return svc
 }
 
-// The folder was written by the code of its time, and must never be written again. A real guest is too
-// large to keep, so its layers hold a few pages that say what they are.
-func TestAStateFolderOfFormat1OpensWhole(t *testing.T) {
+// Commit 95d1adc wrote the folder, and it must never be written again. A real guest is too large to keep, so its layers
+// hold a few pages that say what they are.
+func TestAReleasedStateFolderOpensWhole(t *testing.T) {
 	home := t.TempDir()
-	require.NoError(t, os.CopyFS(home, os.DirFS("testdata/format1")))
-	// Recordings were plain files then.
+	require.NoError(t, os.CopyFS(home, os.DirFS("testdata/released")))
 	video := append(webm.Head{Start: time.Unix(1e9, 0)}.Bytes(), webm.Cluster(0, true, []byte("a frame"))...)
-	require.NoError(t, os.CopyFS(filepath.Join(home, "recordings"), fstest.MapFS{
-		"0123456789abcdef.webm": {Data: video}, "0123456789abcdef.typed.jsonl": {Data: []byte("\n" + `{"seq":1,"text":"typed"}`)},
-	}))
 	svc := open(t, home)
 	admin := adminOf(t, svc)
 
@@ -52,7 +47,7 @@ func TestAStateFolderOfFormat1OpensWhole(t *testing.T) {
 		require.Equal(t, video, got)
 		return err
 	}))
-	texts, err := svc.recordings.Texts("0123456789abcdef")
+	texts, err := svc.core.Stores.Recordings.Texts("0123456789abcdef")
 	require.NoError(t, err)
 	require.Equal(t, map[int64]string{1: "typed"}, texts)
 	var export bytes.Buffer
@@ -66,11 +61,11 @@ func TestAStateFolderOfFormat1OpensWhole(t *testing.T) {
 		ID: "00112233aabbccdd", Name: "kept", Tenant: "default", State: proto.Paused, Image: "mine", Accel: "tcg", Width: 800, Height: 600, CPUs: 1, MemoryMB: 2, DiskMB: 512,
 		Labels: map[string]string{"a": "b"}, Lifetime: proto.Lifetime{IdleSeconds: 30}, Snapshot: "sn01", CreatedAt: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC),
 	}, session.Info())
-	require.Equal(t, map[string]string{"KEY": "value"}, session.session.record().Env)
+	require.Equal(t, map[string]string{"KEY": "value"}, session.session.Record().Env)
 	journal, err := admin.Journal(t.Context(), "kept", JournalQuery{})
 	require.NoError(t, err)
 	require.Equal(t, []any{"type", "ok", 5.0}, []any{journal.Entries[0].Op, journal.Entries[0].Outcome, journal.Entries[0].Args["text_length"]})
-	image, err := svc.library.Get("mine")
+	image, err := svc.core.Library.Get("mine")
 	require.NoError(t, err)
 	require.Equal(t, []any{[]string{"jq"}, "hello"}, []any{image.Root.Packages, image.Files[0].Content})
 
@@ -78,15 +73,15 @@ func TestAStateFolderOfFormat1OpensWhole(t *testing.T) {
 	require.NoError(t, err)
 	for id, want := range map[string]map[uint32]string{
 		snapshot.ID:                    {1: "plain", 300: "plain"},
-		session.session.record().Pause: {1: "plain", 2: "zstd!", 300: "zstd!"},
+		session.session.Record().Pause: {1: "plain", 2: "zstd!", 300: "zstd!"},
 	} {
-		m, hold, err := svc.catalogue.Open(id)
+		m, hold, err := svc.core.Stores.Catalogue.Open(id)
 		require.NoError(t, err)
-		require.NoError(t, svc.layers.Verify(m.Layers()))
-		require.Subset(t, svc.Driver.Hardware(m.Hardware.Shape).Devices, m.Hardware.Devices, "the driver still provides its devices")
+		require.NoError(t, svc.core.Stores.Layers.Verify(m.Layers()))
+		require.Subset(t, svc.core.Driver.Hardware(m.Hardware.Shape).Devices, m.Hardware.Devices, "the driver still provides its devices")
 		require.Len(t, m.Hardware.Devices, 7)
 		got := map[uint32]string{}
-		require.NoError(t, svc.layers.ReadMemory(m.Memory, m.Hardware.MemoryMB, func(pages []uint32, data []byte) error {
+		require.NoError(t, svc.core.Stores.Layers.ReadMemory(m.Memory, m.Hardware.MemoryMB, func(pages []uint32, data []byte) error {
 			for i, page := range pages {
 				got[page] = string(data[i*vm.PageSize:][:5])
 			}
@@ -102,5 +97,5 @@ func TestAStateFolderOfFormat1OpensWhole(t *testing.T) {
 	layers, _ := os.ReadDir(filepath.Join(home, "layers"))
 	require.Empty(t, layers)
 	database, _ := os.ReadFile(filepath.Join(home, "carrel.db"))
-	require.NotRegexp(t, `"KEY"|text_length`, string(database), "nothing is left of what was stored plain")
+	require.NotRegexp(t, `"KEY"|text_length`, string(database), "nothing is stored plain")
 }

@@ -3,16 +3,19 @@ package desktop
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strconv"
 
+	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/identity"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/internal/paging"
 	"github.com/carrel-vm/carrel/proto"
 )
 
 // JournalQuery selects entries. All is optional.
 type JournalQuery struct {
-	Page
+	paging.Page
 	Outcome string
 	// Last starts so many entries from the end, in place of After.
 	Last int
@@ -35,15 +38,21 @@ func (c *Caller) Journal(ctx context.Context, ref string, query JournalQuery) (p
 	if err != nil {
 		return proto.Journal{}, err
 	}
-	limit, badLimit := query.limit()
-	after, badCursor := parseCursor(query.After, "an entry's seq", 0)
-	if err = cmp.Or(c.allow(ctx, operation{session: id, kind: ops.Journal}), badLimit, badCursor, checkRange("last", query.Last, 0, 1000)); err == nil && query.Last > 0 {
-		after, err = c.svc.journalBefore(ctx, id, query.Last)
-	}
-	if err != nil {
+	if err := c.auth.Check(ctx, auth.Request{Op: ops.Journal, Session: id}); err != nil {
 		return proto.Journal{}, err
 	}
-	return c.svc.journalPage(ctx, id, query.Outcome, after, limit)
+	size, badSize := query.Size()
+	after, badCursor := parseCursor(query.After, "an entry's seq", 0)
+	if err := cmp.Or(badSize, badCursor, proto.CheckRange("last", query.Last, 0, 1000)); err != nil {
+		return proto.Journal{}, err
+	}
+	history := c.core.seams.History
+	if query.Last > 0 {
+		if after, err = history.Before(ctx, id, query.Last); err != nil {
+			return proto.Journal{}, err
+		}
+	}
+	return history.Page(ctx, id, query.Outcome, after, size)
 }
 
 // Events emits each entry of the caller's tenant, or of one session, as it begins and as it ends, until ctx ends
@@ -53,35 +62,34 @@ func (c *Caller) Events(ctx context.Context, ref, cursor string, emit func(proto
 	if err != nil {
 		return err
 	}
-	op := c.placed(operation{session: id, kind: ops.Events})
-	ctx, done := c.whileAllowed(ctx, op)
+	r := c.auth.Complete(auth.Request{Op: ops.Events, Session: id})
+	ctx, done := c.auth.WhileAllowed(ctx, r)
 	defer done()
 	// A session's own token ends with the session.
-	if c.who.IsSessionsOwn() {
-		s := c.svc.byID(c.who.Session)
-		if s == nil {
+	if who := c.auth.Who; who.IsSessionsOwn() {
+		own := c.core.Sessions.Get(who.Session)
+		if own == nil {
 			return identity.ErrUnknown
 		}
-		ctx, done = s.whileExists(ctx)
+		ctx, done = own.WhileExists(ctx)
 		defer done()
 	}
-	after, err := parseCursor(cursor, "an event's cursor", -1)
-	if err := cmp.Or(c.allow(ctx, op), err); err != nil {
+	if err := c.auth.Check(ctx, r); err != nil {
 		return err
 	}
-	return c.svc.journal.Stream(ctx, op.tenant, id, after, emit)
+	after, err := parseCursor(cursor, "an event's cursor", -1)
+	if err != nil {
+		return err
+	}
+	return c.core.Journal.Stream(ctx, r.Tenant, id, after, emit)
 }
 
 // AuditHeads signs the head of each chain that the caller sees.
 func (c *Caller) AuditHeads(ctx context.Context) (heads []proto.AuditHead, err error) {
 	// Its own entry makes sure that there is one.
-	err = c.pass(ctx, operation{kind: ops.Audit}, func() error {
-		all, err := c.svc.journal.Heads()
-		for _, head := range all {
-			if c.sees(head.Tenant) {
-				heads = append(heads, head)
-			}
-		}
+	err = c.auth.Run(ctx, auth.Request{Op: ops.Audit}, func() (err error) {
+		heads, err = c.core.Journal.Heads()
+		heads = slices.DeleteFunc(heads, func(head proto.AuditHead) bool { return !c.auth.Sees(head.Tenant) })
 		return err
 	})
 	return heads, err
@@ -89,11 +97,16 @@ func (c *Caller) AuditHeads(ctx context.Context) (heads []proto.AuditHead, err e
 
 // AuditExport emits each chain that the caller sees.
 func (c *Caller) AuditExport(ctx context.Context, emit func(proto.AuditLine) error) error {
-	ctx, done := c.whileAllowed(ctx, operation{kind: ops.Audit})
+	ctx, done := c.auth.WhileAllowed(ctx, auth.Request{Op: ops.Audit})
 	defer done()
 	heads, err := c.AuditHeads(ctx)
-	for i := 0; i < len(heads) && err == nil; i++ {
-		err = c.svc.journal.Export(ctx, heads[i].Tenant, emit)
+	if err != nil {
+		return err
 	}
-	return err
+	for _, head := range heads {
+		if err := c.core.Journal.Export(ctx, head.Tenant, emit); err != nil {
+			return err
+		}
+	}
+	return nil
 }

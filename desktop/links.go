@@ -5,16 +5,24 @@ import (
 	"context"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/identity"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/journal"
 	"github.com/carrel-vm/carrel/proto"
 )
 
 const (
-	defaultLink = 8 * time.Hour
+	defaultLinkLife = 8 * time.Hour
 	// An invitation goes in a URL and allows much, so it is brief and works once.
 	invitationLife = 5 * time.Minute
 )
+
+var roleByAccess = map[proto.LinkAccess]identity.Role{
+	proto.AccessView:    identity.Watcher,
+	proto.AccessControl: identity.Controller,
+	proto.AccessManage:  identity.Manager,
+}
 
 // SignedLink is a link that has just been signed.
 type SignedLink struct {
@@ -22,99 +30,125 @@ type SignedLink struct {
 	Expires  time.Time
 }
 
-func (c *Caller) issue(ctx context.Context, op operation, role identity.Role, seconds int, check func() error) (credential SignedLink, err error) {
-	seconds = cmp.Or(seconds, int(defaultLink.Seconds()))
-	if err := checkRange("ttl_seconds", seconds, 1, int(identity.LongestLink.Seconds())); err != nil {
-		return credential, err
-	}
-	credential.Expires = time.Unix(time.Now().Unix()+1+int64(seconds), 0).UTC()
-	maker := c.who.AsMaker()
-	if until := maker.Until; !until.IsZero() && until.Before(credential.Expires) {
-		credential.Expires = until.Truncate(time.Second).UTC()
-	}
-	maker.Tenant = cmp.Or(c.only, maker.Tenant)
-	op.args = merged(op.args, args{"role": role, "expires_at": credential.Expires})
-	err = c.pass(ctx, op, func() error {
-		if err = check(); err == nil {
-			credential.ID, credential.Text, err = c.svc.keys.Links.Issue(op.session, role, credential.Expires, maker)
-		}
-		if err == nil {
-			err = c.svc.shareLinks(ctx, op.session, credential.ID, false)
-		}
-		return err
-	})
-	return credential, err
+// To puts the link in the fragment of a page's address, which browsers send to no server and no log.
+func (l SignedLink) To(page string) proto.Link {
+	return proto.Link{URL: page + "#" + l.Text, ExpiresAt: l.Expires, ID: l.ID}
 }
 
-func noCheck() error { return nil }
+// issueLink signs a link that lasts no longer than the caller's credential. lastCheck is optional, and runs once the
+// request is allowed.
+func (c *Caller) issueLink(
+	ctx context.Context, r auth.Request, role identity.Role, seconds int, lastCheck func() error,
+) (link SignedLink, err error) {
+	seconds = cmp.Or(seconds, int(defaultLinkLife.Seconds()))
+	if err := proto.CheckRange("ttl_seconds", seconds, 1, int(identity.LongestLink.Seconds())); err != nil {
+		return link, err
+	}
+	link.Expires = time.Unix(time.Now().Unix()+1+int64(seconds), 0).UTC()
+	maker := c.auth.Who.AsMaker()
+	if until := maker.Until; !until.IsZero() && until.Before(link.Expires) {
+		link.Expires = until.Truncate(time.Second).UTC()
+	}
+	maker.Tenant = cmp.Or(c.auth.OnlyTenant(), maker.Tenant)
+	r.Args = proto.Merge(r.Args, journal.Args{"role": role, "expires_at": link.Expires})
+	err = c.auth.Run(ctx, r, func() (err error) {
+		if lastCheck != nil {
+			if err := lastCheck(); err != nil {
+				return err
+			}
+		}
+		if link.ID, link.Text, err = c.links().Issue(r.Session, role, link.Expires, maker); err != nil {
+			return err
+		}
+		return c.core.seams.Records.ShareLinks(ctx, r.Session, link.ID, false)
+	})
+	return link, err
+}
+
+func (c *Caller) links() *identity.Links { return c.core.Pipeline.Keys.Links }
 
 // Link signs a credential that opens the viewer on this session, and nothing else.
 func (h *Handle) Link(ctx context.Context, request proto.CreateLink) (SignedLink, error) {
-	access := cmp.Or(request.Access, map[bool]proto.LinkAccess{false: proto.AccessControl, true: proto.AccessView}[request.ViewOnly])
-	role := map[proto.LinkAccess]identity.Role{proto.AccessView: identity.Watcher, proto.AccessControl: identity.Controller, proto.AccessManage: identity.Manager}[access]
-	if role == "" || request.ViewOnly && role != identity.Watcher {
-		return SignedLink{}, proto.Errorf(proto.Invalid, "access must be view, control or manage, and with view_only must be view; it is %s", proto.Quote(string(access)))
+	access := cmp.Or(request.Access, proto.AccessControl)
+	if request.Access == "" && request.ViewOnly {
+		access = proto.AccessView
 	}
-	return h.issue(ctx, h.op(ops.Link, nil), role, request.TTLSeconds, h.session.checkDisplay)
+	role := roleByAccess[access]
+	if role == "" || request.ViewOnly && role != identity.Watcher {
+		return SignedLink{}, proto.Errorf(proto.Invalid,
+			"access must be view, control or manage, and with view_only must be view; it is %s", proto.Quote(string(access)))
+	}
+	return h.issueLink(ctx, h.request(ops.Link, nil), role, request.TTLSeconds, h.session.CheckDisplay)
 }
 
 // Links lists the session's links and previews.
 func (h *Handle) Links(ctx context.Context) (proto.LinkList, error) {
-	return proto.LinkList{Links: h.svc.keys.Links.Of(h.session.id)}, h.look(ctx, ops.Links)
+	return proto.LinkList{Links: h.links().Of(h.session.ID())}, h.mayRead(ctx, ops.Links)
 }
 
 // Revoke ends a link or a preview, and closes its sockets. With no id, it ends all of the session's.
 func (h *Handle) Revoke(ctx context.Context, id string) error {
-	return h.pass(ctx, h.op(ops.Revoke, args{"link": clip(id)}), func() error {
-		return h.revoke(ctx, h.session.id, id, proto.EveryTenant)
+	return h.run(ctx, ops.Revoke, journal.Args{"link": journal.Shorten(id)}, func() error {
+		sessions := func() ([]proto.Session, error) { return []proto.Session{h.Info()}, nil }
+		return h.revokeOthers(ctx, h.session.ID(), id, proto.EveryTenant, sessions)
 	})
 }
 
-// revoke is revokeLinks for links that may be other people's.
-func (c *Caller) revoke(ctx context.Context, session, id, tenant string) error {
+// revokeOthers is revokeLinks for links that may be other people's. sessions lists those that they may have taken over.
+func (c *Caller) revokeOthers(ctx context.Context, session, id, tenant string, sessions func() ([]proto.Session, error)) error {
 	// One who may end any takeover can revoke even while the sessions cannot be listed.
-	if !c.plainlyAllows(operation{kind: ops.TakeBack, session: session}) {
-		if err := c.checkKeepsTakeovers(ctx, session, id, tenant); err != nil {
+	if !c.auth.IsAllowed(auth.Request{Op: ops.TakeBack, Session: session}) {
+		list, err := sessions()
+		if err != nil {
+			return err
+		}
+		ends := func(person string) bool { return c.links().EndsWith(person, session, id, tenant) }
+		if err := c.auth.CheckKeepsTakeovers(list, ends); err != nil {
 			return err
 		}
 	}
-	return c.svc.revokeLinks(ctx, session, id, tenant)
+	return c.revokeLinks(ctx, session, id, tenant)
 }
 
 // revokeLinks ends one of a session's links, or with no id all that were made in a tenant.
-func (s *Service) revokeLinks(ctx context.Context, session, id, tenant string) (err error) {
+func (c *Caller) revokeLinks(ctx context.Context, session, id, tenant string) (err error) {
 	if id == "" {
-		err = s.keys.Links.RevokeAll(ctx, session, tenant)
+		err = c.links().RevokeAll(ctx, session, tenant)
 	} else {
-		err = s.keys.Links.Revoke(ctx, session, id)
+		err = c.links().Revoke(ctx, session, id)
 	}
 	// One that is revoked here already may not be elsewhere, if an earlier try failed.
-	return cmp.Or(s.shareLinks(ctx, session, id, false), err)
+	return cmp.Or(c.core.seams.Records.ShareLinks(ctx, session, id, false), err)
 }
 
 // Invite signs a credential that can be exchanged, once and soon, for a sign-in to the app.
 func (c *Caller) Invite(ctx context.Context) (SignedLink, error) {
-	return c.issue(ctx, operation{kind: ops.Invite}, identity.Invited, int(invitationLife.Seconds()), noCheck)
+	return c.issueLink(ctx, auth.Request{Op: ops.Invite}, identity.Invited, int(invitationLife.Seconds()), nil)
 }
 
 // SignIn exchanges the token or an invitation for a credential that opens every session in the app.
 func (c *Caller) SignIn(ctx context.Context) (SignedLink, error) {
-	return c.issue(ctx, operation{kind: ops.SignIn}, identity.SignedIn, 0, func() error {
-		if c.who.Role != identity.Invited {
+	who := c.auth.Who
+	spendInvitation := func() error {
+		if who.Role != identity.Invited {
 			return nil
-		} else if c.svc.keys.Links.Revoke(ctx, "", c.who.Name) != nil {
+		}
+		if c.links().Revoke(ctx, "", who.Name) != nil {
 			return identity.ErrRevoked
 		}
-		return c.svc.shareLinks(ctx, "", c.who.Name, true)
-	})
+		return c.core.seams.Records.ShareLinks(ctx, "", who.Name, true)
+	}
+	return c.issueLink(ctx, auth.Request{Op: ops.SignIn}, identity.SignedIn, 0, spendInvitation)
 }
 
 // SignOut ends the caller's own sign-in. For a token, it ends every sign-in and invitation of its tenant.
 func (c *Caller) SignOut(ctx context.Context) error {
-	return c.pass(ctx, operation{kind: ops.SignOut}, func() error {
-		if c.who.Role == "" {
-			return c.revoke(ctx, "", "", cmp.Or(c.only, proto.EveryTenant))
+	return c.auth.Run(ctx, auth.Request{Op: ops.SignOut}, func() error {
+		if c.auth.Who.Role != "" {
+			return c.revokeLinks(ctx, "", c.auth.Who.Name, "")
 		}
-		return c.svc.revokeLinks(ctx, "", c.who.Name, "")
+		tenant := c.auth.OnlyTenant()
+		sessions := func() ([]proto.Session, error) { return c.core.seams.Census.List(ctx, tenant) }
+		return c.revokeOthers(ctx, "", "", cmp.Or(tenant, proto.EveryTenant), sessions)
 	})
 }

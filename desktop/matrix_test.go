@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -80,7 +81,7 @@ var expectedByDoor = map[string]string{
 // holder is a credential, and what is expected of it.
 type holder struct {
 	name, kind string
-	credential Credential
+	credential auth.Credential
 	has        ops.Set
 	person     bool
 	// ofSession marks a token for the session alone, and ofIntern whatever comes from agent:intern.
@@ -93,7 +94,7 @@ func words(text string) ops.Set { return strings.Fields(text) }
 func (f *fixture) holdersFrom(maker holder) (made []holder) {
 	c := f.as(maker.credential)
 	h := f.handle(c)
-	add := func(name, kind string, credential Credential, has string, person bool) {
+	add := func(name, kind string, credential auth.Credential, has string, person bool) {
 		made = append(made, holder{
 			name: maker.name + "'s " + name, kind: kind, credential: credential, has: words(has).Within(maker.has),
 			person: person, ofSession: kind == "token", ofIntern: maker.ofIntern,
@@ -112,8 +113,8 @@ func (f *fixture) holdersFrom(maker holder) (made []holder) {
 }
 
 func (f *fixture) everyKindOfCredential() []holder {
-	token := func(by *Caller, request proto.CreateToken) Credential {
-		return Credential{Text: f.token(by, request).Token}
+	token := func(by *Caller, request proto.CreateToken) auth.Credential {
+		return auth.Credential{Text: f.token(by, request).Token}
 	}
 	all, usual := ops.Set{ops.All}, words(ofDefaultTokens)
 	admin := holder{name: "admin", kind: "token", credential: f.adminToken(), has: all}
@@ -127,7 +128,7 @@ func (f *fixture) everyKindOfCredential() []holder {
 		admin, agent, person, intern,
 		{name: "reader", kind: "token", credential: token(f.admin, proto.CreateToken{Name: "reader", Scopes: []string{"read"}}), has: words(readingOps)},
 		{name: "one session's", kind: "token", credential: token(f.admin, proto.CreateToken{Name: "one", Session: keptID}), has: words(ofSessionTokens), ofSession: true},
-		{name: "the session's own", kind: "token", credential: Credential{Text: own.Token}, has: words(ofSessionTokens), ofSession: true, ofIntern: true},
+		{name: "the session's own", kind: "token", credential: auth.Credential{Text: own.Token}, has: words(ofSessionTokens), ofSession: true, ofIntern: true},
 		{name: "intern's agent", kind: "token", credential: token(byIntern, proto.CreateToken{Name: "other"}), has: usual, ofIntern: true},
 		{name: "intern's person", kind: "token", credential: token(byIntern, proto.CreateToken{Name: "bob", Person: true}), has: usual, ofIntern: true},
 	}
@@ -185,19 +186,19 @@ type arrival struct {
 	handle *Handle
 }
 
-func (a arrival) String() string { return a.name + " by " + a.handle.door.name }
+func (a arrival) String() string { return a.name + " by " + a.handle.auth.Door.String() }
 
 // throughEveryDoor checks which doors take which credentials, and returns those that got in.
 func (f *fixture) throughEveryDoor(holders []holder) (arrivals []arrival) {
 	session := f.handle(f.admin).session
-	for _, door := range allDoors {
-		takes, listed := expectedByDoor[door.name]
-		require.True(f.t, listed, "say in expectedByDoor what the door %s takes", door.name)
+	for _, door := range auth.Doors() {
+		takes, listed := expectedByDoor[door.String()]
+		require.True(f.t, listed, "say in expectedByDoor what the door %s takes", door.String())
 		for _, who := range holders {
 			c, err := f.svc.Authenticate(f.ctx, door, who.credential)
-			require.Equal(f.t, slices.Contains(words(takes), who.kind), err == nil, "%s by %s: %v", who.name, door.name, err)
+			require.Equal(f.t, slices.Contains(words(takes), who.kind), err == nil, "%s by %s: %v", who.name, door.String(), err)
 			if err == nil {
-				arrivals = append(arrivals, arrival{who, &Handle{c, session}})
+				arrivals = append(arrivals, arrival{who, c.handle(session)})
 			}
 		}
 	}
@@ -218,7 +219,7 @@ func TestEveryOperationByEveryDoorAndCredentialInEverySituation(t *testing.T) {
 		for _, op := range callersOps() {
 			expected := expectationOf(t, op)
 			for _, a := range arrivals {
-				_, err := a.handle.judge(a.handle.op(op, nil))
+				_, err := a.handle.auth.Evaluate(a.handle.request(op, nil))
 				if want := now.expect(a.holder, op, expected); proto.CodeOf(err) != want {
 					t.Fatalf("%s of %v, with %+v: want %q, and got %v", op, a, now, want, err)
 				}
@@ -233,7 +234,7 @@ func TestWhoeverHasTakenOverKeepsAllThatTheyHad(t *testing.T) {
 		if who.kind == "preview" {
 			continue
 		}
-		h := &Handle{f.as(who.credential), f.handle(f.admin).session}
+		h := f.as(who.credential).handle(f.handle(f.admin).session)
 		err := h.TakeOver(f.ctx)
 		isForPeople := who.kind == "link" || strings.HasSuffix(who.name, "person")
 		require.Equal(t, isForPeople && who.has.Has("take_over"), err == nil, "%s: %v", who.name, err)
@@ -241,7 +242,7 @@ func TestWhoeverHasTakenOverKeepsAllThatTheyHad(t *testing.T) {
 			continue
 		}
 		for _, op := range callersOps() {
-			require.Equal(t, who.has.Has(op.Name), h.plainlyAllows(h.op(op, nil)), "%s of %s", op, who.name)
+			require.Equal(t, who.has.Has(op.Name), h.auth.IsAllowed(h.request(op, nil)), "%s of %s", op, who.name)
 		}
 		require.NoError(t, h.HandBack(f.ctx, false))
 	}
@@ -250,21 +251,21 @@ func TestWhoeverHasTakenOverKeepsAllThatTheyHad(t *testing.T) {
 func TestAllButPeopleAreBudgetedAndJournalledAtEveryDoor(t *testing.T) {
 	f := newFixture(t)
 	for _, a := range f.throughEveryDoor(f.everyKindOfCredential()) {
-		h, meter := a.handle, a.handle.session.account.Own
+		h, meter := a.handle, a.handle.subject().Account.Own
 		for _, op := range callersOps() {
 			before := meter.Used().Actions
-			require.NoError(t, h.charge(h.op(op, nil)))
+			require.NoError(t, h.auth.Charge(h.request(op, nil)))
 			require.Equal(t, expectationOf(t, op).metered && !a.person, meter.Used().Actions > before, "%s of %v", op, a)
 		}
 		if !a.has.Has("key") {
 			continue
 		}
-		require.NoError(t, h.pass(f.ctx, h.operationOf(proto.Action{Type: "key", Key: "x"}), noCheck))
+		require.NoError(t, h.auth.Run(f.ctx, h.actionRequest(proto.Action{Type: "key", Key: "x"}), nothing))
 		page, err := f.admin.Journal(f.ctx, keptID, JournalQuery{Last: 1})
 		require.NoError(t, err)
 		entry := page.Entries[0]
-		require.Equal(t, fmt.Sprint(h.who.Name, h.door.name), fmt.Sprint(entry.Actor, entry.Door))
+		require.Equal(t, fmt.Sprint(h.auth.Who.Name, h.auth.Door.String()), fmt.Sprint(entry.Actor, entry.Door))
 		require.Equal(t, !a.person, entry.Args["key"] == "x", "the key of %v is in the journal", a)
-		require.Equal(t, !a.person, IsAgentsInput(entry), "the key of %v is a step", a)
+		require.Equal(t, !a.person, auth.IsAgentsInput(entry), "the key of %v is a step", a)
 	}
 }

@@ -4,57 +4,73 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"slices"
 
+	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/approval"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/storage"
 	"github.com/carrel-vm/carrel/desktop/telemetry"
 	"github.com/carrel-vm/carrel/proto"
 )
 
-// Metrics writes, in Prometheus's format, those of the caller's tenant, or for an operator all.
+// readings gathers metrics.
+type readings []telemetry.Reading
+
+// add takes labels in pairs of a name and a value.
+func (r *readings) add(name, help string, value int64, labels ...string) {
+	reading := telemetry.Reading{Name: "carrel_" + name, Help: help, Value: float64(value), Labels: map[string]string{}}
+	for pair := range slices.Chunk(labels, 2) {
+		reading.Labels[pair[0]] = pair[1]
+	}
+	*r = append(*r, reading)
+}
+
+// Metrics writes, in Prometheus's format, those of the caller's tenant, or for an operator all. Each is of this server
+// alone, so a fleet's figures are the sums of its nodes'.
 func (c *Caller) Metrics(ctx context.Context, w io.Writer) error {
-	svc := c.svc
-	if err := c.allow(ctx, operation{kind: ops.Metrics}); err != nil {
+	if err := c.auth.Check(ctx, auth.Request{Op: ops.Metrics}); err != nil {
 		return err
 	}
-	var readings []telemetry.Reading
-	add := func(name, help string, value int64, labels ...string) {
-		reading := telemetry.Reading{Name: "carrel_" + name, Help: help, Value: float64(value), Labels: map[string]string{}}
-		for i := 0; i < len(labels); i += 2 {
-			reading.Labels[labels[i]] = labels[i+1]
-		}
-		readings = append(readings, reading)
-	}
-	states := map[string]map[proto.State]int64{c.tenant(): {}}
-	for _, tenant := range svc.meters.Tenants() {
+	states := map[string]map[proto.State]int64{c.auth.Tenant(): {}}
+	for _, tenant := range c.core.Pipeline.Meters.Tenants() {
 		states[tenant] = map[proto.State]int64{}
 	}
-	for _, s := range svc.all() {
-		if counts := states[s.tenant]; counts != nil && !s.visiting.Load() {
-			counts[s.record().State]++
+	for _, s := range c.core.Sessions.All() {
+		if counts := states[s.Tenant()]; counts != nil && !s.Owner().IsRemote() {
+			counts[s.Record().State]++
 		}
 	}
+	var all readings
 	for tenant, counts := range states {
-		if !c.sees(tenant) {
-			continue
+		if c.auth.Sees(tenant) {
+			c.core.addTenantReadings(ctx, &all, tenant, counts)
 		}
-		for _, state := range []proto.State{proto.Running, proto.Paused, proto.Stopped, proto.Failed} {
-			add("sessions", "Sessions that exist.", counts[state], "tenant", tenant, "state", string(state))
-		}
-		// A fleet's figures are the sums of its nodes'.
-		meter := svc.meters.Tenant(tenant)
-		used := meter.UsedHere()
-		used.MemoryMB, used.StorageBytes = svc.meters.Taken(meter, "").MemoryMB, svc.storedHere(tenant, "")+svc.volumeBytes(tenant, "")
-		add("running_seconds_total", "How long sessions have run.", used.RunningSeconds, "tenant", tenant)
-		add("actions_total", "Actions, as budgets count them.", used.Actions, "tenant", tenant)
-		add("network_bytes_total", "Bytes through the gateway, both ways.", used.NetworkBytes, "tenant", tenant)
-		add("memory_bytes", "The memory that running sessions were given.", used.MemoryMB<<20, "tenant", tenant)
-		add("storage_bytes", "The size of snapshots and volumes.", used.StorageBytes, "tenant", tenant)
-		add("held_operations", "Operations that await approval.", int64(len(svc.desk.List(func(h *approval.Pending) bool { return h.Tenant == tenant }))), "tenant", tenant)
 	}
-	for image, size := range svc.pool.sizes() {
-		add("pool_sessions", "Warm sessions that are ready.", int64(size), "image", image)
+	for image, size := range c.core.Sessions.PoolSizes() {
+		all.add("pool_sessions", "Warm sessions that are ready.", int64(size), "image", image)
 	}
-	add("journal_failing", "1 while the journal cannot be written, and so nothing runs.", map[bool]int64{true: 1}[svc.journal.Failing()])
-	return svc.telemetry.Write(w, cmp.Or(c.only, proto.EveryTenant), readings)
+	var failing int64
+	if c.core.Journal.Failing() {
+		failing = 1
+	}
+	all.add("journal_failing", "1 while the journal cannot be written, and so nothing runs.", failing)
+	return c.core.Telemetry.Write(w, cmp.Or(c.auth.OnlyTenant(), proto.EveryTenant), all)
+}
+
+func (c *Core) addTenantReadings(ctx context.Context, all *readings, tenant string, counts map[proto.State]int64) {
+	for _, state := range []proto.State{proto.Running, proto.Paused, proto.Stopped, proto.Failed} {
+		all.add("sessions", "Sessions that exist.", counts[state], "tenant", tenant, "state", string(state))
+	}
+	add := func(name, help string, value int64) { all.add(name, help, value, "tenant", tenant) }
+	meters := c.Pipeline.Meters
+	used := meters.Tenant(tenant).UsedHere()
+	snapshots, _ := storage.LocalSnapshots{Catalogue: c.Stores.Catalogue}.Size(ctx, tenant, "") // It cannot fail.
+	pending := c.Pipeline.Queue.List(func(p *approval.Pending) bool { return p.Tenant == tenant })
+	add("running_seconds_total", "How long sessions have run.", used.RunningSeconds)
+	add("actions_total", "Actions, as budgets count them.", used.Actions)
+	add("network_bytes_total", "Bytes through the gateway, both ways.", used.NetworkBytes)
+	add("memory_bytes", "The memory that running sessions were given.", meters.Taken(meters.Tenant(tenant), "").MemoryMB<<20)
+	add("storage_bytes", "The size of snapshots and volumes.", snapshots+c.Stores.VolumesSize(tenant, ""))
+	add("held_operations", "Operations that await approval.", int64(len(pending)))
 }

@@ -3,32 +3,35 @@ package desktop
 import (
 	"context"
 
+	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/identity"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/journal"
 	"github.com/carrel-vm/carrel/desktop/vm/agent"
+	"github.com/carrel-vm/carrel/desktop/vm/instance"
 	"github.com/carrel-vm/carrel/proto"
 )
 
-func checkPort(port int) error { return checkRange("port", port, 1, 65535) }
+func checkPort(port int) error { return proto.CheckRange("port", port, 1, 65535) }
+
+func (h *Handle) portRequest(op *ops.Op, port int) auth.Request {
+	r := h.request(op, journal.Args{"port": port})
+	r.Facts.Port = port
+	return r
+}
 
 // Connect opens a TCP connection to a port of the guest, for as long as use runs. It needs no egress rule.
 func (h *Handle) Connect(ctx context.Context, port int, use func(*agent.Conn) error) error {
 	if err := checkPort(port); err != nil {
 		return err
 	}
-	op := h.portOp(ops.Connect, port)
-	if role := h.who.Role; role.IsPreviewer() && role != identity.Previewer(port) {
-		op.refusal = proto.Errorf(proto.Denied, "this preview is for another port")
+	r := h.portRequest(ops.Connect, port)
+	if role := h.auth.Who.Role; role.IsPreviewer() && role != identity.Previewer(port) {
+		r.Refusal = proto.Errorf(proto.Denied, "this preview is for another port")
 	}
-	ctx, done := h.whileAllowed(ctx, op)
+	ctx, done := h.auth.WhileAllowed(ctx, r)
 	defer done()
-	return h.inGuest(ctx, op, func(inst *instance) error { return inst.agent.Connect(ctx, port, use) })
-}
-
-func (h *Handle) portOp(kind *ops.Op, port int) operation {
-	op := h.op(kind, args{"port": port})
-	op.facts.Port = port
-	return op
+	return h.inGuest(ctx, r, func(inst *instance.Instance) error { return inst.Agent.Connect(ctx, port, use) })
 }
 
 // Preview signs a credential that reaches one port of this session, and nothing else.
@@ -36,14 +39,15 @@ func (h *Handle) Preview(ctx context.Context, request proto.CreatePreview) (Sign
 	if err := checkPort(request.Port); err != nil {
 		return SignedLink{}, err
 	}
-	return h.issue(ctx, h.portOp(ops.Preview, request.Port), identity.Previewer(request.Port), request.TTLSeconds, noCheck)
+	return h.issueLink(ctx, h.portRequest(ops.Preview, request.Port), identity.Previewer(request.Port), request.TTLSeconds, nil)
 }
 
 // AuthenticatePreview checks the credential of a preview.
 func (s *Service) AuthenticatePreview(ctx context.Context, credential, session string, port int) (*Caller, error) {
-	c, err := s.Authenticate(ctx, DoorPreview, Credential{Text: credential, IsLink: true})
-	if err != nil || c.who.Session != session || c.who.Role != identity.Previewer(port) {
-		return nil, proto.Errorf(proto.Unauthorized, "this preview's link is missing, has ended or is for another port; carrel preview makes one")
+	c, err := s.Authenticate(ctx, auth.DoorPreview, auth.Credential{Text: credential, IsLink: true})
+	if err != nil || c.auth.Who.Session != session || c.auth.Who.Role != identity.Previewer(port) {
+		return nil, proto.Errorf(proto.Unauthorized,
+			"this preview's link is missing, has ended or is for another port; carrel preview makes one")
 	}
 	return c, nil
 }

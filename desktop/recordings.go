@@ -1,82 +1,29 @@
 package desktop
 
 import (
-	"cmp"
 	"context"
-	"errors"
+	"io"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/carrel-vm/carrel/capture/vp8"
-	"github.com/carrel-vm/carrel/desktop/auth/identity"
+	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/journal"
 	"github.com/carrel-vm/carrel/desktop/storage/recording"
+	"github.com/carrel-vm/carrel/internal/paging"
 	"github.com/carrel-vm/carrel/proto"
 )
 
-func checkRecord(record, hasDisplay bool) error {
-	if record && !hasDisplay {
-		return proto.Errorf(proto.NoDisplay, "a headless session has no screen to record")
-	} else if record && !vp8.Available {
-		return vp8.ErrMissing
-	}
-	return nil
-}
-
-// startRecording does nothing for a session that is not to be recorded, or is being. The caller holds life.
-func (s *session) startRecording() {
-	rec := s.record()
-	if !rec.Record || s.stopRecorder != nil {
-		return
-	}
-	ctx, cancel := context.WithCancel(context.Background())
-	screen, done := s.useScreen()
-	var recorder sync.WaitGroup
-	recorder.Go(func() {
-		defer done()
-		for ctx.Err() == nil {
-			err := s.svc.recordings.Record(ctx, s.id, rec.CreatedAt, screen.Feed)
-			if s.warn("recording", err); errors.Is(err, recording.ErrFull) {
-				return
-			}
-			select {
-			case <-time.After(retryDelay):
-			case <-ctx.Done():
-			}
-		}
-	})
-	s.stopRecorder = func() { cancel(); recorder.Wait() }
-	// The first frame comes before the first action.
-	first, giveUp := context.WithTimeout(ctx, lastFrameTimeout)
-	defer giveUp()
-	_ = screen.Await(first, 0)
-}
-
-// stopRecording waits for the last frame. The caller holds life.
-func (s *session) stopRecording() {
-	if s.stopRecorder != nil {
-		s.stopRecorder()
-		s.stopRecorder = nil
-	}
-}
-
-func (s *Service) recordText(op operation, seq int64) {
-	if session := s.byID(op.session); session != nil && session.record().Record {
-		session.warn("recording typed text", s.recordings.AddText(op.session, seq, op.text))
-	}
-}
-
 // Recordings returns a page of the recordings.
-func (c *Caller) Recordings(ctx context.Context, page Page) (list proto.RecordingList, err error) {
-	if err := c.allow(ctx, operation{kind: ops.RecordingList}); err != nil {
+func (c *Caller) Recordings(ctx context.Context, page paging.Page) (list proto.RecordingList, err error) {
+	if err := c.auth.Check(ctx, auth.Request{Op: ops.RecordingList}); err != nil {
 		return list, err
 	}
-	visible := slices.DeleteFunc(c.svc.recordings.List(), func(r proto.Recording) bool {
-		holder, err := c.svc.ring.Get(r.Session)
-		return err != nil || !c.sees(holder.Tenant)
+	seen := slices.DeleteFunc(c.core.Stores.Recordings.List(), func(r proto.Recording) bool {
+		holder, err := c.core.Stores.Keys.Get(r.Session)
+		return err != nil || !c.auth.Sees(holder.Tenant)
 	})
-	list.Recordings, list.Next, err = Paginate(visible, page, func(r proto.Recording) (time.Time, string) { return r.StartedAt, r.Session })
+	list.Recordings, list.Next, err = paging.Cut(seen, page, func(r proto.Recording) (time.Time, string) { return r.StartedAt, r.Session })
 	return list, err
 }
 
@@ -86,8 +33,8 @@ func (c *Caller) Recording(ctx context.Context, ref string, use func(recording.R
 	if err != nil {
 		return err
 	}
-	return c.pass(ctx, operation{session: id, kind: ops.Recording}, func() error {
-		video, err := c.svc.recordings.Open(id)
+	return c.auth.Run(ctx, auth.Request{Op: ops.Recording, Session: id}, func() error {
+		video, err := c.core.Stores.Recordings.Open(id)
 		if err != nil {
 			return err
 		}
@@ -102,72 +49,59 @@ func (c *Caller) DeleteRecording(ctx context.Context, ref string) error {
 	if err != nil {
 		return err
 	}
-	return c.pass(ctx, operation{session: id, kind: ops.RecordingDelete}, func() error {
-		if _, err := c.svc.recordings.Describe(id); proto.CodeOf(err) == proto.NotFound {
+	return c.auth.Run(ctx, auth.Request{Op: ops.RecordingDelete, Session: id}, func() error {
+		if _, err := c.core.Stores.Recordings.Describe(id); proto.CodeOf(err) == proto.NotFound {
 			return err
 		}
-		s := c.svc.byID(id)
-		if s == nil {
-			return c.svc.recordings.Remove(id)
+		if live := c.core.Sessions.Get(id); live != nil {
+			return live.DeleteRecording(ctx)
 		}
-		return s.changing(ctx, func() error {
-			s.stopRecording()
-			return cmp.Or(c.svc.recordings.Remove(id), s.save(func(rec *record) { rec.Record = false }))
-		})
+		return c.core.Stores.Recordings.Remove(id)
 	})
 }
 
-// IsAgentsInput reports whether an entry is of the agent's keyboard or pointer.
-func IsAgentsInput(entry proto.Entry) bool {
-	// Older entries mark a person's input through VNC with "by".
-	byPerson := identity.IsPersonsName(entry.Actor) && entry.Args[madeByArg] == nil || entry.Args["by"] != nil
-	return ops.Named(entry.Op).Is(ops.Pointer) && !byPerson
-}
-
 // Trajectory emits what was done to a recorded session, step by step, and then its end.
-func (c *Caller) Trajectory(ctx context.Context, ref string, images bool, emit func(proto.Step) error) error {
+func (c *Caller) Trajectory(ctx context.Context, ref string, withImages bool, emit func(proto.Step) error) error {
 	id, err := c.idOf(ctx, ref)
 	if err != nil {
 		return err
 	}
 	return c.Recording(ctx, id, func(video recording.Recording) error {
-		texts, err := c.svc.recordings.Texts(id)
+		trajectory, err := c.core.Stores.Recordings.NewTrajectory(id, video, withImages, emit)
 		if err != nil {
 			return err
 		}
-		still := func(time.Duration) ([]byte, error) { return nil, nil }
-		if images {
-			stills, err := video.Stills()
+		defer trajectory.Close()
+		for after, more := int64(0), true; more; {
+			page, err := c.core.seams.History.Page(ctx, id, "", after, 1000)
 			if err != nil {
 				return err
 			}
-			defer stills.Close()
-			still = stills.At
-		}
-		count := 0
-		add := func(step proto.Step) (err error) {
-			at := max(0, step.Time.Sub(video.Start))
-			count++
-			if step.Image, err = still(at); err != nil {
-				return err
-			}
-			step.Step, step.VideoMS = count, at.Milliseconds()
-			return emit(step)
-		}
-		for after, more := int64(0), true; more; {
-			page, err := c.svc.journalPage(ctx, id, "", after, 1000)
-			for _, e := range page.Entries {
-				if after = e.Seq; err == nil && (IsAgentsInput(e) || ops.Named(e.Op).Is(ops.Step)) {
-					if text, typed := texts[e.Seq]; typed {
-						e.Args["text"] = text
-					}
-					err = add(proto.Step{Seq: e.Seq, Time: e.Time, Actor: e.Actor, Op: e.Op, Args: e.Args, Outcome: e.Outcome})
+			for _, entry := range page.Entries {
+				after = entry.Seq
+				if !auth.IsAgentsInput(entry) && !ops.Named(entry.Op).Is(ops.Step) {
+					continue
+				}
+				if err := trajectory.Add(entry); err != nil {
+					return err
 				}
 			}
-			if more = page.Next != ""; err != nil {
-				return err
-			}
+			more = page.Next != ""
 		}
-		return add(proto.Step{Time: video.Start.Add(video.Duration()), Op: proto.StepEnd})
+		return trajectory.End()
 	})
+}
+
+// StartClip starts a clip, in place of any that is under way. Like any watching of an agent's, it ends at a takeover.
+func (h *Handle) StartClip(ctx context.Context) error {
+	return h.session.StartClip(ctx, func(life context.Context, use func(context.Context, Screen) error) error {
+		life, end := h.auth.Who.While(life)
+		defer end(nil)
+		return h.Watch(life, "clip", use)
+	})
+}
+
+// EndClip ends the clip, and gives it to use as a WebM file.
+func (h *Handle) EndClip(ctx context.Context, use func(io.ReadSeeker)) error {
+	return h.run(ctx, ops.Recording, journal.Args{"clip": true}, func() error { return h.session.EndClip(use) })
 }

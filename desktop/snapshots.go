@@ -3,264 +3,147 @@ package desktop
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 	"unicode"
 
+	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
-	"github.com/carrel-vm/carrel/desktop/egress"
-	"github.com/carrel-vm/carrel/desktop/lifecycle"
+	"github.com/carrel-vm/carrel/desktop/journal"
+	"github.com/carrel-vm/carrel/desktop/session"
+	"github.com/carrel-vm/carrel/desktop/storage"
 	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
-	"github.com/carrel-vm/carrel/fleet/kube"
+	"github.com/carrel-vm/carrel/internal/paging"
 	"github.com/carrel-vm/carrel/proto"
 )
 
 const maxSnapshotName = 128
 
-// capture saves the session's VM with the session's settings. The caller holds life.
-func (s *session) capture(ctx context.Context, options captureOptions) (*snapshot.Manifest, *snapshot.Hold, error) {
-	if s.inst.stacks.Depth() >= snapshot.MaxDepth {
-		s.warn("flattening", s.flatten(ctx, s.inst.stacks.Content, func(apply func() error) error { return apply() }))
-	}
-	options.persist = s.saveStacks
-	m, hold, err := s.inst.capture(ctx, options)
-	if err != nil {
-		return nil, nil, err
-	}
-	rec := s.record()
-	m.Session, m.Parent, m.Env, m.Labels, m.Lifetime, m.Start.Screen = s.id, rec.Snapshot, rec.Env, rec.Labels, rec.Lifetime, s.screen()
-	m.Tenant, m.Addresses, m.Online = s.tenant, s.gateway.Ledger()[egress.Addresses], rec.Egress != nil
-	return m, hold, nil
-}
-
-// present gives the session's state as it is now: a capture if it runs, and if it is paused what it would resume from.
-func (s *session) present(ctx context.Context) (*snapshot.Manifest, *snapshot.Hold, error) {
-	if s.record().State == proto.Paused {
-		if err := s.recall(ctx); err != nil {
-			return nil, nil, err
-		}
-	}
-	rec := s.record()
-	if s.inst != nil && s.halted() {
-		return nil, nil, kube.ErrCutOff
-	} else if s.inst != nil && rec.Frozen {
-		return nil, nil, s.errFrozen() // A capture would end by continuing it.
-	} else if s.inst != nil {
-		defer s.tidySoon()
-		s.set(func() { s.lastUsed = time.Now() })
-		return s.capture(ctx, captureOptions{})
-	} else if rec.State != proto.Paused {
-		return nil, nil, s.notRunning()
-	}
-	paused, hold, err := s.svc.catalogue.Open(rec.Pause)
-	if err != nil {
-		return nil, nil, err
-	}
-	m := *paused
-	m.ID, m.Pause, m.Parent, m.CreatedAt, m.Frozen = "", false, rec.Snapshot, time.Now().UTC(), 0
-	return &m, hold, nil
-}
-
-// Snapshot saves the session as it is. Once this returns the snapshot survives the server's death, and unless it has opted out, a power cut.
+// Snapshot saves the session as it is. Once this returns the snapshot survives the server's death, and unless it has
+// opted out, a power cut.
 func (h *Handle) Snapshot(ctx context.Context, request proto.CreateSnapshot) (proto.Snapshot, error) {
 	if len(request.Name) > maxSnapshotName || strings.ContainsFunc(request.Name, unicode.IsControl) {
-		return proto.Snapshot{}, proto.Errorf(proto.Invalid, "a snapshot's name must be at most %d bytes, with no control characters", maxSnapshotName)
+		return proto.Snapshot{}, proto.Errorf(proto.Invalid,
+			"a snapshot's name must be at most %d bytes, with no control characters", maxSnapshotName)
 	}
-	if earlier := h.earlier(ctx); earlier != nil {
-		return h.GetSnapshot(ctx, madeBy(*earlier)[0])
+	if earlier := h.auth.Earlier(ctx); earlier != nil {
+		return h.GetSnapshot(ctx, auth.MadeBy(*earlier)[0])
 	}
-	s, id := h.session, "sn"+snapshot.NewID(7)
+	id := "sn" + snapshot.NewID(7)
 	var entry snapshot.Entry
-	take := func() error {
-		if err := s.checkMayStore(ctx); err != nil {
+	take := func(l session.Locked) (err error) {
+		if err := h.checkMayStore(ctx); err != nil {
 			return err
 		}
-		m, hold, err := s.present(ctx)
-		if err != nil {
-			return err
-		}
-		defer hold.Release()
-		m.ID, m.Name, entry.Manifest, entry.Durable = id, request.Name, m, s.svc.fleet != nil
-		m.Terms = s.record().terms(s.account.Own.UsedHere())
-		if err := s.storeSnapshot(ctx, m); err != nil {
-			return err
-		} else if err := s.svc.catalogue.Add(m); err != nil {
-			return err
-		}
-		s.warn("recording the latest snapshot", s.saveLazily(func(rec *record) { rec.Snapshot = id }))
-		s.prepareSpare(m, afterSnapshot)
-		return nil
+		entry, err = l.Snapshot(ctx, id, request.Name, h.subject().Account.Own.UsedHere)
+		return err
 	}
-	err := h.do(ctx, ops.Snapshot, args{"snapshot": id, "name": request.Name}, func() error {
-		if err := s.locked(ctx, take); err != nil {
+	err := h.run(ctx, ops.Snapshot, journal.Args{"snapshot": id, "name": request.Name}, func() error {
+		if err := h.session.WithLock(ctx, take); err != nil {
 			return err
 		}
-		if entry.Durable || request.Durable != nil && !*request.Durable {
+		if optedOut := request.Durable != nil && !*request.Durable; optedOut || entry.Durable {
 			return nil
 		}
 		entry.Durable = true
-		return s.svc.syncSnapshot(id)
+		return h.core.Stores.SyncSnapshot(id)
 	})
 	if err != nil {
 		return proto.Snapshot{}, err
 	}
-	return describe(entry), nil
+	return entry.Describe(), nil
 }
 
-// syncSnapshot makes a new snapshot outlast a power cut, with the key that is in the database. If it cannot, the snapshot is removed.
-func (s *Service) syncSnapshot(id string) error {
-	if err := errors.Join(s.catalogue.Sync(id), s.db.Flush()); err != nil {
-		return fmt.Errorf("the snapshot could not be synced, and is not kept: %w", errors.Join(err, s.catalogue.Remove(id)))
-	}
-	return nil
+// snapshotQuery names a snapshot that the caller sees. session is optional: whose snapshot wins a name that is shared.
+func (c *Caller) snapshotQuery(ref, session string) storage.SnapshotQuery {
+	return storage.SnapshotQuery{Ref: ref, Sees: c.auth.OnlyTenant(), NamesIn: c.auth.Tenant(), Session: session}
 }
 
-func describe(e snapshot.Entry) proto.Snapshot {
-	method := "pages"
-	if e.Whole {
-		method = "whole"
-	}
-	return proto.Snapshot{
-		ID: e.ID, Name: e.Name, Session: e.Session, Parent: e.Parent, Image: e.Image, Shape: e.Hardware.Shape, SizeBytes: e.OwnBytes,
-		FrozenMS: float64(e.Frozen.Microseconds()) / 1000, Method: method, Durable: e.Durable, Error: proto.AsError(e.Err), CreatedAt: e.CreatedAt,
-	}
-}
-
-// findSnapshot looks a snapshot up by its id, its name, or the start of its id. Where several have
-// the name, the latest of the given session's wins.
 func (c *Caller) findSnapshot(ctx context.Context, ref, session string) (snapshot.Entry, error) {
-	s := c.svc
-	if entry, ok, err := s.getSnapshot(ctx, ref); err != nil || ok && !entry.Pause && c.sees(entry.Tenant) {
-		return entry, err
-	}
-	var named []snapshot.Entry
-	matches, err := s.listSnapshots(ctx, c.only, "", func(e *snapshot.Entry) bool {
-		return ref != "" && (e.Name == ref || strings.HasPrefix(e.ID, ref))
-	})
-	if err != nil {
-		return snapshot.Entry{}, err
-	}
-	for _, entry := range slices.Backward(matches) {
-		if entry.Name != ref || tenantOf(entry.Manifest) != c.tenant() {
-			continue
-		} else if entry.Session == session {
-			return entry, nil
-		}
-		named = append(named, entry)
-	}
-	if matches = slices.DeleteFunc(matches, func(e snapshot.Entry) bool { return !strings.HasPrefix(e.ID, ref) }); named != nil {
-		matches = named
-	}
-	switch len(matches) {
-	case 0:
-		return snapshot.Entry{}, proto.Errorf(proto.NotFound, "snapshot %s not found", proto.Quote(ref))
-	case 1:
-		return matches[0], nil
-	}
-	return snapshot.Entry{}, proto.Errorf(proto.Conflict, "%s could be any of %d snapshots; give a whole id", proto.Quote(ref), len(matches))
+	return c.snapshotQuery(ref, session).Find(ctx, c.core.seams.Snapshots)
 }
 
-func tenantOf(m *snapshot.Manifest) string { return cmp.Or(m.Tenant, proto.DefaultTenant) }
-
-func (c *Caller) openSnapshot(ctx context.Context, ref, session string) (*snapshot.Manifest, *snapshot.Hold, error) {
-	entry, err := c.findSnapshot(ctx, ref, session)
+func (c *Caller) openSnapshot(ctx context.Context, query storage.SnapshotQuery) (*snapshot.Manifest, *snapshot.Hold, error) {
+	entry, err := query.Find(ctx, c.core.seams.Snapshots)
 	if err != nil {
 		return nil, nil, err
 	}
-	return c.svc.openStored(ctx, entry.ID, entry.Session)
+	return c.core.seams.Snapshots.Open(ctx, entry.ID, entry.Session)
 }
 
 // GetSnapshot describes a snapshot.
 func (c *Caller) GetSnapshot(ctx context.Context, ref string) (proto.Snapshot, error) {
-	entry, err := c.findSnapshot(ctx, ref, c.who.Session)
-	if err == nil {
-		err = c.allow(ctx, operation{session: entry.Session, kind: ops.SnapshotList})
-	}
+	entry, err := c.findSnapshot(ctx, ref, c.auth.Who.Session)
 	if err != nil {
 		return proto.Snapshot{}, err
 	}
-	return describe(entry), nil
+	if err := c.auth.Check(ctx, auth.Request{Op: ops.SnapshotList, Session: entry.Session}); err != nil {
+		return proto.Snapshot{}, err
+	}
+	return entry.Describe(), nil
 }
 
 // Snapshots returns a page of the snapshots, or of those taken of one session, which may be gone.
-func (c *Caller) Snapshots(ctx context.Context, ref string, page Page) (list proto.SnapshotList, err error) {
-	session, unknown := c.idOrAny(ctx, ref)
+func (c *Caller) Snapshots(ctx context.Context, ref string, page paging.Page) (list proto.SnapshotList, _ error) {
+	id, unknown := c.idOrAny(ctx, ref)
 	if unknown != nil && proto.CodeOf(unknown) != proto.NotFound {
 		return list, unknown
-	} else if err := c.allow(ctx, operation{session: session, kind: ops.SnapshotList}); err != nil {
+	}
+	if err := c.auth.Check(ctx, auth.Request{Op: ops.SnapshotList, Session: id}); err != nil {
 		return list, err
 	}
-	entries, err := c.svc.listSnapshots(ctx, c.only, session, func(*snapshot.Entry) bool { return unknown == nil })
+	entries, err := c.core.seams.Snapshots.List(ctx, c.auth.OnlyTenant(), id, func(*snapshot.Entry) bool { return unknown == nil })
 	if err != nil {
 		return list, err
 	}
+	var all []proto.Snapshot
 	for _, entry := range entries {
-		list.Snapshots = append(list.Snapshots, describe(entry))
+		all = append(all, entry.Describe())
 	}
-	list.Snapshots, list.Next, err = Paginate(list.Snapshots, page, func(s proto.Snapshot) (time.Time, string) { return s.CreatedAt, s.ID })
+	list.Snapshots, list.Next, err = paging.Cut(all, page, func(s proto.Snapshot) (time.Time, string) { return s.CreatedAt, s.ID })
 	return list, err
 }
 
 // DeleteSnapshot deletes a snapshot. Sessions and snapshots that descend from it keep what they need.
 func (c *Caller) DeleteSnapshot(ctx context.Context, ref string) error {
-	if err := c.requireRights(ctx, operation{session: c.who.Session, kind: ops.SnapshotDelete}); err != nil {
+	if err := c.auth.RequireRights(ctx, auth.Request{Op: ops.SnapshotDelete, Session: c.auth.Who.Session}); err != nil {
 		return err
 	}
-	entry, err := c.findSnapshot(ctx, ref, c.who.Session)
+	entry, err := c.findSnapshot(ctx, ref, c.auth.Who.Session)
 	if err != nil {
 		return err
 	}
-	return c.pass(ctx, operation{session: entry.Session, kind: ops.SnapshotDelete, args: args{"snapshot": entry.ID}}, func() error { return c.svc.removeSnapshot(ctx, entry.ID) })
+	r := auth.Request{Op: ops.SnapshotDelete, Session: entry.Session, Args: journal.Args{"snapshot": entry.ID}}
+	return c.auth.Run(ctx, r, func() error { return c.core.seams.Snapshots.Remove(ctx, entry.ID) })
 }
 
-// Restore takes the session back to a snapshot, whether it runs, is paused or has failed. Its id,
-// settings and journal stay as they are.
+// Restore takes the session back to a snapshot, whether it runs, is paused or has failed. Its id, settings and journal
+// stay as they are.
 func (h *Handle) Restore(ctx context.Context, request proto.Restore) error {
 	if request.Snapshot == "" {
 		return proto.Errorf(proto.Invalid, "say which snapshot to restore")
 	}
-	if err := cmp.Or(checkClock(request.Clock), h.svc.checkWait("wait_ms", request.WaitMS)); err != nil {
+	if err := cmp.Or(proto.CheckClock(request.Clock), proto.CheckWait("wait_ms", request.WaitMS, h.limits())); err != nil {
 		return err
 	}
-	s := h.session
-	if err := h.requireRights(ctx, h.op(ops.Restore, nil)); err != nil {
+	if err := h.auth.RequireRights(ctx, h.request(ops.Restore, nil)); err != nil {
 		return err
 	}
 	// Not even an operator takes one tenant's snapshot into another's session.
-	within := *h.Caller
-	within.only = s.tenant
-	m, hold, err := within.openSnapshot(ctx, request.Snapshot, s.id)
+	s, tenant := h.session, h.session.Tenant()
+	m, hold, err := h.openSnapshot(ctx, storage.SnapshotQuery{Ref: request.Snapshot, Sees: tenant, NamesIn: tenant, Session: s.ID()})
 	if err != nil {
 		return err
 	}
 	defer hold.Release()
-	op := h.op(ops.Restore, args{"snapshot": m.ID, "clock": request.Clock})
-	op.source = m
-	if h.who.Session != "" && m.Session != s.id {
-		op.refusal = fmt.Errorf("%w, and that snapshot is another's", h.errOtherSession())
+	r := h.request(ops.Restore, journal.Args{"snapshot": m.ID, "clock": request.Clock})
+	r.Source = m
+	if h.auth.Who.Session != "" && m.Session != s.ID() {
+		r.Refusal = fmt.Errorf("%w, and that snapshot is another's", h.auth.ErrOtherSession())
 	}
-	return h.pass(ctx, op, func() error { return s.locked(ctx, func() error { return s.restore(ctx, m, request) }) })
-}
-
-func (s *session) restore(ctx context.Context, m *snapshot.Manifest, request proto.Restore) error {
-	how := swap{event: lifecycle.Restore, clock: request.Clock, wait: milliseconds(request.WaitMS), parent: m.ID}
-	if m.Session != s.id {
-		how.hello = s.hello()
+	restore := func(l session.Locked) error {
+		return l.Restore(ctx, m, request.Clock, proto.Milliseconds(request.WaitMS))
 	}
-	if err := cmp.Or(s.svc.inherit(ctx, s.id, m.Session, m.CreatedAt), s.gateway.Adopt(m.Addresses)); err != nil {
-		return err
-	}
-	if err := s.swapIn(ctx, m, how); err != nil {
-		return blame(m, err)
-	}
-	if m.Session != s.id {
-		s.shareEnv(ctx, s.inst)
-	}
-	s.forgetPresses()
-	s.announce(proto.SocketRestored)
-	s.prepareSpare(m, afterRestore)
-	return nil
+	return h.auth.Run(ctx, r, func() error { return s.WithLock(ctx, restore) })
 }

@@ -13,8 +13,9 @@ import (
 	"github.com/carrel-vm/carrel/capture/vp8"
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/desktop/config"
+	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/proto"
-	"github.com/carrel-vm/carrel/web/rtc"
+	"github.com/carrel-vm/carrel/web/live/rtc"
 )
 
 // AllowsEmulation reports whether a server with these settings could run without KVM.
@@ -81,4 +82,20 @@ func LocalClient(listener net.Listener) (url string, _ *http.Client) {
 		return nil
 	}}
 	return "https://" + address.String(), &http.Client{Transport: &http.Transport{TLSClientConfig: pinned}}
+}
+
+// ListenForFleet opens a node's port for gateways and other nodes.
+func ListenForFleet(ctx context.Context, settings config.Config, accel string) (net.Listener, error) {
+	peers, err := kube.OpenPeers(settings.Fleet, kube.NodeRole)
+	if err != nil {
+		return nil, err
+	}
+	settings.Listen = settings.Fleet.Listen
+	// The fleet has TLS of its own.
+	settings.TLS, settings.AllowRemotePlain = config.TLS{}, true
+	listener, err := Listen(ctx, settings, accel)
+	if err != nil {
+		return nil, err
+	}
+	return peers.Secure(listener), nil
 }

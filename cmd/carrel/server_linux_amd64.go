@@ -18,6 +18,7 @@ import (
 	"github.com/carrel-vm/carrel/cmd/carrel/doctor"
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/desktop/config"
+	"github.com/carrel-vm/carrel/desktop/storage"
 	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/desktop/vm/drivers"
 	"github.com/carrel-vm/carrel/desktop/vm/firecracker"
@@ -103,7 +104,7 @@ func runServer(ctx context.Context, settings config.Config, level slog.Level, me
 	if err != nil {
 		return err
 	}
-	lock, err := desktop.Lock(settings.Home)
+	lock, err := storage.Lock(settings.Home)
 	if err != nil {
 		return err
 	}
@@ -113,17 +114,13 @@ func runServer(ctx context.Context, settings config.Config, level slog.Level, me
 		return err
 	}
 	defer listener.Close()
-	var members net.Listener
-	if err := settings.Fleet.CheckNode(); err != nil {
+	options := desktop.Options{Config: settings, Driver: driver, Log: log}
+	role, err := openRole(ctx, &options, host.Accel)
+	if err != nil {
 		return err
-	} else if settings.Fleet.Namespace != "" {
-		if members, err = web.ListenForFleet(ctx, settings, host.Accel); err != nil {
-			return err
-		}
-		defer members.Close()
-		settings.Fleet.Address = cmp.Or(settings.Fleet.Address, members.Addr().String())
 	}
-	svc, err := desktop.Open(ctx, desktop.Options{Config: settings, Driver: driver, Log: log})
+	defer role.close()
+	svc, err := desktop.Open(ctx, options)
 	if err != nil {
 		return err
 	}
@@ -150,10 +147,13 @@ func runServer(ctx context.Context, settings config.Config, level slog.Level, me
 	// A node goes on serving while its sessions move.
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
 	served := make(chan error, 1)
-	go func() { defer cancel(); served <- web.Serve(serving, listener, members, svc) }()
+	go func() {
+		defer cancel()
+		served <- web.Serve(serving, svc, listener, role.ports(svc)...)
+	}()
 	err = meanwhile(ctx, client)
 	stop()
-	svc.Drain(serving)
+	role.drain(serving)
 	stopServing()
 	return errors.Join(err, <-served)
 }

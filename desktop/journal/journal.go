@@ -79,9 +79,6 @@ func Open(ctx context.Context, options Options) (*Journal, error) {
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, fmt.Errorf("open the journal: %w", err)
 	}
-	if err := j.adoptPlain(ctx); err != nil {
-		return nil, fmt.Errorf("encrypt and chain the journal of an earlier Carrel: %w", err)
-	}
 	// On a full disk they stay pending, and the server can still start and free some room.
 	if err := j.closePending(ctx); err != nil && proto.CodeOf(err) != proto.NoCapacity {
 		return nil, err

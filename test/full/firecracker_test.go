@@ -77,7 +77,7 @@ func serveHere(t *testing.T, driver vm.Driver, home, text string) *carrel.Client
 	listener := must(web.Listen(t.Context(), settings, proto.AccelKVM))(t)
 	svc := must(desktop.Open(t.Context(), desktop.Options{Config: settings, Driver: driver, Log: slog.New(slog.NewTextHandler(t.Output(), nil))}))(t)
 	served := make(chan error)
-	go func() { served <- web.Serve(t.Context(), listener, nil, svc) }()
+	go func() { served <- web.Serve(t.Context(), svc, listener) }()
 	t.Cleanup(func() {
 		require.NoError(t, <-served)
 		require.NoError(t, svc.Close())

@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"strconv"
 
-	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/reply"
@@ -50,7 +50,7 @@ func (a *router) routeActions() {
 			return r.session.Tools(r.ctx, proto.Model{Dialect: in.Dialect, ModelWidth: in.ModelWidth, ModelHeight: in.ModelHeight}, in.Version)
 		})
 
-	stream[none, none](a, route{pattern: "GET /sessions/{id}/ws", name: "open-socket", summary: "Open the action socket", status: http.StatusSwitchingProtocols, right: ops.Watch, door: desktop.DoorSocket},
+	stream[none, none](a, route{pattern: "GET /sessions/{id}/ws", name: "open-socket", summary: "Open the action socket", status: http.StatusSwitchingProtocols, right: ops.Watch, door: auth.DoorSocket},
 		a.serveSocket)
 
 	stream[shotQuery, none](a, route{pattern: "GET /sessions/{id}/screenshot", name: "screenshot", summary: "Take a screenshot", gives: "image/*"}, screenshot)
@@ -63,7 +63,7 @@ func screenshot(r *request, in shotQuery) (err error) {
 			return err
 		}
 	}
-	still, err := r.session.Last(r.ctx, proto.Action{Type: "screenshot", Shot: shot})
+	still, err := r.session.Screenshot(r.ctx, shot)
 	if err != nil {
 		return err
 	}

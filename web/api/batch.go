@@ -53,7 +53,7 @@ func (eitherResults) Schema(registry huma.Registry) *huma.Schema {
 	return anyOf(registry, reflect.TypeFor[proto.Results](), reflect.TypeFor[proto.ModelResults]())
 }
 
-// actor is a session over HTTP, or a socket's hands.
+// actor is a session over HTTP, or a socket's own input client.
 type actor interface {
 	Act(context.Context, []proto.Action) ([]proto.Result, error)
 	ActFor(context.Context, proto.ModelBatch) (proto.ModelResults, error)

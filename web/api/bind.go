@@ -9,20 +9,21 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/internal/paging"
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/web/incoming"
 )
 
 // humanWait is a parameter of every route.
 const humanWait = "human_wait_ms"
 
-type paging struct {
+type pageQuery struct {
 	After string `query:"after" doc:"The next of the page before"`
 	Limit int    `query:"limit" doc:"1 to 1000; default 500"`
 }
 
-func (p paging) page() desktop.Page { return desktop.Page{After: p.After, Limit: p.Limit} }
+func (p pageQuery) page() paging.Page { return paging.Page{After: p.After, Limit: p.Limit} }
 
 // queryFields lists the fields of a route's input by their names in the query.
 func queryFields(in reflect.Type) map[string]reflect.StructField {
@@ -64,7 +65,7 @@ func (a *router) bind(r *request, rt route, in reflect.Value) error {
 	if !target.IsValid() {
 		return nil
 	}
-	data, err := ReadBody(r.Request, a.svc.Config.Limits.BodyBytes)
+	data, err := incoming.Read(r.Request, a.svc.Config.Limits.BodyBytes)
 	if err != nil || len(bytes.TrimSpace(data)) == 0 {
 		return err
 	}

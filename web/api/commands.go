@@ -4,6 +4,7 @@ import (
 	"net/http"
 
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/web/incoming"
 )
 
 type outputQuery struct {
@@ -59,7 +60,7 @@ func (a *router) routeCommands() {
 		pattern: "POST /sessions/{id}/processes/{process}/stdin", name: "write-stdin", summary: "Write to a command's standard input",
 		status: http.StatusNoContent, takes: mediaBytes,
 	}, func(r *request, in stdinQuery) (none, error) {
-		return none{}, r.session.Stdin(r.ctx, r.PathValue("process"), incoming{r.Body}, r.ContentLength, in.Close)
+		return none{}, r.session.Stdin(r.ctx, r.PathValue("process"), incoming.Reader{Reader: r.Body}, r.ContentLength, in.Close)
 	})
 
 	handle(a, route{pattern: "POST /sessions/{id}/processes/{process}/resize", name: "resize-terminal", summary: "Resize a command's terminal", status: http.StatusNoContent},

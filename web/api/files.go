@@ -8,6 +8,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/web/incoming"
 	"github.com/carrel-vm/carrel/web/reply"
 )
 
@@ -27,11 +28,11 @@ type treeQuery struct {
 
 type listQuery struct {
 	pathQuery
-	paging
+	pageQuery
 }
 
 func (r *request) upload() desktop.Upload {
-	return desktop.Upload{Data: incoming{r.Body}, Length: r.ContentLength}
+	return desktop.Upload{Data: incoming.Reader{Reader: r.Body}, Length: r.ContentLength}
 }
 
 func (a *router) routeFiles() {

@@ -35,11 +35,11 @@ func (a *router) routePolicies() {
 		isServer   bool
 	}{{"/policy", "server", true}, {"/tenant/policy", "tenant", false}} {
 		handle(a, route{pattern: "GET " + level.path, name: "get-" + level.name + "-policy", summary: "Read the " + level.name + "'s policy"},
-			func(r *request, _ none) (proto.Policy, error) { return r.caller.Ceiling(r.ctx, level.isServer) })
+			func(r *request, _ none) (proto.Policy, error) { return r.caller.ScopePolicy(r.ctx, level.isServer) })
 
 		handle(a, route{pattern: "PUT " + level.path, name: "set-" + level.name + "-policy", summary: "Replace the " + level.name + "'s policy"},
 			func(r *request, in body[proto.Policy]) (proto.Policy, error) {
-				return in.Body, r.caller.SetCeiling(r.ctx, level.isServer, in.Body)
+				return in.Body, r.caller.SetScopePolicy(r.ctx, level.isServer, in.Body)
 			})
 	}
 	handle(a, route{pattern: "GET /sessions/{id}/policy", name: "get-policy", summary: "Read a session's own policy"},

@@ -10,6 +10,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/desktop/journal/idempotency"
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/web/incoming"
 	"github.com/carrel-vm/carrel/web/reply"
 )
 
@@ -20,7 +21,7 @@ const (
 
 // once serves a request unless one with its key has been, or is being, served.
 func (a *router) once(w http.ResponseWriter, r *http.Request, caller *desktop.Caller, rt route, serve http.HandlerFunc) {
-	data, err := ReadBody(r, a.svc.Config.Limits.BodyBytes)
+	data, err := incoming.Read(r, a.svc.Config.Limits.BodyBytes)
 	var first *idempotency.Reply
 	if err == nil {
 		// The work goes on if the client is cut off, since the client means to ask again.

@@ -14,7 +14,7 @@ import (
 type journalQuery struct {
 	Outcome string `query:"outcome" doc:"Only entries with this outcome, such as denied"`
 	Last    int    `query:"last" doc:"Start this many entries from the end, up to 1000"`
-	paging
+	pageQuery
 }
 
 type eventQuery struct {

@@ -10,7 +10,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop/vm/agent"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/tunnel"
-	"github.com/carrel-vm/carrel/web/preview"
+	"github.com/carrel-vm/carrel/web/previewurl"
 	"github.com/carrel-vm/carrel/web/reply"
 )
 
@@ -27,7 +27,8 @@ func (a *router) routeNetwork() {
 	handle(a, route{pattern: "POST /sessions/{id}/previews", name: "create-preview", summary: "Sign a URL for a port of the guest", status: http.StatusCreated},
 		func(r *request, in body[proto.CreatePreview]) (proto.Link, error) {
 			credential, err := r.session.Preview(r.ctx, in.Body)
-			return proto.Link{URL: preview.URL(a.svc.Config.PreviewURL, r.Request, r.session.Info().ID, in.Body.Port, credential.Text), ExpiresAt: credential.Expires, ID: credential.ID}, err
+			url := previewurl.NewDomain(a.svc.Config.PreviewURL).URL(r.Request, r.session.Info().ID, in.Body.Port, credential.Text)
+			return proto.Link{URL: url, ExpiresAt: credential.Expires, ID: credential.ID}, err
 		})
 
 	stream[none, none](a, route{pattern: "GET /sessions/{id}/ports/{port}", name: "connect-port", status: http.StatusSwitchingProtocols,

@@ -1,10 +1,8 @@
 package api
 
 import (
-	"cmp"
 	"net/http"
 
-	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/reply"
@@ -18,21 +16,13 @@ type forceQuery struct {
 	Force bool `query:"force" doc:"End another's takeover"`
 }
 
-// Origin is how the sender of a request reaches this server.
-func Origin(svc *desktop.Service, r *http.Request) string {
-	return cmp.Or(svc.Config.PublicURL, reply.Scheme(r)+"://"+r.Host)
-}
-
-// Link puts a credential in the fragment of a page's address, which browsers send to no server and no log.
-func Link(page string, credential desktop.SignedLink) proto.Link {
-	return proto.Link{URL: page + "#" + credential.Text, ExpiresAt: credential.Expires, ID: credential.ID}
-}
+func (a *router) origin(r *request) string { return reply.Origin(a.svc.Config.PublicURL, r.Request) }
 
 func (a *router) routeLinks() {
 	handle(a, route{pattern: "POST /sessions/{id}/links", name: "create-link", summary: "Sign a link to the viewer", status: http.StatusCreated, right: ops.Link},
 		func(r *request, in body[proto.CreateLink]) (proto.Link, error) {
 			credential, err := r.session.Link(r.ctx, in.Body)
-			return Link(Origin(a.svc, r.Request)+"/view/"+r.session.Info().ID, credential), err
+			return credential.To(a.origin(r) + "/view/" + r.session.Info().ID), err
 		})
 
 	handle(a, route{pattern: "GET /sessions/{id}/links", name: "list-links", summary: "List a session's links and previews"},
@@ -47,7 +37,7 @@ func (a *router) routeLinks() {
 	handle(a, route{pattern: "POST /invitations", name: "invite", summary: "Sign a link that signs one browser in to the app", status: http.StatusCreated},
 		func(r *request, _ body[none]) (proto.Link, error) {
 			credential, err := r.caller.Invite(r.ctx)
-			return Link(Origin(a.svc, r.Request)+"/", credential), err
+			return credential.To(a.origin(r) + "/"), err
 		})
 
 	handle(a, route{pattern: "POST /sign-in", name: "sign-in", summary: "Exchange the token or an invitation for the app's credential", right: ops.SignIn},

@@ -16,7 +16,9 @@ type trajectoryQuery struct {
 
 func (a *router) routeRecordings() {
 	handle(a, route{pattern: "GET /recordings", name: "list-recordings", summary: "List recordings, those of deleted sessions too", right: ops.RecordingList},
-		func(r *request, in paging) (proto.RecordingList, error) { return r.caller.Recordings(r.ctx, in.page()) })
+		func(r *request, in pageQuery) (proto.RecordingList, error) {
+			return r.caller.Recordings(r.ctx, in.page())
+		})
 
 	stream[none, none](a, route{pattern: "GET /sessions/{id}/recording", name: "get-recording", summary: "Download a session's video so far", gives: mediaWebM, outlives: true, right: ops.Recording},
 		func(r *request, _ none) error {

@@ -10,12 +10,12 @@ import (
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
-	"github.com/gorilla/websocket"
 
 	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
-	"github.com/carrel-vm/carrel/desktop/telemetry"
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/web/httpauth"
 	"github.com/carrel-vm/carrel/web/reply"
 )
 
@@ -79,7 +79,7 @@ type route struct {
 	// secret marks one whose answer must not be stored, even for a repeat.
 	secret bool
 	// door defaults to HTTP.
-	door desktop.Door
+	door auth.Door
 	// alias is another pattern for it, outside /v1.
 	alias string
 }
@@ -123,27 +123,27 @@ func stream[In, Out any](a *router, rt route, run func(*request, In) error) {
 	path = "/v1" + path
 	a.methods[path] = append(a.methods[path], method)
 	a.document(rt, method, path, reflect.TypeFor[In](), reflect.TypeFor[Out]())
+	door := httpauth.Door{Service: a.svc, Door: cmp.Or(rt.door, auth.DoorHTTP), LinkRight: rt.right}
 	handler := func(w http.ResponseWriter, r *http.Request) {
-		caller, err := Authenticate(a.svc, r, cmp.Or(rt.door, desktop.DoorHTTP), rt.right)
+		caller, err := door.Authenticate(r)
 		if err != nil {
 			reply.Error(w, err)
 			return
 		}
 		serve := func(w http.ResponseWriter, r *http.Request) {
-			var in In
-			ctx, cancel := caller.Identity().While(Traced(r.Context(), r))
-			defer cancel(nil)
-			req := &request{Request: r, w: w, ctx: ctx, caller: caller}
-			err := a.bind(req, rt, reflect.ValueOf(&in).Elem())
-			if id := r.PathValue("id"); err == nil && id != "" && !rt.outlives {
-				req.session, err = caller.Session(ctx, id)
-			}
-			if err == nil && req.session != nil && rt.status != http.StatusSwitchingProtocols {
-				err = req.session.AwaitHandBack(req.ctx, req.humanWaitMS)
-			}
-			if err == nil {
-				err = run(req, in)
-			}
+			// A request with an idempotency key runs under a context that is not its own, and has no trace yet.
+			r = r.WithContext(httpauth.Traced(r.Context(), r))
+			err := httpauth.As(caller, r, func(entry httpauth.Entry) error {
+				var in In
+				req := &request{Request: r, w: w, ctx: entry.Context, caller: caller}
+				if err := a.bind(req, rt, reflect.ValueOf(&in).Elem()); err != nil {
+					return err
+				}
+				if err := req.findSession(entry, rt); err != nil {
+					return err
+				}
+				return run(req, in)
+			})
 			if proto.CodeOf(err) == proto.Internal && r.Context().Err() == nil {
 				a.svc.Log.Error("a request failed", "operation", rt.name, "error", err)
 			}
@@ -157,45 +157,28 @@ func stream[In, Out any](a *router, rt route, run func(*request, In) error) {
 		}
 		serve(w, r)
 	}
-	if a.mux.HandleFunc(method+" "+path, handler); rt.alias != "" {
+	a.mux.HandleFunc(method+" "+path, handler)
+	if rt.alias != "" {
 		a.mux.HandleFunc(rt.alias, handler)
 	}
+}
+
+// findSession gives a request the session in its path, once a person who has that has handed it back or the caller's
+// wait for that is over.
+func (r *request) findSession(entry httpauth.Entry, rt route) (err error) {
+	if rt.outlives {
+		return nil
+	}
+	if r.session, err = entry.PathSession(); r.session == nil {
+		return err
+	}
+	if rt.status == http.StatusSwitchingProtocols {
+		return nil // Each batch on a socket waits for itself.
+	}
+	return r.session.AwaitHandBack(r.ctx, r.humanWaitMS)
 }
 
 // takesKey leaves out uploads of files, which may be larger than a body that is kept in memory, and do no harm twice.
 func (rt route) takesKey(method string) bool {
 	return method == http.MethodPost || method != http.MethodGet && rt.takes == ""
-}
-
-// Traced makes what is done under a context part of the trace that a request names.
-func Traced(ctx context.Context, r *http.Request) context.Context {
-	return telemetry.Join(ctx, r.Header.Get("Traceparent"), r.Header.Get("Tracestate"))
-}
-
-// linkProtocol starts the websocket subprotocol that carries a link, since a browser can set no header on a socket.
-const linkProtocol = "carrel.link."
-
-// Authenticate checks a request's bearer token or, if it has a right that allows one, its link.
-func Authenticate(svc *desktop.Service, r *http.Request, door desktop.Door, right *ops.Op) (*desktop.Caller, error) {
-	scheme, credential, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	credential, isLink := strings.TrimSpace(credential), strings.EqualFold(scheme, "Link")
-	if r.URL.Query().Has("link") && right == ops.Watch {
-		credential, isLink = r.URL.Query().Get("link"), true
-	}
-	for _, protocol := range websocket.Subprotocols(r) {
-		if link, found := strings.CutPrefix(protocol, linkProtocol); found {
-			credential, isLink = link, true
-		}
-	}
-	if !isLink && !strings.EqualFold(scheme, "Bearer") {
-		credential = ""
-	}
-	caller, err := svc.Authenticate(r.Context(), door, desktop.Credential{Text: credential, IsLink: isLink, Tenant: r.Header.Get(proto.TenantHeader)})
-	switch {
-	case err != nil || !isLink:
-		return caller, err
-	case right == nil:
-		return nil, proto.Errorf(proto.Denied, "a link with the right to %s does not allow this route", caller.Identity().Role.Access())
-	}
-	return caller, caller.Identity().Check(right)
 }

@@ -13,7 +13,7 @@ type byLabel struct {
 
 type sessionQuery struct {
 	byLabel
-	paging
+	pageQuery
 }
 
 func (a *router) routeSessions() {

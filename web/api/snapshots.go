@@ -9,7 +9,7 @@ import (
 
 type snapshotQuery struct {
 	Session string `query:"session" doc:"Only those taken of this session"`
-	paging
+	pageQuery
 }
 
 func forked(sessions []proto.Session, err error) (proto.Forked, error) {

@@ -17,6 +17,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/desktop/telemetry"
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/web/incoming"
 	"github.com/carrel-vm/carrel/web/reply"
 )
 
@@ -31,7 +32,7 @@ const (
 type actionSocket struct {
 	*reply.Socket
 	limits proto.Limits
-	hands  *desktop.Hands
+	input  *desktop.InputClient
 	queue  chan []byte
 	// room bounds the bytes in the queue.
 	room *semaphore.Weighted
@@ -47,8 +48,8 @@ func (a *router) serveSocket(r *request, _ none) error {
 	defer unsubscribe()
 	limits := a.svc.Config.Limits
 	reply.Upgrade(r.w, r.Request, r.caller.Identity(), func(ctx context.Context, socket *reply.Socket, stop func(error)) {
-		s := &actionSocket{socket, limits, r.session.Hands(), make(chan []byte, maxQueued), semaphore.NewWeighted(2 * int64(limits.BodyBytes+1)), r}
-		defer s.hands.Release(a.ctx)
+		s := &actionSocket{socket, limits, r.session.InputClient(), make(chan []byte, maxQueued), semaphore.NewWeighted(2 * int64(limits.BodyBytes+1)), r}
+		defer s.input.Release(a.ctx)
 		var helpers sync.WaitGroup
 		defer helpers.Wait()
 		helpers.Go(func() { stop(s.receive(ctx)) })
@@ -101,7 +102,7 @@ func (s *actionSocket) relay(ctx context.Context, events <-chan string) error {
 
 func (s *actionSocket) answer(ctx context.Context, frame []byte) any {
 	var request eitherBatch
-	err := tooLarge("frame", s.limits.BodyBytes)
+	err := incoming.TooLarge("frame", s.limits.BodyBytes)
 	if len(frame) <= s.limits.BodyBytes {
 		err = proto.Decode(frame, &request, s.limits.Nesting)
 	}
@@ -117,12 +118,12 @@ func (s *actionSocket) answer(ctx context.Context, frame []byte) any {
 		err = s.opened.session.AwaitHandBack(ctx, s.opened.humanWaitMS)
 	}
 	if ctx = telemetry.Join(ctx, request.headers.Traceparent, ""); err == nil && request.headers.IdempotencyKey == "" {
-		answer, err = request.run(ctx, s.hands)
+		answer, err = request.run(ctx, s.input)
 	} else if err == nil {
 		working, done := outlastLoss(ctx)
 		defer done()
 		var object []byte
-		if object, err = request.runOnce(working, s.opened.session, s.hands); err == nil {
+		if object, err = request.runOnce(working, s.opened.session, s.input); err == nil {
 			answer = reply.Encoded(slices.Concat([]byte(`{"id":`), request.id, []byte(","), object[1:]))
 		}
 	}

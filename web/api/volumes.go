@@ -10,7 +10,7 @@ import (
 
 type volumeQuery struct {
 	Name string `query:"name" doc:"Only the versions of this volume"`
-	paging
+	pageQuery
 }
 
 type versionQuery struct {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/proto"
-	"github.com/carrel-vm/carrel/web/api"
+	"github.com/carrel-vm/carrel/web/incoming"
 	"github.com/carrel-vm/carrel/web/reply"
 )
 
@@ -25,7 +25,7 @@ type execution struct {
 }
 
 func (d *door) readExecution(r *http.Request) (in execution, err error) {
-	if err = api.ReadForeignJSON(r, d.svc.Config.Limits.BodyBytes, &in); err == nil && in.Language != "" && in.Language != python {
+	if err = incoming.ReadForeignJSON(r, d.svc.Config.Limits.BodyBytes, &in); err == nil && in.Language != "" && in.Language != python {
 		// Of the interpreter's errors, the SDK shows the text only of a 404.
 		err = proto.Errorf(proto.NotFound, "%v", notServed("the language "+proto.Quote(in.Language)+", only Python"))
 	}

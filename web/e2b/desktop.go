@@ -58,7 +58,7 @@ func (c call) standIn(ctx context.Context, request *proto.Exec) (done bool, _ er
 func (c call) screenshotTo(ctx context.Context, path string) error {
 	still, err := c.Screenshot(ctx, proto.Shot{Cursor: true})
 	if err == nil {
-		_, err = c.WriteFile(ctx, path, desktop.Upload{Data: bytes.NewReader(still.Data), Length: int64(len(still.Data))})
+		_, err = c.WriteFile(ctx, path, desktop.Upload{Data: bytes.NewReader(still.Image), Length: int64(len(still.Image))})
 	}
 	return err
 }

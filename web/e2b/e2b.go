@@ -8,9 +8,11 @@ import (
 	"strings"
 
 	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/config"
 	"github.com/carrel-vm/carrel/proto"
-	"github.com/carrel-vm/carrel/web/api"
+	"github.com/carrel-vm/carrel/web/httpauth"
+	"github.com/carrel-vm/carrel/web/incoming"
 	"github.com/carrel-vm/carrel/web/reply"
 )
 
@@ -67,27 +69,24 @@ type none struct{}
 
 // control adds a route of the control plane's, which takes In as JSON. run gives the status and what to send with it.
 func control[In any](d *door, run func(context.Context, *request, In) (int, any, error), patterns ...string) {
+	byKey := httpauth.Door{Service: d.svc, Door: auth.DoorE2B, TokenHeader: keyHeader}
 	serve := func(w http.ResponseWriter, r *http.Request) error {
-		caller, err := d.svc.Authenticate(r.Context(), desktop.DoorE2B, desktop.Credential{Text: r.Header.Get(keyHeader), Tenant: r.Header.Get(proto.TenantHeader)})
-		if err != nil {
-			return err
-		}
-		ctx, cancel := caller.Identity().While(r.Context())
-		defer cancel(nil)
-		req := &request{Request: r, w: w, caller: caller, config: &d.svc.Config}
-		var in In
-		if err := api.ReadForeignJSON(r, d.svc.Config.Limits.BodyBytes, &in); err != nil {
-			return err
-		} else if id := r.PathValue("id"); id != "" {
-			if req.session, err = caller.Session(ctx, id); err != nil {
+		return byKey.Serve(r, func(entry httpauth.Entry) error {
+			var in In
+			if err := incoming.ReadForeignJSON(r, d.svc.Config.Limits.BodyBytes, &in); err != nil {
 				return err
 			}
-		}
-		status, out, err := run(ctx, req, in)
-		if err == nil {
-			answer(w, status, out)
-		}
-		return err
+			session, err := entry.PathSession()
+			if err != nil {
+				return err
+			}
+			req := &request{Request: r, w: w, caller: entry.Caller, config: &d.svc.Config, session: session}
+			status, out, err := run(entry.Context, req, in)
+			if err == nil {
+				answer(w, status, out)
+			}
+			return err
+		})
 	}
 	for _, pattern := range patterns {
 		d.mux.HandleFunc(underPrefix(pattern), func(w http.ResponseWriter, r *http.Request) { fail(w, r, serve(w, r)) })
@@ -112,7 +111,7 @@ func sessionOf(ctx context.Context) *desktop.Handle { return ctx.Value(sessionKe
 func (d *door) inSandbox(pattern string, refuse func(http.ResponseWriter, *http.Request, error), next http.Handler) {
 	d.mux.HandleFunc(underPrefix(pattern), func(w http.ResponseWriter, r *http.Request) {
 		token := cmp.Or(r.Header.Get("X-Access-Token"), r.Header.Get("E2B-Traffic-Access-Token"))
-		h, err := d.svc.AuthenticateConfined(r.Context(), desktop.DoorE2B, r.Header.Get("E2b-Sandbox-Id"), token)
+		h, err := d.svc.AuthenticateConfined(r.Context(), auth.DoorE2B, r.Header.Get("E2b-Sandbox-Id"), token)
 		if proto.CodeOf(err) == proto.NotFound {
 			err = notRunning{err}
 		}
@@ -120,9 +119,10 @@ func (d *door) inSandbox(pattern string, refuse func(http.ResponseWriter, *http.
 			refuse(w, r, err)
 			return
 		}
-		ctx, cancel := h.Identity().While(r.Context())
-		defer cancel(nil)
-		next.ServeHTTP(w, r.WithContext(context.WithValue(ctx, sessionKey{}, h)))
+		_ = httpauth.As(h.Caller, r, func(entry httpauth.Entry) error { // next answers its own errors.
+			next.ServeHTTP(w, r.WithContext(context.WithValue(entry.Context, sessionKey{}, h)))
+			return nil
+		})
 	})
 }
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/proto"
-	"github.com/carrel-vm/carrel/web/api"
+	"github.com/carrel-vm/carrel/web/incoming"
 	"github.com/carrel-vm/carrel/web/reply"
 )
 
@@ -34,7 +34,7 @@ func (d *door) routeFiles() {
 			if path == "" {
 				return errNoPath
 			}
-			file, err := f.WriteFile(r.Context(), f.resolve(path), api.Upload(data))
+			file, err := f.WriteFile(r.Context(), f.resolve(path), incoming.Upload(data))
 			written = append(written, object{"name": file.Name, "type": "file", "path": file.Path})
 			return err
 		})

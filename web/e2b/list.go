@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/internal/paging"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -26,7 +26,7 @@ func page[T any](r *request, items []T, key func(T) (time.Time, string), show fu
 	}
 	shown, last := []object{}, query.Get("nextToken")
 	for _, item := range items {
-		cursor := desktop.Cursor(key(item))
+		cursor := paging.Cursor(key(item))
 		if last != "" && cmp.Compare(cursor, last) != direction {
 			continue
 		} else if len(shown) == limit {
@@ -62,7 +62,7 @@ func listSandboxes(ctx context.Context, r *request, _ none) (int, any, error) {
 	if text := query.Get("startedAfter"); text != "" && after.UnmarshalText([]byte(text)) != nil {
 		return 0, nil, proto.Errorf(proto.Invalid, "startedAfter must be a time in RFC 3339, not %s", proto.Quote(text))
 	}
-	list, err := r.caller.Sessions(ctx, selectors, desktop.Whole)
+	list, err := r.caller.Sessions(ctx, selectors, paging.Whole)
 	if err != nil {
 		return 0, nil, err
 	}

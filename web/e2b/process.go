@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/action/command"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -162,7 +162,7 @@ func listProcesses(ctx context.Context, c call, _ *none) (object, error) {
 	list, err := c.running(ctx)
 	shown := make([]object, len(list))
 	for i, p := range list {
-		if line := afterPrefix(p.Argv, desktop.LoginShell()); line != "" {
+		if line := afterPrefix(p.Argv, command.LoginShell()); line != "" {
 			p.Argv = append(slices.Clone(loginShell), line)
 		}
 		shown[i] = object{"pid": p.PID, "config": object{"cmd": p.Argv[0], "args": p.Argv[1:]}}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/internal/paging"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -23,7 +23,7 @@ func (d *door) routeSnapshots() {
 
 	control(d, func(ctx context.Context, r *request, _ none) (int, any, error) {
 		query := r.URL.Query()
-		list, err := r.caller.Snapshots(ctx, query.Get("sandboxID"), desktop.Whole)
+		list, err := r.caller.Snapshots(ctx, query.Get("sandboxID"), paging.Whole)
 		if err != nil {
 			return 0, nil, err
 		}

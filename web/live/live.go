@@ -10,13 +10,14 @@ import (
 	"sync"
 
 	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/tunnel"
-	"github.com/carrel-vm/carrel/web/api"
+	"github.com/carrel-vm/carrel/web/httpauth"
+	"github.com/carrel-vm/carrel/web/live/rtc"
+	"github.com/carrel-vm/carrel/web/live/vnc"
 	"github.com/carrel-vm/carrel/web/reply"
-	"github.com/carrel-vm/carrel/web/rtc"
-	"github.com/carrel-vm/carrel/web/vnc"
 )
 
 // viewer is one open socket.
@@ -34,45 +35,41 @@ func (v *viewer) also(work func() error) { v.helpers.Go(func() { v.stop(work()) 
 
 // Register adds the sockets to a mux. video is nil if there is no WebRTC. Work that must outlive its socket ends with ctx.
 func Register(ctx context.Context, mux *http.ServeMux, svc *desktop.Service, video *rtc.Server) {
-	route := func(name string, right *ops.Op, serve func(*viewer, context.Context) error) {
+	for name, socket := range sockets(ctx, video) {
+		door := httpauth.Door{Service: svc, Door: socket.door, LinkRight: socket.right}
 		mux.HandleFunc("GET /v1/sessions/{id}/"+name, func(w http.ResponseWriter, r *http.Request) {
-			door := desktop.DoorViewer
-			if name == "vnc" {
-				door = desktop.DoorVNC
-			}
-			caller, err := api.Authenticate(svc, r, door, right)
-			var session *desktop.Handle
-			if err == nil {
-				session, err = caller.Session(r.Context(), r.PathValue("id"))
-			}
+			err := door.Serve(r, func(entry httpauth.Entry) error {
+				session, err := entry.PathSession()
+				if err != nil {
+					return err
+				}
+				reply.Upgrade(w, r, entry.Identity(), func(ctx context.Context, conn *reply.Socket, stop func(error)) {
+					v := &viewer{Socket: conn, svc: svc, session: session, request: r, stop: stop}
+					defer v.helpers.Wait()
+					stop(socket.serve(v, ctx))
+				})
+				return nil
+			})
 			if err != nil {
 				reply.Error(w, err)
-				return
 			}
-			reply.Upgrade(w, r, caller.Identity(), func(ctx context.Context, socket *reply.Socket, stop func(error)) {
-				v := &viewer{Socket: socket, svc: svc, session: session, request: r, stop: stop}
-				defer v.helpers.Wait()
-				stop(serve(v, ctx))
-			})
 		})
-	}
-	for name, socket := range sockets(ctx, video) {
-		route(name, socket.right, socket.serve)
 	}
 }
 
 type socket struct {
+	door  auth.Door
 	right *ops.Op
 	serve func(*viewer, context.Context) error
 }
 
 func sockets(server context.Context, video *rtc.Server) map[string]socket {
 	return map[string]socket{
-		"screen":   {ops.Watch, (*viewer).servePictures},
-		"activity": {ops.Watch, (*viewer).serveActivity},
-		"terminal": {ops.Terminal, (*viewer).serveTerminal},
-		"video":    {ops.Watch, func(v *viewer, ctx context.Context) error { return v.serveVideo(ctx, video) }},
-		"vnc":      {ops.Watch, func(v *viewer, ctx context.Context) error { return v.serveVNC(ctx, server) }},
+		"screen":   {auth.DoorViewer, ops.Watch, (*viewer).servePictures},
+		"activity": {auth.DoorViewer, ops.Watch, (*viewer).serveActivity},
+		"terminal": {auth.DoorViewer, ops.Terminal, (*viewer).serveTerminal},
+		"video":    {auth.DoorViewer, ops.Watch, func(v *viewer, ctx context.Context) error { return v.serveVideo(ctx, video) }},
+		"vnc":      {auth.DoorVNC, ops.Watch, func(v *viewer, ctx context.Context) error { return v.serveVNC(ctx, server) }},
 	}
 }
 
@@ -113,13 +110,13 @@ func (v *viewer) serveVideo(ctx context.Context, video *rtc.Server) error {
 }
 
 func (v *viewer) serveVNC(ctx, server context.Context) error {
-	hands := v.session.Hands()
-	defer hands.Release(server)
+	input := v.session.InputClient()
+	defer input.Release(server)
 	return v.session.Watch(ctx, "vnc", func(ctx context.Context, screen desktop.Screen) error {
 		options := vnc.Options{Name: "Carrel " + v.session.Info().ID + ", operated by an AI agent", Screen: screen.Feed}
 		if v.session.May(ops.Type) {
 			// RFB has no way to say that input was refused.
-			options.Act = func(action proto.Action) { _, _ = hands.Act(ctx, []proto.Action{action}) }
+			options.Act = func(action proto.Action) { _, _ = input.Act(ctx, []proto.Action{action}) }
 		}
 		return vnc.Serve(ctx, tunnel.New(v.Conn), options)
 	})

@@ -13,6 +13,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/internal/paging"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/tools"
 )
@@ -61,7 +62,7 @@ func (f *smallFile) Write(p []byte) (int, error) {
 func readFile(ctx context.Context, session *desktop.Handle, in readFileInput) (content, error) {
 	var file smallFile
 	if err := session.ReadFile(ctx, in.Path, &file); err != nil {
-		list, notFolder := session.List(ctx, in.Path, desktop.Page{})
+		list, notFolder := session.List(ctx, in.Path, paging.Page{})
 		if notFolder != nil {
 			return nil, err
 		}

@@ -12,8 +12,10 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/proto"
-	"github.com/carrel-vm/carrel/web/api"
+	"github.com/carrel-vm/carrel/web/httpauth"
+	"github.com/carrel-vm/carrel/web/incoming"
 	"github.com/carrel-vm/carrel/web/reply"
 )
 
@@ -47,25 +49,25 @@ func Register(mux *http.ServeMux, svc *desktop.Service) {
 		Stateless: true, JSONResponse: true, MaxRequestBodyBytes: int64(svc.Config.Limits.BodyBytes),
 		DisableLocalhostProtection: true, // web.Guard checks Host, and knows of public_url.
 	})
+	door := httpauth.Door{Service: svc, Door: auth.DoorMCP}
 	mux.HandleFunc("/mcp", func(w http.ResponseWriter, r *http.Request) {
-		caller, err := api.Authenticate(svc, r, desktop.DoorMCP, nil)
+		err := door.Serve(r, func(entry httpauth.Entry) error {
+			if err := checkBody(r, svc.Config.Limits); err != nil {
+				return err
+			}
+			v := visit{entry.Caller, entry.Context, reply.Origin(svc.Config.PublicURL, r)}
+			handler.ServeHTTP(w, r.WithContext(context.WithValue(entry.Context, visitKey{}, v)))
+			return nil
+		})
 		if err != nil {
 			reply.Error(w, err)
-			return
 		}
-		if err := checkBody(r, svc.Config.Limits); err != nil {
-			reply.Error(w, err)
-			return
-		}
-		ctx, cancel := caller.Identity().While(r.Context())
-		defer cancel(nil)
-		handler.ServeHTTP(w, r.WithContext(context.WithValue(ctx, visitKey{}, visit{caller, ctx, api.Origin(svc, r)})))
 	})
 }
 
 // checkBody refuses a body that would be costly to decode, and leaves any other to be read again.
 func checkBody(r *http.Request, limits proto.Limits) error {
-	data, err := api.ReadBody(r, limits.BodyBytes)
+	data, err := incoming.Read(r, limits.BodyBytes)
 	if err != nil {
 		return err
 	}

@@ -7,9 +7,9 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/internal/paging"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/tools"
-	"github.com/carrel-vm/carrel/web/api"
 )
 
 // idleSeconds pauses a session that a conversation has left behind. Any tool wakes it.
@@ -125,15 +125,15 @@ func createSession(v visit, in createInput) (content, error) {
 	} else if err != nil {
 		return made(text, info), err
 	}
-	return made(text+"\nThe user can watch at "+api.Link(v.origin+"/view/"+info.ID, link).URL, info), nil
+	return made(text+"\nThe user can watch at "+link.To(v.origin+"/view/"+info.ID).URL, info), nil
 }
 
 func listSessions(v visit, _ struct{}) (content, error) {
-	sessions, err := v.Sessions(v.ctx, nil, desktop.Page{})
+	sessions, err := v.Sessions(v.ctx, nil, paging.Page{})
 	if err != nil {
 		return nil, err
 	}
-	snapshots, err := v.Snapshots(v.ctx, "", desktop.Page{})
+	snapshots, err := v.Snapshots(v.ctx, "", paging.Page{})
 	if err != nil {
 		return nil, err
 	}

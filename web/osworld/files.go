@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/proto"
-	"github.com/carrel-vm/carrel/web/api"
+	"github.com/carrel-vm/carrel/web/incoming"
 	"github.com/carrel-vm/carrel/web/reply"
 )
 
@@ -53,7 +53,7 @@ func upload(ctx context.Context, r *request) error {
 	if part, err = form.NextPart(); err != nil || part.FormName() != "file_data" || len(path) == 0 {
 		return malformed
 	}
-	file, err := r.WriteFile(ctx, r.resolve(string(path)), api.Upload(part))
+	file, err := r.WriteFile(ctx, r.resolve(string(path)), incoming.Upload(part))
 	return r.answer(fmt.Sprintf("File Uploaded: %d bytes", file.Size), err)
 }
 

@@ -11,8 +11,10 @@ import (
 	"strings"
 
 	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/proto"
-	"github.com/carrel-vm/carrel/web/api"
+	"github.com/carrel-vm/carrel/web/httpauth"
+	"github.com/carrel-vm/carrel/web/incoming"
 	"github.com/carrel-vm/carrel/web/reply"
 )
 
@@ -52,22 +54,19 @@ func Routes() []string { return slices.Sorted(maps.Keys(routes)) }
 
 // Register adds the door to a mux.
 func Register(mux *http.ServeMux, svc *desktop.Service) {
+	door := httpauth.Door{Service: svc, Door: auth.DoorOSWorld}
 	serve := func(w http.ResponseWriter, r *http.Request) error {
-		caller, err := api.Authenticate(svc, r, desktop.DoorOSWorld, nil)
-		if err != nil {
-			return err
-		}
-		ctx, cancel := caller.Identity().While(r.Context())
-		defer cancel(nil)
-		h, err := caller.Session(ctx, r.PathValue("id"))
-		if err != nil {
-			return err
-		}
-		name := r.Method + " /" + r.PathValue("route")
-		if routes[name] == nil {
-			return proto.Errorf(proto.NotFound, "OSWorld's guest server has no route %s", proto.Quote(name))
-		}
-		return routes[name](ctx, &request{h.Confined(), r, w, svc.Config.Limits})
+		return door.Serve(r, func(entry httpauth.Entry) error {
+			h, err := entry.PathSession()
+			if err != nil {
+				return err
+			}
+			name := r.Method + " /" + r.PathValue("route")
+			if routes[name] == nil {
+				return proto.Errorf(proto.NotFound, "OSWorld's guest server has no route %s", proto.Quote(name))
+			}
+			return routes[name](entry.Context, &request{h.Confined(), r, w, svc.Config.Limits})
+		})
 	}
 	mux.HandleFunc("/osworld/{id}/{route...}", func(w http.ResponseWriter, r *http.Request) {
 		// Its clients look for the cause under one name or the other.
@@ -80,7 +79,7 @@ func Register(mux *http.ServeMux, svc *desktop.Service) {
 func withJSON[In any](run func(context.Context, *request, In) error) route {
 	return func(ctx context.Context, r *request) error {
 		var in In
-		if err := api.ReadForeignJSON(r.http, r.limits.BodyBytes, &in); err != nil {
+		if err := incoming.ReadForeignJSON(r.http, r.limits.BodyBytes, &in); err != nil {
 			return err
 		}
 		return run(ctx, r, in)

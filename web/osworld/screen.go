@@ -18,7 +18,7 @@ func platform(ctx context.Context, r *request) error {
 func screenshot(ctx context.Context, r *request) error {
 	still, err := r.Screenshot(ctx, proto.Shot{Cursor: true})
 	if err == nil {
-		_, _ = (&reply.Body{To: r.w, Type: "image/png"}).Write(still.Data) // It fails only if the client has gone.
+		_, _ = (&reply.Body{To: r.w, Type: "image/png"}).Write(still.Image) // It fails only if the client has gone.
 	}
 	return err
 }

@@ -2,6 +2,7 @@
 package reply
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 
@@ -14,6 +15,11 @@ func Scheme(r *http.Request) string {
 		return "https"
 	}
 	return "http"
+}
+
+// Origin is how the sender of a request reaches this server. publicURL is the setting, which may be empty.
+func Origin(publicURL string, r *http.Request) string {
+	return cmp.Or(publicURL, Scheme(r)+"://"+r.Host)
 }
 
 // JSON answers with a value.

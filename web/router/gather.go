@@ -14,8 +14,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/fleet/kube"
+	"github.com/carrel-vm/carrel/internal/paging"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/reply"
 )
@@ -114,7 +114,7 @@ func (x *exchange) listRecordings() (*http.Response, error) {
 		if all.Next != "" && part.Next != "" {
 			more = min(all.Next, part.Next)
 		}
-		all.Recordings, all.Next, err = desktop.Paginate(slices.Concat(all.Recordings, part.Recordings), desktop.Page{Limit: limit},
+		all.Recordings, all.Next, err = paging.Cut(slices.Concat(all.Recordings, part.Recordings), paging.Page{Limit: limit},
 			func(r proto.Recording) (time.Time, string) { return r.StartedAt, r.Session })
 		all.Next = cmp.Or(all.Next, more)
 		return err

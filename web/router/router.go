@@ -14,7 +14,7 @@ import (
 	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/ports"
-	"github.com/carrel-vm/carrel/web/preview"
+	"github.com/carrel-vm/carrel/web/previewurl"
 	"github.com/carrel-vm/carrel/web/reply"
 )
 
@@ -75,7 +75,8 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	kube.DropHeaders(r.Header)
 	r.Header.Set(kube.SchemeHeader, reply.Scheme(r))
 	x := &exchange{Gateway: g, w: w, r: r}
-	session, isPreview := preview.SessionOf(g.settings.PreviewURL, r.Host)
+	site, isPreview := previewurl.NewDomain(g.settings.PreviewURL).SiteOf(r.Host)
+	session := site.Session
 	switch node := r.Header.Get(proto.NodeHeader); {
 	case !g.isReady():
 		x.answer(nil, proto.Errorf(proto.Unavailable, "this gateway has yet to hear from the Kubernetes API server"))

@@ -98,7 +98,7 @@ func (l *Links) Import(id string, data []byte) error {
 		return fmt.Errorf("sign-in %s, which made the link, is not known", signIn)
 	}
 	found := l.known[id]
-	// An earlier Carrel may have stored a link that it met before its record, with the wrong tenant.
+	// The first release may have stored a link that it met before its record, with the wrong tenant.
 	if found != nil && found.maker.Tenant != shared.Maker.Tenant {
 		shared.Revoked = shared.Revoked || found.life.Err() != nil
 		found.revoke()

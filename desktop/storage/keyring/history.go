@@ -3,7 +3,6 @@ package keyring
 import (
 	"context"
 	"database/sql"
-	"math"
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/storage/database"
@@ -79,19 +78,10 @@ func (r *Ring) Labelled(ctx context.Context, tenant string, matches func(map[str
 
 // Inherit notes that a session is about to take on what another had at some time: by a fork, a restore or a volume.
 func (r *Ring) Inherit(descendant, source string, asOf time.Time) error {
-	return r.inherit(descendant, source, asOf.UnixNano(), time.Now().UnixNano())
-}
-
-// InheritedLongAgo is Inherit for a session from before that was noted. It errs towards the heir having all of the source's data.
-func (r *Ring) InheritedLongAgo(descendant, source string) error {
-	return r.inherit(descendant, source, math.MaxInt64, 1)
-}
-
-func (r *Ring) inherit(descendant, source string, asOf, at int64) error {
 	if source == "" || source == descendant {
 		return nil
 	}
-	_, err := r.db.Exec("INSERT OR IGNORE INTO inheritance VALUES (?, ?, ?, ?)", source, descendant, asOf, at)
+	_, err := r.db.Exec("INSERT OR IGNORE INTO inheritance VALUES (?, ?, ?, ?)", source, descendant, asOf.UnixNano(), time.Now().UnixNano())
 	return database.Explain(err)
 }
 

@@ -160,7 +160,7 @@ func (r *Ring) Destroy(session string) error {
 	return database.Explain(err)
 }
 
-// sealedMark starts a sealed value. What was stored before there were keys is JSON or a PNG.
+// sealedMark starts a sealed value.
 const sealedMark = 1
 
 // Seal encrypts a value of a session's.
@@ -172,13 +172,10 @@ func (r *Ring) Seal(session, purpose string, plain []byte) ([]byte, error) {
 	return key.Seal([]byte{sealedMark}, plain, purpose), nil
 }
 
-// IsSealed is false of a value that was stored before there were keys.
-func IsSealed(stored []byte) bool { return len(stored) > 0 && stored[0] == sealedMark }
-
-// Unseal reads what Seal gave, or a value that was never sealed.
+// Unseal reads what Seal gave.
 func (r *Ring) Unseal(session, purpose string, stored []byte) ([]byte, error) {
-	if !IsSealed(stored) {
-		return stored, nil
+	if len(stored) == 0 || stored[0] != sealedMark {
+		return nil, proto.Errorf(proto.Damaged, "it is damaged: it is not under a session's key")
 	}
 	key, err := r.Key(session)
 	if err != nil {

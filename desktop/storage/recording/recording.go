@@ -92,10 +92,8 @@ func (s *Store) Files(session string) map[string]string {
 
 // Remove deletes a recording that is not being written.
 func (s *Store) Remove(session string) error {
-	for _, suffix := range []string{textSuffix, plainTextSuffix, plainVideoSuffix} {
-		if err := os.Remove(s.path(session, suffix)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
+	if err := os.Remove(s.path(session, textSuffix)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
 	return s.explain(session, os.Remove(s.path(session, videoSuffix)))
 }

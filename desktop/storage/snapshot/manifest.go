@@ -50,7 +50,7 @@ type Layer struct {
 	Size int64  `json:"size"`
 	// Sum is empty only for a session's disk layer that no snapshot has yet listed.
 	Sum string `json:"sum"`
-	// Key is the layer's own, unless it is a template's or is from before there were keys. Each manifest or record
+	// Key is the layer's own, unless it is a template's. Each manifest or record
 	// that lists the layer has a copy, encrypted with the rest of it.
 	Key string `json:"key,omitempty"`
 }
@@ -93,7 +93,7 @@ type Manifest struct {
 	Env      map[string]string `json:"env,omitempty"`
 	Labels   map[string]string `json:"labels,omitempty"`
 	Lifetime proto.Lifetime    `json:"lifetime"`
-	// Terms are what the session was held to. They are nil in a template, a pause and an older snapshot.
+	// Terms are what the session was held to. They are nil in a template, a pause and a snapshot of the first release's.
 	Terms *Terms `json:"terms,omitempty"`
 	// Addresses are those that the guest has been given for names. Online means that it may hold outside connections.
 	Addresses map[string]int64 `json:"addresses,omitempty"`

@@ -19,10 +19,8 @@ CREATE TABLE inheritance (
 ) WITHOUT ROWID;
 CREATE INDEX inheritance_by_heir ON inheritance (heir);
 
--- The server encrypts and chains the rows of plain_journal, and then drops it.
-DROP INDEX journal_by_session;
-DROP INDEX journal_pending;
-ALTER TABLE journal RENAME TO plain_journal;
+-- No release stored anything before this version.
+DROP TABLE journal;
 
 CREATE TABLE journal (
     seq           INTEGER PRIMARY KEY,

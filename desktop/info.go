@@ -1,0 +1,96 @@
+package desktop
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/carrel-vm/carrel/desktop/auth"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/journal"
+	"github.com/carrel-vm/carrel/internal/paging"
+	"github.com/carrel-vm/carrel/proto"
+)
+
+// Info describes the session to one who has just been allowed an operation on it.
+func (h *Handle) Info() proto.Session { return h.core.Describe(h.session) }
+
+// Describe is Info as an operation of its own.
+func (h *Handle) Describe(ctx context.Context) (proto.Session, error) {
+	return h.Info(), h.mayRead(ctx, ops.Info)
+}
+
+// Made is Info for the caller who has just made the session. It has the session's own token, unless that would allow
+// more than the caller's.
+func (h *Handle) Made() proto.Session {
+	info := h.Info()
+	if h.subject().MayHaveToken(h.auth) {
+		info.Token = h.subject().Token()
+	}
+	return info
+}
+
+// Usable reports whether the session runs, or would wake for an operation.
+func (h *Handle) Usable() bool { return h.session.IsUsable() }
+
+// Changes delivers the session's changes of state, as proto's Socket events, until stop is called.
+// The channel is closed when the session is deleted.
+func (h *Handle) Changes(ctx context.Context) (events <-chan string, stop func(), _ error) {
+	if err := h.mayRead(ctx, ops.Info); err != nil {
+		return nil, nil, err
+	}
+	events, stop = h.session.Subscribe()
+	return events, stop, nil
+}
+
+// Sessions returns a page of the sessions that have all the labels.
+func (c *Caller) Sessions(ctx context.Context, labels []string, page paging.Page) (list proto.SessionList, _ error) {
+	if err := c.auth.Check(ctx, auth.Request{Op: ops.List}); err != nil {
+		return list, err
+	}
+	all, err := c.core.seams.Census.List(ctx, c.auth.OnlyTenant())
+	if err != nil {
+		return list, err
+	}
+	all = slices.DeleteFunc(all, func(s proto.Session) bool { return !c.auth.Sees(s.Tenant) || !proto.HasLabels(s.Labels, labels) })
+	list.Sessions, list.Next, err = paging.Cut(all, page, func(s proto.Session) (time.Time, string) { return s.CreatedAt, s.ID })
+	return list, err
+}
+
+// Server describes the server.
+func (c *Caller) Server(ctx context.Context) (proto.Server, error) {
+	hardware := c.core.Driver.Hardware(proto.Shape{})
+	info := proto.Server{
+		Version: proto.Version, Driver: hardware.Driver, Accel: hardware.Accel, Limits: c.limits(), Pool: map[string]int{},
+	}
+	if c.auth.Sees(proto.DefaultTenant) {
+		info.Pool = c.core.Sessions.PoolSizes()
+	}
+	return info, c.auth.Check(ctx, auth.Request{Op: ops.Server})
+}
+
+// Nodes lists a fleet's nodes. A server that runs alone has none.
+func (c *Caller) Nodes(ctx context.Context) (proto.NodeList, error) {
+	if err := c.auth.Check(ctx, auth.Request{Op: ops.NodeList, Refusal: c.auth.UnlessOperator("list the nodes")}); err != nil {
+		return proto.NodeList{}, err
+	}
+	return proto.NodeList{Nodes: c.core.seams.Nodes.List()}, nil
+}
+
+func (c *Caller) nodeRequest(op *ops.Op, node string) auth.Request {
+	return auth.Request{Op: op, Args: journal.Args{"node": journal.Shorten(node)}, Refusal: c.auth.UnlessOperator("drain a node")}
+}
+
+// DrainNode has a node take no more sessions, and moves those that it runs to others.
+func (c *Caller) DrainNode(ctx context.Context, node string) (drained proto.Drained, err error) {
+	err = c.auth.Run(ctx, c.nodeRequest(ops.NodeDrain, node), func() (err error) {
+		drained, err = c.core.seams.Nodes.Drain(ctx, node)
+		return err
+	})
+	return drained, err
+}
+
+// UndrainNode has a node take sessions again.
+func (c *Caller) UndrainNode(ctx context.Context, node string) error {
+	return c.auth.Run(ctx, c.nodeRequest(ops.NodeUndrain, node), func() error { return c.core.seams.Nodes.Undrain(ctx, node) })
+}

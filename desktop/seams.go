@@ -1,0 +1,82 @@
+package desktop
+
+import (
+	"context"
+
+	"github.com/carrel-vm/carrel/desktop/auth"
+	"github.com/carrel-vm/carrel/desktop/erasure"
+	"github.com/carrel-vm/carrel/desktop/session"
+	"github.com/carrel-vm/carrel/desktop/storage"
+	"github.com/carrel-vm/carrel/desktop/template"
+	"github.com/carrel-vm/carrel/proto"
+)
+
+// Membership is a server's part in a fleet, from its start to its end. A server that runs alone has one that does
+// nothing, so no other code asks which kind it is.
+type Membership interface {
+	// Seams is called once the stores are open.
+	Seams() Seams
+	// Start is called once the Core is whole, and before any session is recovered.
+	Start(ctx context.Context) error
+	// Begin is called once they all are.
+	Begin()
+	// Leave is called once the sessions have been paused, as far as they could be.
+	Leave()
+	// Abort is called in place of Begin and Leave, if the server cannot start.
+	Abort()
+}
+
+// Seams are all that differs between a server that runs alone and a node of a fleet.
+type Seams struct {
+	Directory session.Directory
+	Templates template.Cache
+	Snapshots storage.Snapshots
+	Reach     erasure.Reach
+	Census    Census
+	Records   Records
+	History   History
+	Nodes     Nodes
+}
+
+// Census knows the sessions on all nodes.
+type Census interface {
+	// List describes at least all of a tenant's sessions, or with "" all.
+	List(ctx context.Context, tenant string) ([]proto.Session, error)
+	// LookUp gives a session as it is now. If there is no such session, the result is zero.
+	LookUp(id string) (_ auth.Standing, found bool, _ error)
+	// Taken has the sessions and the memory of a tenant, or with a family of just that.
+	Taken(ctx context.Context, tenant, family string) (proto.Budget, error)
+}
+
+// Records changes what holds on all nodes. Each call returns once its change holds here.
+type Records interface {
+	// Put sets a record of a kind that Core.Appliers has, or with nil deletes it.
+	Put(ctx context.Context, kind, key string, value []byte) error
+	// ChangeTenant may call change more than once.
+	ChangeTenant(ctx context.Context, name string, change func(*auth.Tenant)) error
+	ResetUsage(ctx context.Context, tenant string) error
+	// ShareToken tells the others of a token that has been issued here.
+	ShareToken(ctx context.Context, token proto.Token) error
+	RevokeToken(ctx context.Context, token proto.Token) error
+	// ShareLinks tells the others of a session's link, or with no id of all its links that have been revoked. With once,
+	// it fails for a link that they have revoked already.
+	ShareLinks(ctx context.Context, session, id string, once bool) error
+}
+
+// History reads a session's journal, on whichever nodes it was written.
+type History interface {
+	// Page gives the entries after a seq. outcome is optional.
+	Page(ctx context.Context, session, outcome string, after int64, limit int) (proto.Journal, error)
+	// Before is the seq after which a session has at most count entries.
+	Before(ctx context.Context, session string, count int) (int64, error)
+	// FetchKey gives this server the key of a session that another node made. It fails with NotFound if none did.
+	FetchKey(ctx context.Context, session string) error
+}
+
+// Nodes are a fleet's nodes, as an operator manages them.
+type Nodes interface {
+	List() []proto.FleetNode
+	// Drain has a node take no more sessions, and moves those that it runs to others. Only that node can do it.
+	Drain(ctx context.Context, node string) (proto.Drained, error)
+	Undrain(ctx context.Context, node string) error
+}

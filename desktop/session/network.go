@@ -1,0 +1,81 @@
+package session
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/carrel-vm/carrel/desktop/egress"
+	"github.com/carrel-vm/carrel/desktop/egress/rules"
+	"github.com/carrel-vm/carrel/desktop/session/state"
+	"github.com/carrel-vm/carrel/desktop/vm/instance"
+)
+
+func (s *Session) openGateway(allowed rules.Set, ledger egress.Ledger) {
+	options := s.supervisor.GatewayOptions()
+	options.Session, options.Tenant = s.id, s.tenant
+	options.Rules, options.Ledger = allowed, ledger
+	options.IsStock = func() bool { return s.Record().Stacks.IsStock() }
+	options.Keep = func(book, key string, value int64) error {
+		return s.m.Stores.DB.PutEntry(context.Background(), s.id, book, key, value)
+	}
+	s.gateway = s.m.Host.Network.NewGateway(options)
+}
+
+// storedRules are those on record. If they cannot be read, all is denied.
+func (s *Session) storedRules() rules.Set {
+	stored := s.Record().Egress
+	if stored == nil {
+		return rules.Set{}
+	}
+	set, err := rules.Parse(stored.Allow, nil)
+	s.Warn("reading the egress rules, without which all is denied,", err)
+	set.Hint = stored.Hint
+	return set
+}
+
+// installCA has the guest trust the gateway. One that may reach nothing is spared the time.
+func (s *Session) installCA(ctx context.Context, inst *instance.Instance) error {
+	if len(s.gateway.Rules().All) == 0 {
+		return nil
+	}
+	return inst.InstallCA(ctx)
+}
+
+// attachNetwork gives a VM the session's network. No VM has any before it is the session's own.
+func (s *Session) attachNetwork(inst *instance.Instance) {
+	nic, err := inst.Machine.Network(s.m.ctx())
+	if err != nil {
+		s.Warn("connecting the network card", err)
+		return
+	}
+	s.gateway.Attach(nic)
+	resetOldConnections := s.gateway.Resetter()
+	if inst.WasOnline {
+		s.m.Background.Go(func() { resetOldConnections(inst.ConnectionTables(s.m.ctx())) })
+	}
+}
+
+// SetRules replaces the session's egress rules, and cuts the connections that they do not allow, unless lastCheck,
+// which runs under the lock, refuses. It does not wake a paused session.
+func (s *Session) SetRules(ctx context.Context, allowed rules.Set, lastCheck func() error) error {
+	var inst *instance.Instance
+	err := s.Change(ctx, func(l Locked) error {
+		if err := lastCheck(); err != nil {
+			return err
+		}
+		if err := l.Save(func(rec *state.Record) { rec.Egress = allowed.Stored() }); err != nil {
+			return err
+		}
+		inst = l.inst
+		l.gateway.SetRules(allowed)
+		return nil
+	})
+	if err != nil || inst == nil {
+		return err
+	}
+	// Only now is the guest asked anything, so that it cannot hold up a withdrawal.
+	if err := s.installCA(ctx, inst); err != nil && s.RunsOn(inst) {
+		return fmt.Errorf("the rules are in force, but: %w", err)
+	}
+	return nil
+}
