@@ -98,7 +98,7 @@ func (o *ownership) reconcileAgain() { o.reconcileIn(session.RetryDelay, true) }
 func (o *ownership) Changed() { o.reconcileIn(publishDelay, false) }
 
 // reconcileIn calls reconcile after a time. Each time has a timer of its own, so that a retry never puts off what is
-// urgent.
+// urgent. They are the session's timers, and not a shared work queue, so one session's slow pause holds up no other's fence.
 func (o *ownership) reconcileIn(d time.Duration, inDoubt bool) {
 	s, ctx := o.session, o.node.ctx()
 	s.After("reconcile "+d.String(), d, func() {

@@ -63,6 +63,14 @@ type Exception struct {
 	Traceback string `json:"traceback"`
 }
 
+// Text is the traceback or, where there is none, the exception's name and value.
+func (e Exception) Text() string {
+	if e.Traceback != "" {
+		return e.Traceback
+	}
+	return e.Name + ": " + e.Value
+}
+
 // CodeEnd is how a run of code ended.
 type CodeEnd struct {
 	Exception      *Exception `json:"exception,omitempty"`

@@ -19,15 +19,15 @@ func main() {
 	log.SetFlags(0)
 	log.SetPrefix(filepath.Base(os.Args[0]) + ": ")
 	var err error
-	switch {
+	switch tool := tools.Find(os.Args[0]); {
 	case os.Args[0] == boot.Modprobe:
 		err = boot.LoadModule(os.Args[len(os.Args)-1])
 	case trust.IsRunc(os.Args):
 		err = trust.RunRunc(os.Args)
 	case power.IsCommand(os.Args[0]):
 		err = power.RunCommand(os.Args)
-	case tools.Find(os.Args[0]) != nil:
-		err = tools.Find(os.Args[0])(os.Args)
+	case tool != nil:
+		err = tool(os.Args)
 	case systemd.IsHolder(os.Args):
 		err = systemd.RunHolder()
 	case os.Getpid() == 1:

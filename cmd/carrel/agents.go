@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -77,7 +76,7 @@ func printCode(stream *carrel.Stream[proto.CodeEvent]) error {
 
 func printCodeEnd(end proto.CodeEnd) error {
 	if e := end.Exception; e != nil {
-		fmt.Fprintln(os.Stderr, cmp.Or(e.Traceback, e.Name+": "+e.Value))
+		fmt.Fprintln(os.Stderr, e.Text())
 	}
 	if end.OutOfMemory {
 		warnOfMemory()

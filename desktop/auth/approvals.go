@@ -13,6 +13,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop/session/state"
 	"github.com/carrel-vm/carrel/desktop/storage"
 	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/internal/background"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -39,7 +40,7 @@ func (c *Caller) ask(ctx context.Context, r Request, verdict policy.Verdict) (er
 	ctx, cancel := context.WithDeadlineCause(ctx, pending.ExpiresAt, proto.Errorf(proto.Denied,
 		"%s needs approval, by %s, and no one answered within %v", r.Op.Name, pending.Why, verdict.Timeout))
 	defer cancel()
-	p.callHooks(pending, ctx.Done())
+	p.callHooks(ctx, pending)
 	stop := context.AfterFunc(ctx, func() { p.Queue.Answer(pending, context.Cause(ctx)) })
 	defer stop()
 	return <-pending.Answered
@@ -72,11 +73,14 @@ func (c *Caller) waitEntry(r Request, pending *approval.Pending) proto.Entry {
 	return entry
 }
 
-// callHooks tells each webhook of a pending operation, until it takes that or the operation is settled.
-func (p *Pipeline) callHooks(pending *approval.Pending, settled <-chan struct{}) {
+// callHooks tells each webhook of a pending operation, until it takes that or the wait ends.
+func (p *Pipeline) callHooks(wait context.Context, pending *approval.Pending) {
 	for _, hook := range p.hooks {
 		p.Background.Go(func() {
-			if err := hook.Announce(p.Background.Context(), pending.Approval, settled); err != nil {
+			server := p.Background.Context()
+			wait, done := background.During(wait, server)
+			defer done()
+			if err := hook.Announce(server, wait, pending.Approval); err != nil {
 				p.Log.Warn("a webhook did not take a held operation", "approval", pending.ID, "error", err)
 			}
 		})

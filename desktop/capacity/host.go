@@ -1,6 +1,7 @@
 package capacity
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -8,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -30,11 +32,10 @@ func Measure(dir string) (Usage, error) {
 
 // measureMemory reads /proc and /sys under root.
 func measureMemory(root string) (Usage, error) {
-	meminfo, err := os.ReadFile(filepath.Join(root, "proc/meminfo"))
+	usage, err := measureHost(filepath.Join(root, "proc"))
 	if err != nil {
 		return Usage{}, err
 	}
-	usage := Usage{TotalMemory: figure(meminfo, "MemTotal:") >> 10, FreeMemory: figure(meminfo, "MemAvailable:") >> 10}
 	hostMB := usage.TotalMemory
 	for _, group := range memoryGroups(root) {
 		limit, err := strconv.Atoi(strings.TrimSpace(string(group.read(group.limit))))
@@ -49,6 +50,22 @@ func measureMemory(root string) (Usage, error) {
 		usage.FreeMemory = min(usage.FreeMemory, max(0, limit-used)>>20)
 	}
 	return usage, nil
+}
+
+// measureHost leaves cgroups out.
+func measureHost(proc string) (Usage, error) {
+	files, err := procfs.NewFS(proc)
+	if err != nil {
+		return Usage{}, err
+	}
+	info, err := files.Meminfo()
+	if err != nil {
+		return Usage{}, err
+	}
+	if info.MemTotal == nil || info.MemAvailable == nil {
+		return Usage{}, errors.New("/proc/meminfo does not say how much memory is available")
+	}
+	return Usage{TotalMemory: int(*info.MemTotal >> 10), FreeMemory: int(*info.MemAvailable >> 10)}, nil
 }
 
 // figure is the number after a name at the start of a line, or 0.

@@ -107,7 +107,7 @@ func (g *Gateway) SetRules(set rules.Set) {
 	g.Review()
 }
 
-// Review cuts what the rules or the warden no longer allow.
+// Review cuts what the rules or the authorizer no longer allow.
 func (g *Gateway) Review() {
 	g.mu.Lock()
 	set, leases := g.rules, slices.Collect(maps.Keys(g.leases))

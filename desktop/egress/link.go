@@ -78,7 +78,7 @@ func (l *link) close() {
 	}
 }
 
-// send loses the frame if the cable has failed, as a wire would.
+// send loses the frame if the NIC has failed, as a wire would.
 func (l *link) send(parts ...[]byte) {
 	size := 0
 	for _, part := range parts {

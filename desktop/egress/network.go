@@ -1,4 +1,4 @@
-// Package egress is the one road out of a guest. A session's network card is plugged into a gateway:
+// Package egress is the one way out of a guest. A session's network card is plugged into a gateway:
 // a TCP/IP stack in this process, which makes its own connections for what the session's rules allow.
 //
 // link.go takes the card's frames. dns.go answers allowed names with addresses from ledger.go. flow.go

@@ -26,7 +26,7 @@ func (e *Eraser) KeepRetention(ctx context.Context) {
 		pause = min(pause, shortest/4)
 	}
 	for {
-		if err := e.expireAll(ctx); err != nil && ctx.Err() == nil {
+		if err := e.Expire(ctx); err != nil && ctx.Err() == nil {
 			e.Log.Warn("old data could not be deleted", "error", err)
 		}
 		if background.Sleep(ctx, pause) != nil {
@@ -35,8 +35,8 @@ func (e *Eraser) KeepRetention(ctx context.Context) {
 	}
 }
 
-// expireAll goes on past failures.
-func (e *Eraser) expireAll(ctx context.Context) error {
+// Expire deletes what has outlived its retention by now. It goes on past failures.
+func (e *Eraser) Expire(ctx context.Context) error {
 	errs := []error{e.Pipeline.Replies.Expire(ctx)}
 	for _, kind := range []struct {
 		age    config.Age

@@ -17,7 +17,7 @@ type datagrams struct {
 	in, out []byte
 }
 
-// Datagrams makes a cable of a socket on which each read and each write is one frame.
+// Datagrams makes a NIC of a socket on which each read and each write is one frame.
 func Datagrams(socket io.ReadWriteCloser) NIC {
 	return &datagrams{ReadWriteCloser: socket, in: make([]byte, maxFrame)}
 }

@@ -94,12 +94,12 @@ type NIC interface {
 	Close() error
 }
 
-// Machine is a running VM. Its network card leads nowhere until someone takes its cable.
+// Machine is a running VM. Its network card leads nowhere until someone calls Network.
 type Machine interface {
 	Snapshotter
 	// Dial connects to the guest agent. The connection before it must have been closed.
 	Dial(context.Context) (net.Conn, error)
-	// Network connects to the network card. The cable before it must have been closed.
+	// Network connects to the network card. The NIC before it must have been closed.
 	Network(context.Context) (NIC, error)
 	// GrowDisk enlarges the disk and tells the guest's kernel.
 	GrowDisk(ctx context.Context, bytes int64) error

@@ -145,7 +145,7 @@ func (f *failing) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Fetch writes a file of a parcel's at a path, whole, checked and synced, unless there is one there.
+// Fetch writes a file of a manifest's at a path, whole, checked and synced, unless there is one there.
 func (b *Bucket) Fetch(ctx context.Context, sum, path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err

@@ -1,4 +1,4 @@
-// Package objstore keeps what outlasts a fleet's nodes in an S3 store: small objects by name, and parcels of files by their content.
+// Package objstore keeps what outlasts a fleet's nodes in an S3 store: small objects by name, and files by their content, which manifests list.
 package objstore
 
 import (

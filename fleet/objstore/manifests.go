@@ -17,11 +17,11 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 )
 
-// A blob stays for as long as a parcel lists it. A writer lists its blobs before it looks for them, and a sweeper
+// A blob stays for as long as a manifest lists it. A writer lists its blobs before it looks for them, and a sweeper
 // announces itself before it reads the lists. So either the sweeper sees the list, or the writer sees the sweeper and waits.
 
 const (
-	// ManifestFolder is where the parcels are, for those who prune them.
+	// ManifestFolder is where the manifests are, for those who prune them. Its name is part of the bucket's format.
 	ManifestFolder = "parcels/"
 	pendingFolder  = "pending/"
 	sweepMark      = "sweeping"
@@ -41,7 +41,7 @@ type Manifest struct {
 	Metadata []byte            `json:"note,omitempty"`
 }
 
-// Store writes a parcel of the files at some paths, which must not change meanwhile. It appears whole or not at all. If there is one of its name, that stays.
+// Store writes a manifest of the files at some paths, which must not change meanwhile. It appears whole or not at all. If there is one of its name, that stays.
 func (b *Bucket) Store(ctx context.Context, name string, paths map[string]string, metadata []byte) (err error) {
 	manifest := Manifest{Format: format, Files: map[string]string{}}
 	for file, path := range paths {
@@ -72,7 +72,7 @@ func encode(v any) []byte {
 	return data
 }
 
-// Open reads a parcel.
+// Open reads a manifest.
 func (b *Bucket) Open(ctx context.Context, name string) (Manifest, error) {
 	return b.open(ctx, ManifestFolder+name)
 }
@@ -89,7 +89,7 @@ func (b *Bucket) open(ctx context.Context, object string) (manifest Manifest, _ 
 	return manifest, nil
 }
 
-// Matches reports whether a parcel's file has the content of the one at a path.
+// Matches reports whether a manifest's file has the content of the one at a path.
 func (b *Bucket) Matches(ctx context.Context, name, file, path string) (bool, error) {
 	manifest, err := b.Open(ctx, name)
 	if err != nil {
@@ -99,7 +99,7 @@ func (b *Bucket) Matches(ctx context.Context, name, file, path string) (bool, er
 	return sum == manifest.Files[file], err
 }
 
-// FetchAll is Fetch for each of a parcel's files that place gives a path.
+// FetchAll is Fetch for each of a manifest's files that place gives a path.
 func (b *Bucket) FetchAll(ctx context.Context, manifest Manifest, place func(file string) string) error {
 	fetches, ctx := errgroup.WithContext(ctx)
 	fetches.SetLimit(atOnce)
@@ -111,7 +111,7 @@ func (b *Bucket) FetchAll(ctx context.Context, manifest Manifest, place func(fil
 	return fetches.Wait()
 }
 
-// FetchOne is Fetch for a parcel of one file. It asks nothing if there is a file at the path, and gives proto.NotFound if there is no such parcel.
+// FetchOne is Fetch for a manifest of one file. It asks nothing if there is a file at the path, and gives proto.NotFound if there is no such manifest.
 func (b *Bucket) FetchOne(ctx context.Context, name, path string) error {
 	if _, err := os.Stat(path); err == nil {
 		return nil
@@ -123,12 +123,12 @@ func (b *Bucket) FetchOne(ctx context.Context, name, path string) error {
 	return b.FetchAll(ctx, manifest, func(string) string { return path })
 }
 
-// Discard removes a parcel. Its blobs go with a later sweep.
+// Discard removes a manifest. Its blobs go with a later sweep.
 func (b *Bucket) Discard(ctx context.Context, name string) error {
 	return b.Delete(ctx, ManifestFolder+name)
 }
 
-// awaitSweep waits for a sweep that may take any of a parcel's blobs.
+// awaitSweep waits for a sweep that may take any of a manifest's blobs.
 func (b *Bucket) awaitSweep(ctx context.Context, manifest Manifest) error {
 	for seen, since := "", time.Now(); ; {
 		mark, err := b.Get(ctx, sweepMark)
@@ -165,7 +165,7 @@ func (b *Bucket) spare(ctx context.Context, doomed map[string]bool, read map[Ite
 			if item.Name = folder + item.Name; read[item] {
 				continue
 			}
-			// A time counts whole seconds, so only an older one tells a parcel from the next of its name.
+			// A time counts whole seconds, so only an older one tells a manifest from the next of its name.
 			read[item] = time.Since(item.Written) > time.Minute
 			reads.Go(func() error {
 				manifest, err := b.open(ctx, item.Name)
@@ -187,7 +187,7 @@ func (b *Bucket) spare(ctx context.Context, doomed map[string]bool, read map[Ite
 	return nil
 }
 
-// Sweep deletes the blobs that no parcel lists. It does nothing while another sweeps.
+// Sweep deletes the blobs that no manifest lists. It does nothing while another sweeps.
 func (b *Bucket) Sweep(ctx context.Context) error {
 	blobs, err := b.List(ctx, blobFolder, "")
 	doomed, read := map[string]bool{}, map[Item]bool{}

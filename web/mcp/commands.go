@@ -98,7 +98,7 @@ func runPython(ctx context.Context, session *desktop.Handle, in pythonInput) (co
 		value = textOf(*result.Value)
 	}
 	if e := result.Exception; e != nil {
-		failure = cmp.Or(e.Traceback, e.Name+": "+e.Value)
+		failure = e.Text()
 	}
 	text := limitsMet(result.TimedOut, result.OutOfMemory, result.Truncated) + sections("stdout", result.Stdout, "stderr", result.Stderr, "shown", shown.String(), "value", value, "exception", failure)
 	return append(say("%s", cmp.Or(text, "Done.")), pictures...), nil

@@ -67,12 +67,12 @@ func matching(sessions func(func(string, kube.Session) bool), ref string, caller
 }
 
 // count has how many sessions are in each state.
-func (d *directory) count(roster *kube.NodeList) map[proto.State]int {
+func (d *directory) count(nodeList *kube.NodeList) map[proto.State]int {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	counts := map[proto.State]int{proto.Running: 0, proto.Paused: 0, proto.Stopped: 0, proto.Failed: 0, proto.Lost: 0}
 	for _, session := range d.byID {
-		if roster.Lost(session) {
+		if nodeList.Lost(session) {
 			session.State = proto.Lost
 		}
 		counts[session.State]++

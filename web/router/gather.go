@@ -24,7 +24,7 @@ import (
 
 // gather sends the request to every node at once. It gives all their answers, or else the first refusal.
 func (x *exchange) gather(ctx context.Context) (answers []*http.Response, refusal *http.Response, err error) {
-	nodes := x.roster.Up()
+	nodes := x.nodeList.Up()
 	if x.keepBody(true); len(nodes) == 0 || !x.whole || x.ownSession() != "" {
 		refusal, err = x.toAny()
 		return nil, refusal, err
@@ -166,7 +166,7 @@ func (x *exchange) mergeEvents() (*http.Response, error) {
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
 	defer cancel()
-	names := func() string { return fmt.Sprint(namesOf(x.roster.Up())) }
+	names := func() string { return fmt.Sprint(namesOf(x.nodeList.Up())) }
 	asked := names()
 	answers, refusal, err := x.gather(ctx)
 	defer discardAll(answers)

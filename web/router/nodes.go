@@ -16,7 +16,7 @@ import (
 // anyNodes orders all nodes by their state, and then at random, or with a seed as every gateway would. Those that seem down come
 // last, since all do while the API server is.
 func (x *exchange) anyNodes(seed string) []kube.Node {
-	nodes, salt := x.roster.All(), rand.Uint64()
+	nodes, salt := x.nodeList.All(), rand.Uint64()
 	if seed != "" {
 		salt = xxhash.Sum64String(seed)
 	}
@@ -37,7 +37,7 @@ func (x *exchange) toAnyNode() (*http.Response, error) {
 }
 
 func (x *exchange) toNamed(name string) (*http.Response, error) {
-	if node := x.roster.Get(name); node.Address != "" {
+	if node := x.nodeList.Get(name); node.Address != "" {
 		return x.offer([]kube.Node{node})
 	} else if x.r.Header.Get(proto.NodeHeader) != "" {
 		return nil, proto.Errorf(proto.NotFound, "node %s not found; carrel node ls lists them", proto.Quote(name))
@@ -55,7 +55,7 @@ func (x *exchange) place(asked request, image string) (*http.Response, error) {
 		}
 	}
 	want.MemoryMB *= min(max(1, asked.Count), x.settings.Limits.ForkCount)
-	nodes := kube.Place(x.roster.All(), want)
+	nodes := kube.Place(x.nodeList.All(), want)
 	if len(nodes) == 0 {
 		nodes = x.anyNodes("")
 	}
@@ -66,7 +66,7 @@ func (x *exchange) place(asked request, image string) (*http.Response, error) {
 	}
 	// If the node that had it first is gone, this answer says that the outcome is not known.
 	x.codeOf(response)
-	first, err := x.send(x.ctx(), x.roster.Get(response.Header.Get(kube.AskHeader)))
+	first, err := x.send(x.ctx(), x.nodeList.Get(response.Header.Get(kube.AskHeader)))
 	if errors.Is(err, kube.ErrUnreached) {
 		return response, nil
 	}

@@ -32,7 +32,7 @@ var (
 
 func (g *Gateway) collect(to chan<- prometheus.Metric) {
 	nodes, demand := map[proto.NodeState]int{proto.NodeReady: 0, proto.NodeDraining: 0, proto.NodeDown: 0}, 0.0
-	for _, node := range g.roster.All() {
+	for _, node := range g.nodeList.All() {
 		if nodes[node.State]++; node.State != proto.NodeDown {
 			// One with no room is full, whatever it lacks.
 			demand += 1 - float64(node.FreeMB)/float64(max(1, node.UsedMB+node.FreeMB))
@@ -42,7 +42,7 @@ func (g *Gateway) collect(to chan<- prometheus.Metric) {
 	for state, count := range nodes {
 		to <- prometheus.MustNewConstMetric(nodesMetric, prometheus.GaugeValue, float64(count), string(state))
 	}
-	for state, count := range g.directory.count(g.roster) {
+	for state, count := range g.directory.count(g.nodeList) {
 		to <- prometheus.MustNewConstMetric(sessionsMetric, prometheus.GaugeValue, float64(count), string(state))
 	}
 }

@@ -24,7 +24,7 @@ type Gateway struct {
 	log       *slog.Logger
 	cluster   *kube.Cluster
 	peers     *kube.Peers
-	roster    *kube.NodeList
+	nodeList  *kube.NodeList
 	directory directory
 	routes    *http.ServeMux
 	// synced counts the watches that have had all there was.
@@ -42,7 +42,7 @@ func New(settings config.Config, log *slog.Logger) (g *Gateway, err error) {
 	} else if g.peers, err = kube.OpenPeers(settings.Fleet, kube.GatewayRole); err != nil {
 		return nil, err
 	}
-	g.roster = g.cluster.NewNodeList()
+	g.nodeList = g.cluster.NewNodeList()
 	g.route()
 	return g, nil
 }
@@ -58,8 +58,8 @@ func (g *Gateway) Serve(ctx context.Context, clients, probes net.Listener, ready
 			ready()
 		}
 	}
-	workers.Go(func() { g.roster.Keep(ctx, synced) })
-	workers.Go(func() { g.peers.KeepHangingUp(ctx, g.roster) })
+	workers.Go(func() { g.nodeList.Keep(ctx, synced) })
+	workers.Go(func() { g.peers.KeepHangingUp(ctx, g.nodeList) })
 	workers.Go(func() {
 		g.cluster.Sessions.Watch(ctx, nil, kube.Watcher[kube.Session]{Changed: g.directory.note, Gone: g.directory.forget, Synced: synced})
 	})

@@ -72,16 +72,16 @@ func (x *exchange) toSession(ref string) (*http.Response, error) {
 
 // nodesFor lists those that may answer for a session, best first. One that runs has only its own, unless that is down.
 func (x *exchange) nodesFor(id string, session kube.Session) []kube.Node {
-	owner := x.roster.Get(session.Node)
+	owner := x.nodeList.Get(session.Node)
 	if !session.Movable {
 		// If the API server does not say at once, the node may well be there.
 		ctx, cancel := context.WithTimeout(x.ctx(), time.Second)
 		defer cancel()
-		if confirmed, err := x.roster.Confirm(ctx, session.Node); err != nil || confirmed.State != proto.NodeDown {
+		if confirmed, err := x.nodeList.Confirm(ctx, session.Node); err != nil || confirmed.State != proto.NodeDown {
 			return []kube.Node{confirmed}
 		}
 	}
-	all := x.roster.All()
+	all := x.nodeList.All()
 	nodes := kube.Place(all, kube.Want{Machine: session.Machine, MemoryMB: int(session.MemoryMB), Seed: id})
 	nodes = slices.DeleteFunc(nodes, func(n kube.Node) bool { return n.Name == owner.Name })
 	switch {

@@ -45,7 +45,7 @@ type Meter struct {
 	limit                            atomic.Pointer[proto.Budget]
 	// elsewhere is what a tenant has used on the other nodes of a fleet.
 	elsewhere atomic.Pointer[proto.Budget]
-	// stored belongs to the book.
+	// stored belongs to Meters.
 	stored counts
 }
 

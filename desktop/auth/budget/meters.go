@@ -83,7 +83,7 @@ func (b *Meters) Account(tenant, session string) Account {
 	return Account{b.meter(session, "session "+session), b.Tenant(tenant)}
 }
 
-// Take gives each of some sessions the seat, in place of any that it has, if they all fit.
+// Take gives each of some sessions the reservation, in place of any that it has, if they all fit.
 func (b *Meters) Take(reservation Reservation, sessions ...string) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -75,7 +75,7 @@ type Store struct {
 	size, shed int64
 }
 
-// Open opens the book. Past maxBytes, the oldest answers are dropped and their keys still remembered.
+// Open opens the store. Past maxBytes, the oldest answers are dropped and their keys still remembered.
 func Open(ctx context.Context, db *database.DB, ring *keyring.Ring, maxBytes int64) (*Store, error) {
 	b := &Store{db: db, ring: ring, maxBytes: maxBytes, running: map[key]*Attempt{}}
 	return b, b.measure(ctx)
@@ -92,7 +92,7 @@ type Attempt struct {
 	// Earlier is the seq of the first entry of a request with this key that began and was never answered, or 0.
 	Earlier int64
 
-	book             *Store
+	store            *Store
 	key, fingerprint key
 	scopes           ops.Set
 	cancel           context.CancelCauseFunc
@@ -112,7 +112,7 @@ func (b *Store) Claim(ctx context.Context, from Sender, text string, request []b
 	}
 	// With the key in it, which is not stored, the fingerprint confirms no guess at the request.
 	a := &Attempt{
-		Key: text, book: b, key: keyOf(from.Owner, text), fingerprint: keyOf(text, string(request)),
+		Key: text, store: b, key: keyOf(from.Owner, text), fingerprint: keyOf(text, string(request)),
 		scopes: from.Scopes, cancel: cancel, done: make(chan struct{}),
 	}
 	for {
@@ -145,7 +145,7 @@ var errOtherRequest = proto.Errorf(proto.Conflict, "this idempotency key was use
 func (a *Attempt) lookUp(ctx context.Context) (*Reply, error) {
 	var reply Reply
 	var fingerprint, sealed []byte
-	err := a.book.db.QueryRowContext(ctx, "SELECT fingerprint, tenant, session, seq, status, media, body FROM replies WHERE key = ?", a.key[:]).
+	err := a.store.db.QueryRowContext(ctx, "SELECT fingerprint, tenant, session, seq, status, media, body FROM replies WHERE key = ?", a.key[:]).
 		Scan(&fingerprint, &a.tenant, &a.session, &a.Earlier, &reply.Status, &reply.Media, &sealed)
 	switch {
 	case errors.Is(err, sql.ErrNoRows):
@@ -158,7 +158,7 @@ func (a *Attempt) lookUp(ctx context.Context) (*Reply, error) {
 		a.bound.Store(true)
 		return nil, nil
 	}
-	holder, err := a.book.ring.For(a.tenant, a.session)
+	holder, err := a.store.ring.For(a.tenant, a.session)
 	if err == nil && (sealed == nil || holder.Key == nil) {
 		err = proto.Errorf(proto.OutcomeUnknown, "the request with this idempotency key has run, as entry %d of the journal, and its answer is not kept", a.Earlier)
 	} else if err == nil {
@@ -191,7 +191,7 @@ func (a *Attempt) Forget() error {
 	if !a.bound.Load() {
 		return nil
 	}
-	_, err := a.book.db.Exec("DELETE FROM replies WHERE key = ?", a.key[:])
+	_, err := a.store.db.Exec("DELETE FROM replies WHERE key = ?", a.key[:])
 	if err == nil {
 		a.Earlier = 0
 		a.bound.Store(false)
@@ -204,7 +204,7 @@ func (a *Attempt) Answer(reply Reply) error {
 	if !a.bound.Load() {
 		return nil
 	}
-	b := a.book
+	b := a.store
 	holder, err := b.ring.For(a.tenant, a.session)
 	if err != nil {
 		return err
@@ -235,9 +235,9 @@ func (a *Attempt) Answer(reply Reply) error {
 
 // Leave lets the next request with the key have its turn.
 func (a *Attempt) Leave() {
-	a.book.mu.Lock()
-	defer a.book.mu.Unlock()
-	delete(a.book.running, a.key)
+	a.store.mu.Lock()
+	defer a.store.mu.Unlock()
+	delete(a.store.running, a.key)
 	close(a.done)
 }
 

@@ -20,10 +20,10 @@ func TestAKeyIsBoundToTheFirstEntryThatIsWritten(t *testing.T) {
 	defer db.Close()
 	ring, err := keyring.Open(ctx, filepath.Join(home, "master-key"), db)
 	require.NoError(t, err)
-	book, err := Open(ctx, db, ring, 1<<20)
+	store, err := Open(ctx, db, ring, 1<<20)
 	require.NoError(t, err)
 	claim := func() (*Attempt, *Reply) {
-		attempt, reply, err := book.Claim(ctx, Sender{Owner: "agent:a"}, "key", []byte("request"), nil)
+		attempt, reply, err := store.Claim(ctx, Sender{Owner: "agent:a"}, "key", []byte("request"), nil)
 		require.NoError(t, err)
 		return attempt, reply
 	}

@@ -32,7 +32,7 @@ const purpose = "volume"
 type Version struct {
 	proto.Volume
 	Tenant string `json:"tenant"`
-	// File is in the shelf's folder, and encrypted under Key.
+	// File is in the store's folder, and encrypted under Key.
 	File string `json:"file"`
 	Key  string `json:"key"`
 }

@@ -41,6 +41,7 @@ const TrackerFlags = unix.O_CLOEXEC | unix.O_NONBLOCK | userModeOnly
 const userModeOnly = 1
 
 // loadFilter makes every other call fail as one that the kernel lacks, which is what libraries fall back from.
+// The program is written out by hand because every BPF library imports os, which this package may not.
 func loadFilter(pid int) error {
 	const numberAt, archAt, firstArgumentAt = 0, 4, 16
 	load := func(offset uint32) unix.SockFilter {

@@ -6,17 +6,13 @@ A call is a plan: a generator that yields what must be done and is sent what cam
 import functools
 from collections.abc import Callable, Coroutine, Generator, Mapping
 from dataclasses import dataclass, field
-from typing import IO, TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import IO, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 from urllib.parse import quote
 
-from .models import Model
-
-if TYPE_CHECKING:
-    from ._streams import AsyncStream, Stream
+from ._streams import AsyncStream, M, Stream
 
 P = ParamSpec("P")
 T = TypeVar("T")
-M = TypeVar("M", bound=Model)
 
 
 @dataclass
@@ -62,7 +58,7 @@ class Sync:
     def _run(self, plan: Plan[T]) -> T:
         raise NotImplementedError
 
-    def _stream(self, model: type[M], request: Request) -> "Stream[M]":
+    def _stream(self, model: type[M], request: Request) -> Stream[M]:
         raise NotImplementedError
 
 
@@ -70,7 +66,7 @@ class Async:
     async def _run(self, plan: Plan[T]) -> T:
         raise NotImplementedError
 
-    def _stream(self, model: type[M], request: Request) -> "AsyncStream[M]":
+    def _stream(self, model: type[M], request: Request) -> AsyncStream[M]:
         raise NotImplementedError
 
 
@@ -100,8 +96,8 @@ class streaming(Generic[P, M]):
         self._method = method
 
     @overload
-    def __get__(self, owner: Sync, kind: type) -> Callable[P, "Stream[M]"]: ...
+    def __get__(self, owner: Sync, kind: type) -> Callable[P, Stream[M]]: ...
     @overload
-    def __get__(self, owner: Async, kind: type) -> Callable[P, "AsyncStream[M]"]: ...
+    def __get__(self, owner: Async, kind: type) -> Callable[P, AsyncStream[M]]: ...
     def __get__(self, owner: Sync | Async | None, kind: type) -> object:
         return self._method if owner is None else _bind(self._method, owner, lambda parts: owner._stream(*parts))

@@ -1,26 +1,11 @@
 """Runs of events from the server."""
 
-import json
 from collections.abc import AsyncGenerator, Generator
-from typing import Generic, Self
+from typing import Generic, Self, TypeVar
 
-from ._endpoint import checked
-from ._plans import M
+from .models import Model
 
-
-class Lines(Generic[M]):
-    """Cuts bytes into events. Only a newline ends one: text from a guest may hold Unicode's other line breaks."""
-
-    def __init__(self, model: type[M]) -> None:
-        self._model = model
-        self._rest = bytearray()
-
-    def feed(self, chunk: bytes) -> Generator[M, None, None]:
-        *ends, rest = chunk.split(b"\n")
-        for end in ends:
-            line, self._rest = self._rest + end, bytearray()
-            yield self._model.model_validate(checked(json.loads(line)))
-        self._rest += rest
+M = TypeVar("M", bound=Model)
 
 
 class Stream(Generic[M]):

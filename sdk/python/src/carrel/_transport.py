@@ -11,8 +11,9 @@ from typing import IO, Any
 import httpx
 
 from ._endpoint import Endpoint, refusal
-from ._plans import Async, M, Plan, Request, Sync, T
-from ._streams import AsyncStream, Lines, Stream
+from ._lines import Lines
+from ._plans import Async, Plan, Request, Sync, T
+from ._streams import AsyncStream, M, Stream
 from .errors import CarrelError
 
 _CHUNK = 1 << 20
