@@ -73,15 +73,23 @@ func blame(before, after census, clients []Client, isStarting func(procfs.Proces
 	sample := after.at.Sub(before.at)
 	for pid, p := range after.processes {
 		work := p.CPU - before.processes[pid].CPU
+		if isLauncher(p) {
+			work += p.ChildrenCPU - before.processes[pid].ChildrenCPU
+		}
 		// One that waits for the disk, or for its turn at the CPU, works too.
 		if p.IsAwake() && before.processes[pid].IsAwake() {
 			work = sample
+		}
+		// What a launcher runs is its work.
+		program := p
+		if parent := after.processes[p.Parent]; isLauncher(parent) {
+			program = parent
 		}
 		switch owner := after.ownerOf(p, owners); {
 		case work <= 0:
 		case pid == focused || owner != 0 && (owner == focused || owner == front):
 			focusedWork += work
-		case owner == 0 && !desktop[pid] && isStarting(p):
+		case owner == 0 && !desktop[pid] && isStarting(program):
 			startingWork += work
 		}
 	}
@@ -108,7 +116,12 @@ func (c census) ownerOf(p procfs.Process, owners map[int]bool) int {
 // isStarting reports whether a process that has no window is likely to open one.
 func isStarting(p procfs.Process) bool {
 	return p.CPU < startLimit && !bytes.Contains(procfs.File(p.PID, "cmdline"), []byte("headless")) &&
-		procfs.HasLoaded(p.PID, windowMakers...)
+		(isLauncher(p) || procfs.HasLoaded(p.PID, windowMakers...))
+}
+
+// isLauncher reports whether a process has the name of a script that starts a large program. On a busy host, such a script alone runs for seconds.
+func isLauncher(p procfs.Process) bool {
+	return slices.Contains([]string{"libreoffice", "soffice", "firefox", "thunderbird", "chromium", "google-chrome"}, p.Name)
 }
 
 // windowMakers are parts of the paths of toolkits, and of the large programs that work for long before they load theirs.

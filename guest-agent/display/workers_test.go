@@ -50,3 +50,24 @@ func TestOnlyTheFocusedProgramAndOneThatStartsKeepAScreenFromSettling(t *testing
 		require.Equal(t, c.want, blame(before, after, clients, func(p procfs.Process) bool { return p.PID != job }), name)
 	}
 }
+
+func TestALaunchersCommandsAreAProgramStarting(t *testing.T) {
+	const script, command = 10, 11
+	for name, c := range map[string]struct {
+		script         string
+		ended, running time.Duration
+		want           guest.Busy
+	}{
+		"commands that have ended": {"soffice", time.Second / 2, 0, guest.BusyStarting},
+		"a command that runs":      {"soffice", 0, time.Second / 2, guest.BusyStarting},
+		"a launcher that waits":    {"soffice", 0, 0, ""},
+		"another script":           {"build.sh", time.Second / 2, time.Second / 2, ""},
+	} {
+		before := census{time.Unix(0, 0), map[int]procfs.Process{script: {PID: script, Name: c.script}}}
+		after := census{time.Unix(1, 0), map[int]procfs.Process{
+			script:  {PID: script, Name: c.script, ChildrenCPU: c.ended},
+			command: {PID: command, Parent: script, Name: "sed", CPU: c.running},
+		}}
+		require.Equal(t, c.want, blame(before, after, nil, isLauncher), name)
+	}
+}

@@ -26,6 +26,8 @@ type Process struct {
 	HasTerminal bool
 	// CPU is the time that all its threads have used.
 	CPU time.Duration
+	// ChildrenCPU is the time that was used by the children that it has waited for.
+	ChildrenCPU time.Duration
 
 	inKernel bool
 }
@@ -60,6 +62,7 @@ func parse(pid int, stat []byte) Process {
 	return Process{
 		PID: pid, Name: string(stat[open+1 : end]), State: fields[0][0], Parent: number(4), Session: number(6), HasTerminal: number(7) != 0,
 		inKernel: number(9)&kernelThread != 0, CPU: time.Duration(number(14)+number(15)) * tick,
+		ChildrenCPU: time.Duration(number(16)+number(17)) * tick,
 	}
 }
 

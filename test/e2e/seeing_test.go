@@ -71,6 +71,13 @@ func TestSettledMeansThatTheFocusedProgramHasDrawn(t *testing.T) {
 		b.act(carrel.Launch("sh", "-c", "pkill -x probe; while pgrep -x probe; do :; done; exec /tmp/probe"))
 		require.Len(t, b.windows(), 1)
 	})
+	b.run("a launcher script that has not started its program yet", func(t *testing.T, b *box) {
+		b.sh(`echo '#!/bin/sh' >/tmp/soffice; echo 'touch /tmp/began; while /bin/true; do :; done' >>/tmp/soffice; chmod +x /tmp/soffice`)
+		script := must(b.Start(b.ctx, proto.Exec{Argv: []string{"/tmp/soffice"}}))(t)
+		defer func() { require.NoError(t, script.Signal(b.ctx, "KILL")) }()
+		b.sh("until test -e /tmp/began; do sleep 0.1; done")
+		require.Contains(t, b.act(hurried(carrel.Look())).Busy, "still starting")
+	})
 	b.run("a job that has no window holds nothing up", func(t *testing.T, b *box) {
 		job := must(b.Start(b.ctx, proto.Exec{Command: "while :; do :; done"}))(t)
 		b.settle()
