@@ -1,5 +1,5 @@
 # Makes at $1 a tar archive of a plain Debian system, as kernel, initrd and disk. At boot it runs the script on its
-# second disk in a login shell of an ordinary user, with its output on the second serial port, and powers off.
+# second disk in a login shell of a user who may sudo, with its output on the second serial port, and powers off.
 work=$(mktemp -d)
 trap 'mmdebstrap --unshare-helper rm -rf "$work/root" "$work/disk" "$work/kernel" "$work/initrd"; rm -rf "$work"' EXIT
 chmod 777 "$work"
@@ -7,6 +7,7 @@ cat >"$work/assemble" <<'END'
 mkdir root
 tar -C root -x --exclude='./dev/*'
 chroot root useradd --create-home --shell /bin/bash user
+echo 'user ALL=(ALL) NOPASSWD: ALL' >root/etc/sudoers.d/user
 echo plain >root/etc/hostname
 printf '127.0.0.1 localhost\n::1 localhost\n127.0.1.1 plain\n' >root/etc/hosts
 echo 'hosts: files' >root/etc/nsswitch.conf
@@ -26,5 +27,5 @@ PATH=$PATH:/usr/sbin:/sbin mke2fs -q -t ext4 -d root disk 2G >&2
 tar -cS kernel initrd disk
 END
 mmdebstrap --quiet --keyring="$KEYRING" --mode=unshare --variant=minbase --format=tar \
-	--include=linux-image-cloud-amd64,systemd-sysv,udev,netbase,tzdata,libpython3.13-testsuite,python3 trixie - "$MIRROR" |
+	--include=linux-image-cloud-amd64,systemd-sysv,udev,sudo,netbase,tzdata,libpython3.13-testsuite,python3 trixie - "$MIRROR" |
 	(cd "$work" && mmdebstrap --unshare-helper sh -eu assemble) >"$1"

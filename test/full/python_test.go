@@ -3,24 +3,15 @@
 package full
 
 import (
-	_ "embed" // For the script.
 	"encoding/xml"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/carrel-vm/carrel/desktop/vm"
-	"github.com/carrel-vm/carrel/desktop/vm/qemu"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/test/rig"
 )
-
-//go:embed plain.sh
-var plainScript string
 
 // regressionTests runs those of Python's own tests that face the system, and prints a report of each case.
 const regressionTests = `cd; python3 -m test --tempdir ~/work --junit-xml report.xml test_os test_posix test_fcntl test_ioctl test_resource test_stat test_shutil ` +
@@ -51,24 +42,6 @@ func outcomes(t *testing.T, output string) (of, said map[string]string) {
 		}
 	}
 	return of, said
-}
-
-// startPlainVM runs a script on Debian as it boots by itself: ext4, systemd, udev and all the kernel's modules.
-func startPlainVM(t *testing.T, script string) (wait func() string) {
-	dir := t.TempDir()
-	output(t, exec.Command("tar", "-C", dir, "-xf", must(rig.Cached("plain.tar", plainScript))(t)))
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "job"), []byte(script), 0o600))
-	host := vm.Inspect()
-	hardware := vm.Hardware{CPU: host.CPUModels()[0]}
-	cmd := exec.CommandContext(t.Context(), qemu.Binary, "-nodefaults", "-display", "none", "-no-reboot", "-machine", "q35", "-accel", host.Accel,
-		"-cpu", hardware.CPUOption(), "-m", "1024", "-kernel", "kernel", "-initrd", "initrd", "-append", "root=/dev/vda rw console=ttyS0 panic=-1 mitigations=off clearcpuid=cx16",
-		"-drive", "if=virtio,format=raw,file=disk", "-drive", "if=virtio,format=raw,file=job", "-serial", "file:console", "-serial", "file:output")
-	cmd.Dir = dir
-	require.NoError(t, cmd.Start())
-	return func() string {
-		require.NoError(t, cmd.Wait())
-		return string(must(os.ReadFile(filepath.Join(dir, "output")))(t))
-	}
 }
 
 func TestPythonsOwnTestsPassInASessionIfTheyDoOnAPlainVM(t *testing.T) {

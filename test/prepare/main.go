@@ -69,7 +69,7 @@ func logAs(name string) func(string) {
 
 // graft imports the smallest Debian as a container image, and has the desktop installed in it. Under emulation that takes long, once.
 func graft(server *rig.Server, mirrorHost string) error {
-	path, err := rig.Cached("debian.tar", `mmdebstrap --quiet --keyring="$KEYRING" --mode=unshare --variant=minbase --format=tar trixie - "$MIRROR" >"$1"`)
+	path, err := rig.SmallestDebian()
 	if err != nil {
 		return err
 	}

@@ -38,3 +38,8 @@ const LanguagesRecipe = "name: " + LanguagesImage + "\npackages: [cargo, golang-
 
 // GraftedImage is a container image of Debian that has been given the desktop.
 const GraftedImage = "test-grafted"
+
+// SmallestDebian returns the path of a tar archive of Debian's smallest system, which is what its container image holds.
+func SmallestDebian() (string, error) {
+	return Cached("debian.tar", `mmdebstrap --quiet --keyring="$KEYRING" --mode=unshare --variant=minbase --format=tar trixie - "$MIRROR" >"$1"`)
+}
