@@ -1,0 +1,36 @@
+package router
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/carrel-vm/carrel/fleet/kube"
+)
+
+func TestAGatewayFindsASessionAsItsNodeWould(t *testing.T) {
+	var d directory
+	d.note(kube.Named("aa11", kube.Session{Tenant: "acme", Name: "work"}))
+	d.note(kube.Named("aa22", kube.Session{Tenant: "acme", Name: "bb"}))
+	d.note(kube.Named("bb33", kube.Session{Tenant: "other", Name: "work"}))
+	acme, admin := kube.Tenancy{Sees: "acme", Makes: "acme"}, kube.Tenancy{Makes: "default"}
+
+	require.Equal(t, []string{"aa11"}, d.find("work", acme))
+	require.Equal(t, []string{"aa22"}, d.find("bb", acme), "a name comes before the start of an id")
+	require.ElementsMatch(t, []string{"aa11", "aa22"}, d.find("aa", acme))
+	require.Empty(t, d.find("bb33", acme))
+	require.Equal(t, []string{"bb33"}, d.find("bb", admin))
+	require.Empty(t, d.find("work", admin), "a name is looked up in one tenant only")
+}
+
+func TestANameStaysWithItsFirstSessionUntilThatGoes(t *testing.T) {
+	var d directory
+	acme := kube.Tenancy{Sees: "acme", Makes: "acme"}
+	for _, id := range []string{"first", "second", "third"} {
+		d.note(kube.Named(id, kube.Session{Tenant: "acme", Name: "work"}))
+	}
+	d.forget("third")
+	require.Equal(t, []string{"first"}, d.find("work", acme))
+	d.forget("first")
+	require.Equal(t, []string{"second"}, d.find("work", acme))
+}
