@@ -12,12 +12,13 @@ PYTHON := .cache/python/bin
 APP := web/ui/static/built/main.js
 # Each VM test keeps a core busy.
 VM_TEST := go test -tags vm,$(TAGS) -count 1 -p 1 -parallel $(shell nproc)
+END_TO_END = $(VM_TEST) -timeout 70m -v $(1) ./test/e2e | grep -av --line-buffered '^=== '; exit $${PIPESTATUS[0]}
 FUZZ_TIME ?= 30s
 export RAPID_SEED ?= 1
 # The linter's cache holds absolute paths. Shared with a clone that has gone, it reports the lines that nolint excuses.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
 
-.PHONY: run build dist image test test-full check lint unit soak fuzz bench test-programs test-images clean
+.PHONY: run build dist image test test-wide test-full check lint unit soak fuzz bench test-programs clean
 
 run:
 	@scripts/setup run
@@ -43,11 +44,15 @@ image: dist
 
 test: test-programs
 	@# The images build while the checks run.
-	@$(MAKE) test-images & images=$$!; $(MAKE) check; checked=$$?; wait $$images && exit $$checked
+	@go run ./test/prepare & images=$$!; $(MAKE) check; checked=$$?; wait $$images && exit $$checked
 	$(VM_TEST) ./desktop/vm/qemu
-	$(VM_TEST) -timeout 70m -v ./test/e2e | grep -av --line-buffered '^=== '; exit $${PIPESTATUS[0]}
+	$(call END_TO_END,-run '^TestCore')
 
-test-full: test
+test-wide: test-programs
+	go run ./test/prepare wide
+	$(call END_TO_END,-skip '^TestCore')
+
+test-full: test test-wide
 	@scripts/setup full
 	go run ./test/prepare full
 	go test -tags vm,full,$(TAGS) -count 1 -timeout 90m -v -run '^TestFull' ./test/e2e
@@ -71,7 +76,8 @@ unit:
 	@scripts/setup check
 	go test -race -tags $(TAGS) ./...
 
-soak: test-programs test-images fuzz
+soak: test-programs fuzz
+	go run ./test/prepare wide
 	CARREL_SOAK=1 $(VM_TEST) -timeout 6h -v ./test/e2e
 
 fuzz:
@@ -87,9 +93,6 @@ test-programs: build
 	@scripts/setup test
 	$(BUILD) -ldflags='-s -w' -o .cache/bin/probe ./test/probe
 	go build -race -tags $(TAGS) -buildvcs=false -o .cache/bin/carrel-race ./cmd/carrel
-
-test-images:
-	go run ./test/prepare
 
 clean:
 	rm -rf bin dist .cache test/artifacts web/ui/node_modules web/ui/static/built

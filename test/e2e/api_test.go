@@ -19,7 +19,7 @@ import (
 	carrel "github.com/carrel-vm/carrel/sdk/go"
 )
 
-func TestBadRequestsAreRefusedByName(t *testing.T) {
+func TestCoreBadRequestsAreRefusedByName(t *testing.T) {
 	t.Parallel()
 	b := desktop(t)
 	at := "/v1/sessions/" + b.ID
@@ -92,7 +92,7 @@ func TestBadRequestsAreRefusedByName(t *testing.T) {
 	}
 }
 
-func TestTheJournalHasEveryOperationAndNoSecret(t *testing.T) {
+func TestCoreTheJournalHasEveryOperationAndNoSecret(t *testing.T) {
 	t.Parallel()
 	server := ownServer(t, "")
 	require.Equal(t, fs.FileMode(0o600), must(os.Stat(filepath.Join(server.Home, "token")))(t).Mode())
@@ -119,7 +119,7 @@ func TestTheJournalHasEveryOperationAndNoSecret(t *testing.T) {
 	require.Len(t, must(b.Journal(b.ctx))(t), len(entries)+1, "the journal outlives the session")
 }
 
-func TestARepeatedRequestRunsOnce(t *testing.T) {
+func TestCoreARepeatedRequestRunsOnce(t *testing.T) {
 	t.Parallel()
 	b := headless(t)
 	send := func(command string) (int, string) {

@@ -20,7 +20,7 @@ import (
 // markup would set a flag if the page took it for anything but text.
 const markup = `<img src=x onerror="faults.push('ran')">`
 
-func TestAPersonWatchesTakesOverHandsBackAndReplays(t *testing.T) {
+func TestCoreAPersonWatchesTakesOverHandsBackAndReplays(t *testing.T) {
 	t.Parallel()
 	o := newOutside(t, "")
 	b := create(t, o.Server, proto.CreateSession{Name: "invoices", Record: true, Access: proto.Access{Egress: allowing(t, `"a.test"`)}})

@@ -28,7 +28,7 @@ func shell(t *testing.T, server *rig.Server, dir, script string) string {
 	return strings.TrimSpace(string(output))
 }
 
-func TestTheCommandLineDrivesASession(t *testing.T) {
+func TestCoreTheCommandLineDrivesASession(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	sh := func(script string) string { t.Helper(); return shell(t, shared, dir, script) }

@@ -39,7 +39,7 @@ func leavesNothing(t *testing.T, server *rig.Server) {
 	}
 }
 
-func TestARestartAdoptsWhatRunsAndReapsTheRest(t *testing.T) {
+func TestCoreARestartAdoptsWhatRunsAndReapsTheRest(t *testing.T) {
 	t.Parallel()
 	server := ownServer(t, "")
 	bystander := exec.CommandContext(t.Context(), "sleep", "1000")

@@ -28,7 +28,7 @@ func darkPixels(picture image.Image, area image.Rectangle) (count int) {
 }
 
 // This is what make run starts, and what the README promises.
-func TestOneCommandGivesADesktopWhereAnAgentWritesAFile(t *testing.T) {
+func TestCoreOneCommandGivesADesktopWhereAnAgentWritesAFile(t *testing.T) {
 	t.Parallel()
 	server := prepareServer(t, "")
 	server.Args = []string{"--open", "desktop"}

@@ -189,7 +189,7 @@ func e2bKnocks(t *testing.T, server *rig.Server, fill *strings.Replacer) (knocks
 	return knocks
 }
 
-func TestEveryRouteOfEveryDoorRefusesStrangersOtherTenantsAndWhatIsDenied(t *testing.T) {
+func TestCoreEveryRouteOfEveryDoorRefusesStrangersOtherTenantsAndWhatIsDenied(t *testing.T) {
 	t.Parallel()
 	server, ctx := ownServer(t, ""), t.Context()
 	made := must(server.CreateToken(ctx, proto.CreateToken{Name: "owner", Tenant: "owning", Scopes: []string{"all"}}))(t)

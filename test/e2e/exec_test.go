@@ -31,7 +31,7 @@ func readUntil(t *testing.T, output *carrel.Output, text string) (seen string, o
 
 func (b *box) count(program string) string { return b.sh("pgrep -cxf %q || true", program) }
 
-func TestCommandsRunAsAShellUserExpects(t *testing.T) {
+func TestCoreCommandsRunAsAShellUserExpects(t *testing.T) {
 	t.Parallel()
 	b := create(t, shared, proto.CreateSession{Image: "headless", Env: map[string]string{"A": "session", "B": "session"}})
 	b.run("who, where and with what", func(t *testing.T, b *box) {

@@ -20,7 +20,7 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 )
 
-func TestFilesGoInAndOutWhole(t *testing.T) {
+func TestCoreFilesGoInAndOutWhole(t *testing.T) {
 	t.Parallel()
 	b := headless(t)
 	b.run("any name", func(t *testing.T, b *box) {

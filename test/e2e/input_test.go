@@ -47,7 +47,7 @@ func awaitRelease(t *testing.T, probe *rig.Probe) {
 	}))(t)
 }
 
-func TestKeysArriveAsNamed(t *testing.T) {
+func TestCoreKeysArriveAsNamed(t *testing.T) {
 	t.Parallel()
 	b := desktop(t)
 	probe := b.probe()
@@ -130,7 +130,7 @@ func TestKeysArriveAsNamed(t *testing.T) {
 	})
 }
 
-func TestThePointerDoesWhatItIsTold(t *testing.T) {
+func TestCoreThePointerDoesWhatItIsTold(t *testing.T) {
 	t.Parallel()
 	b := create(t, ownServer(t, "limits: {held_keys_ms: 1500}"), proto.CreateSession{})
 	probe := b.probe()

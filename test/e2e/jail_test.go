@@ -16,7 +16,7 @@ import (
 )
 
 // The jail's own tests try what a subverted hypervisor would. This looks at the real one.
-func TestTheHypervisorRunsInTheLayersThatDoctorLists(t *testing.T) {
+func TestCoreTheHypervisorRunsInTheLayersThatDoctorLists(t *testing.T) {
 	t.Parallel()
 	server := ownServer(t, "")
 	doctor := shell(t, server, t.TempDir(), "carrel doctor --config "+filepath.Join(server.Dir, "config.yaml")+" | tr -s ' '")

@@ -51,7 +51,7 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-// rounds is how often a loop runs: a few times in make test, and in make soak the whole count.
+// rounds is how often a loop runs: the whole count in make soak, and otherwise a few times.
 func rounds(few, many int) int {
 	if os.Getenv("CARREL_SOAK") != "" {
 		return many

@@ -44,7 +44,7 @@ attempt(socket.AF_INET6, socket.SOCK_STREAM, ("2001:db8::1", 443))
 attempt(socket.AF_INET, socket.SOCK_STREAM, ("a.test", 22))
 attempt(socket.AF_INET, socket.SOCK_STREAM, ("198.18.0.1", 7700))`
 
-func TestASessionReachesOnlyWhatItsRulesAllow(t *testing.T) {
+func TestCoreASessionReachesOnlyWhatItsRulesAllow(t *testing.T) {
 	t.Parallel()
 	o := newOutside(t, "")
 	b := create(t, o.Server, proto.CreateSession{Image: "headless"})

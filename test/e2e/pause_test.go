@@ -40,7 +40,7 @@ func stored(server *rig.Server, kind string) (size int64, count int) {
 	return size, count
 }
 
-func TestAPausedSessionComesBackAsItWasAfterTheServerDies(t *testing.T) {
+func TestCoreAPausedSessionComesBackAsItWasAfterTheServerDies(t *testing.T) {
 	t.Parallel()
 	server := ownServer(t, "")
 	b := create(t, server, proto.CreateSession{Image: "headless", Name: "kept", Env: map[string]string{"SETTING": "kept"}, Labels: map[string]string{"a": "b"}})

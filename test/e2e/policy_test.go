@@ -94,7 +94,7 @@ carrel new headless --name work --policy session.yaml --allow '*.test'`)
 	readUntil(t, must(streaming.Attach(parent.ctx, 0))(t), "cut by a reset")
 }
 
-func TestAHeldOperationRunsOnlyOnceSomeoneElseApproves(t *testing.T) {
+func TestCoreAHeldOperationRunsOnlyOnceSomeoneElseApproves(t *testing.T) {
 	t.Parallel()
 	hook, site, secretFile, announced := mock.NewHost(t, nil), mock.NewHost(t, nil), filepath.Join(t.TempDir(), "secret"), make(chan proto.Approval, 100)
 	var tries atomic.Int64

@@ -87,7 +87,7 @@ func TestARebootKeepsEveryAcknowledgedWrite(t *testing.T) {
 	})
 }
 
-func TestAGuestRebootsAndPowersOffAsAMachineDoes(t *testing.T) {
+func TestCoreAGuestRebootsAndPowersOffAsAMachineDoes(t *testing.T) {
 	t.Parallel()
 	server := ownServer(t, "")
 	b := create(t, server, proto.CreateSession{Image: "headless"})

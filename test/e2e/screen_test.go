@@ -25,7 +25,7 @@ func differing(a, b image.Image) (count int) {
 	return count
 }
 
-func TestScreenshotsShowWhatWasDrawn(t *testing.T) {
+func TestCoreScreenshotsShowWhatWasDrawn(t *testing.T) {
 	t.Parallel()
 	b := desktop(t)
 	require.Equal(t, "1d3b53", colourAt(b.picture(proto.Shot{}), 700, 100), "the wallpaper is there at once")

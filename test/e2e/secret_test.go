@@ -18,7 +18,7 @@ import (
 	"github.com/carrel-vm/carrel/test/rig/probed"
 )
 
-func TestASecretIsUsedAndNeverSeen(t *testing.T) {
+func TestCoreASecretIsUsedAndNeverSeen(t *testing.T) {
 	t.Parallel()
 	const value = "made-up-value-0123456789"
 	o := newOutside(t, "")

@@ -33,7 +33,7 @@ func (b *box) restore(snapshot string) {
 	require.NoError(b.t, b.Restore(b.ctx, proto.Restore{Snapshot: snapshot}))
 }
 
-func TestRestoreGoesBackAndTheJournalDoesNot(t *testing.T) {
+func TestCoreRestoreGoesBackAndTheJournalDoesNot(t *testing.T) {
 	t.Parallel()
 	for _, method := range []string{"pages", "whole"} {
 		t.Run(method, func(t *testing.T) {
@@ -70,7 +70,7 @@ func TestRestoreGoesBackAndTheJournalDoesNot(t *testing.T) {
 	}
 }
 
-func TestForksShareThePastAndNothingAfter(t *testing.T) {
+func TestCoreForksShareThePastAndNothingAfter(t *testing.T) {
 	t.Parallel()
 	parent := create(t, shared, proto.CreateSession{Image: "headless", Labels: map[string]string{"family": "forks"}})
 	parent.sh("echo past >inherited")

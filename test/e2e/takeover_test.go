@@ -28,7 +28,7 @@ func closeReason(socket *websocket.Conn) string {
 	}
 }
 
-func TestWhileAPersonHasControlTheAgentIsKeptOut(t *testing.T) {
+func TestCoreWhileAPersonHasControlTheAgentIsKeptOut(t *testing.T) {
 	t.Parallel()
 	server := ownServer(t, "")
 	b := create(t, server, proto.CreateSession{})

@@ -36,7 +36,7 @@ func (b *box) find(window uint32, role, name string) proto.Node {
 	return nodes[0]
 }
 
-func TestAnEditorIsReadAndDrivenByItsTree(t *testing.T) {
+func TestCoreAnEditorIsReadAndDrivenByItsTree(t *testing.T) {
 	t.Parallel()
 	b := desktop(t)
 	b.write("note.txt", "before")

@@ -12,7 +12,7 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 )
 
-func TestAVolumeHandsOverWorkAndNothingThatRuns(t *testing.T) {
+func TestCoreAVolumeHandsOverWorkAndNothingThatRuns(t *testing.T) {
 	t.Parallel()
 	server, dir := ownServer(t, "limits: {volume_mb: 1}"), t.TempDir()
 	writer := own(t, must(tokenFor(t, server.Client, proto.CreateToken{Name: "writer"}).Create(t.Context(), proto.CreateSession{Image: "headless"}))(t))

@@ -1,6 +1,6 @@
 //go:build full
 
-// Package full holds the suites that are too heavy for make test.
+// Package full holds the suites that are too heavy for CI.
 package full
 
 import (

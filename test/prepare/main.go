@@ -1,5 +1,5 @@
-// Command prepare builds the images and templates that the tests share, unless they are cached. With the
-// argument "full" it adds those of make test-full.
+// Command prepare builds the images and templates of make test, unless they are cached. With the
+// argument "wide" it adds those of make test-wide, and with "full" those of make test-full too.
 package main
 
 import (
@@ -27,11 +27,14 @@ func main() {
 }
 
 func prepare() error {
-	wanted := map[string]proto.BuildImage{
-		"browser": {Name: "browser"}, "desktop": {Name: "desktop"}, "headless": {Name: "headless"}, "python": {Name: "python"},
-		rig.ServicesImage: {Recipe: rig.ServicesRecipe}, rig.SystemdImage: {Recipe: rig.SystemdRecipe},
-	}
+	wanted := map[string]proto.BuildImage{"desktop": {Name: "desktop"}, "headless": {Name: "headless"}}
 	full := slices.Contains(os.Args, "full")
+	if full || slices.Contains(os.Args, "wide") {
+		wanted["browser"] = proto.BuildImage{Name: "browser"}
+		wanted["python"] = proto.BuildImage{Name: "python"}
+		wanted[rig.ServicesImage] = proto.BuildImage{Recipe: rig.ServicesRecipe}
+		wanted[rig.SystemdImage] = proto.BuildImage{Recipe: rig.SystemdRecipe}
+	}
 	if full {
 		wanted["office"], wanted["osworld"] = proto.BuildImage{Name: "office"}, proto.BuildImage{Name: "osworld"}
 		wanted[rig.ToolkitsImage], wanted[rig.EnginesImage] = proto.BuildImage{Recipe: rig.ToolkitsRecipe}, proto.BuildImage{Recipe: rig.EnginesRecipe}
