@@ -1,6 +1,7 @@
 package router
 
 import (
+	"iter"
 	"maps"
 	"strings"
 	"sync"
@@ -13,26 +14,31 @@ import (
 type directory struct {
 	mu   sync.RWMutex
 	byID map[string]kube.Session
-	// byName has ids, by tenant and name.
-	byName map[[2]string]string
+	// byName has the id of the first session that was seen with each name.
+	byName map[tenantName]string
 }
+
+type tenantName struct{ tenant, name string }
 
 func (d *directory) note(o kube.Object[kube.Session]) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.byID == nil {
-		d.byID, d.byName = map[string]kube.Session{}, map[[2]string]string{}
+		d.byID, d.byName = map[string]kube.Session{}, map[tenantName]string{}
 	}
 	o.Spec.Sealed = nil
-	if d.byID[o.Name] = o.Spec; o.Spec.Name != "" && d.byName[[2]string{o.Spec.Tenant, o.Spec.Name}] == "" {
-		d.byName[[2]string{o.Spec.Tenant, o.Spec.Name}] = o.Name
+	d.byID[o.Name] = o.Spec
+	name := tenantName{o.Spec.Tenant, o.Spec.Name}
+	if o.Spec.Name != "" && d.byName[name] == "" {
+		d.byName[name] = o.Name
 	}
 }
 
 func (d *directory) forget(id string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if name := [2]string{d.byID[id].Tenant, d.byID[id].Name}; d.byName[name] == id {
+	name := tenantName{d.byID[id].Tenant, d.byID[id].Name}
+	if d.byName[name] == id {
 		delete(d.byName, name)
 	}
 	delete(d.byID, id)
@@ -49,17 +55,18 @@ func (d *directory) get(id string) (kube.Session, bool) {
 func (d *directory) find(ref string, caller kube.Tenancy) (ids []string) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	if id := d.byName[[2]string{caller.Makes, ref}]; id != "" {
+	if id := d.byName[tenantName{caller.Makes, ref}]; id != "" {
 		return []string{id}
 	}
 	return matching(maps.All(d.byID), ref, caller)
 }
 
-func matching(sessions func(func(string, kube.Session) bool), ref string, caller kube.Tenancy) (ids []string) {
+func matching(sessions iter.Seq2[string, kube.Session], ref string, caller kube.Tenancy) (ids []string) {
 	for id, session := range sessions {
 		if session.Name == ref && session.Tenant == caller.Makes {
 			return []string{id}
-		} else if strings.HasPrefix(id, ref) && (caller.Sees == "" || caller.Sees == session.Tenant) {
+		}
+		if strings.HasPrefix(id, ref) && (caller.Sees == "" || caller.Sees == session.Tenant) {
 			ids = append(ids, id)
 		}
 	}

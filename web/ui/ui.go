@@ -41,9 +41,15 @@ func servePage(w http.ResponseWriter, r *http.Request) {
 	}
 	page, _ := static.ReadFile("static/page.html") // It is embedded.
 	// Its links are relative, so that it works under a proxy's path.
-	nonce, root := rand.Text(), map[bool]string{true: "./", false: "../"}[r.URL.Path == "/"]
+	root := "../"
+	if r.URL.Path == "/" {
+		root = "./"
+	}
+	page = bytes.ReplaceAll(page, []byte("ROOT/"), []byte(root))
+	nonce := rand.Text()
+	page = bytes.Replace(page, []byte("NONCE"), []byte(nonce), 1)
 	w.Header().Set("Content-Security-Policy", strings.Replace(policy, "NONCE", nonce, 1))
 	w.Header().Set("Referrer-Policy", "no-referrer")
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	_, _ = w.Write(bytes.ReplaceAll(bytes.Replace(page, []byte("NONCE"), []byte(nonce), 1), []byte("ROOT/"), []byte(root))) // It fails only if the client has gone.
+	_, _ = w.Write(page) // It fails only if the client has gone.
 }

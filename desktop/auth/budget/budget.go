@@ -14,11 +14,14 @@ import (
 
 // Check refuses a budget that is out of range.
 func Check(b proto.Budget) error {
-	const most = 1 << 53
+	// A client that reads JSON numbers as floats would round a larger one.
+	const most int64 = 1 << 53
 	for field, value := range reflect.ValueOf(b).Fields() {
-		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); value.Int() < 0 || value.Int() > most {
-			return proto.Errorf(proto.Invalid, "the budget's %s is %d, and must be from 1 to %d, or left out", name, value.Int(), int64(most))
+		if value.Int() >= 0 && value.Int() <= most {
+			continue
 		}
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		return proto.Errorf(proto.Invalid, "the budget's %s is %d, and must be from 1 to %d, or left out", name, value.Int(), most)
 	}
 	return nil
 }
@@ -65,7 +68,7 @@ func (m *Meter) Reset() { m.setCounts(counts{}) }
 // CarryOn takes another's counts, so that a fork does not start afresh.
 func (m *Meter) CarryOn(from *Meter) { m.setCounts(from.counts()) }
 
-// SetLimit takes nil for none.
+// SetLimit sets the budget. nil is none.
 func (m *Meter) SetLimit(b *proto.Budget) { m.limit.Store(b) }
 
 var unlimited proto.Budget
@@ -73,13 +76,13 @@ var unlimited proto.Budget
 // Limit is the budget.
 func (m *Meter) Limit() proto.Budget { return *cmp.Or(m.limit.Load(), &unlimited) }
 
-// UsedHere has the counts that only grow.
+// UsedHere is the running time, actions and network bytes that this server has counted.
 func (m *Meter) UsedHere() proto.Budget {
 	c := m.counts()
 	return proto.Budget{RunningSeconds: c.runningNS / int64(time.Second), Actions: c.actions, NetworkBytes: c.networkBytes}
 }
 
-// SetUsedHere is for a session that comes from another node.
+// SetUsedHere sets the counts of a session that comes from another node.
 func (m *Meter) SetUsedHere(used proto.Budget) {
 	m.setCounts(counts{used.RunningSeconds * int64(time.Second), used.Actions, used.NetworkBytes})
 }
@@ -94,7 +97,11 @@ func (m *Meter) Used() proto.Budget { return Sum(m.UsedHere(), *m.others()) }
 
 // Sum adds the counts that only grow.
 func Sum(a, b proto.Budget) proto.Budget {
-	return proto.Budget{RunningSeconds: a.RunningSeconds + b.RunningSeconds, Actions: a.Actions + b.Actions, NetworkBytes: a.NetworkBytes + b.NetworkBytes}
+	return proto.Budget{
+		RunningSeconds: a.RunningSeconds + b.RunningSeconds,
+		Actions:        a.Actions + b.Actions,
+		NetworkBytes:   a.NetworkBytes + b.NetworkBytes,
+	}
 }
 
 func (m *Meter) refuse(kind string, limit int64, more string) error {
@@ -111,26 +118,42 @@ func (m *Meter) reached(kind string, used, limit int64) error {
 // Account is what a session's use counts against: its own meter, and its tenant's.
 type Account struct{ Own, Tenant *Meter }
 
-func (a Account) each(check func(*Meter) error) error { return cmp.Or(check(a.Own), check(a.Tenant)) }
+// each checks both meters, even if the first fails, and returns the first failure.
+func (a Account) each(check func(*Meter) error) error {
+	ownErr := check(a.Own)
+	tenantErr := check(a.Tenant)
+	return cmp.Or(ownErr, tenantErr)
+}
 
 // Lapsed says why the session must stop at once, or is nil. A spent budget of actions stops it only when it tries another.
 func (a Account) Lapsed() error {
 	return a.each(func(m *Meter) error {
 		used, limit := m.Used(), m.Limit()
-		return cmp.Or(m.reached("running_seconds", used.RunningSeconds, limit.RunningSeconds), m.reached("network_bytes", used.NetworkBytes, limit.NetworkBytes))
+		if err := m.reached("running_seconds", used.RunningSeconds, limit.RunningSeconds); err != nil {
+			return err
+		}
+		return m.reached("network_bytes", used.NetworkBytes, limit.NetworkBytes)
 	})
 }
 
 // Spent says why the session may not start to run, or is nil.
 func (a Account) Spent() error {
-	return cmp.Or(a.Lapsed(), a.each(func(m *Meter) error { return m.reached("actions", m.Used().Actions, m.Limit().Actions) }))
+	if err := a.Lapsed(); err != nil {
+		return err
+	}
+	return a.each(func(m *Meter) error { return m.reached("actions", m.Used().Actions, m.Limit().Actions) })
 }
 
 // Act counts an action, if there is room for it.
 func (a Account) Act() error {
-	err := cmp.Or(a.Lapsed(), a.each(func(m *Meter) error {
-		return m.reached("actions", m.actions.Add(1)-1+m.others().Actions, m.Limit().Actions)
-	}))
+	if err := a.Lapsed(); err != nil {
+		return err
+	}
+	// The action is counted first, so that two at once cannot both take the last place.
+	err := a.each(func(m *Meter) error {
+		before := m.actions.Add(1) - 1
+		return m.reached("actions", before+m.others().Actions, m.Limit().Actions)
+	})
 	if err != nil {
 		a.Own.actions.Add(-1)
 		a.Tenant.actions.Add(-1)
@@ -140,14 +163,17 @@ func (a Account) Act() error {
 
 // Carry counts bytes of the network, unless none are left.
 func (a Account) Carry(bytes int) bool {
-	for _, m := range [...]*Meter{a.Own, a.Tenant} {
-		if limit := m.limit.Load(); limit != nil && limit.NetworkBytes > 0 && m.networkBytes.Load()+m.others().NetworkBytes >= limit.NetworkBytes {
-			return false
-		}
+	if a.Own.isNetworkSpent() || a.Tenant.isNetworkSpent() {
+		return false
 	}
 	a.Own.networkBytes.Add(int64(bytes))
 	a.Tenant.networkBytes.Add(int64(bytes))
 	return true
+}
+
+func (m *Meter) isNetworkSpent() bool {
+	limit := m.Limit().NetworkBytes
+	return limit > 0 && m.networkBytes.Load()+m.others().NetworkBytes >= limit
 }
 
 // Ran counts running time.
@@ -158,15 +184,23 @@ func (a Account) Ran(d time.Duration) {
 
 // Store says why nothing more may be stored, or is nil. It calls the functions, which measure what is, only if it must.
 func (a Account) Store(own, tenant func() (int64, error)) error {
-	for m, used := range map[*Meter]func() (int64, error){a.Own: own, a.Tenant: tenant} {
-		limit := m.Limit().StorageBytes
-		if limit == 0 {
-			continue
-		} else if bytes, err := used(); err != nil {
-			return err
-		} else if bytes >= limit {
-			return m.refuse("storage_bytes", limit, "is spent; delete snapshots or volumes")
-		}
+	if err := a.Own.checkStorage(own); err != nil {
+		return err
+	}
+	return a.Tenant.checkStorage(tenant)
+}
+
+func (m *Meter) checkStorage(measure func() (int64, error)) error {
+	limit := m.Limit().StorageBytes
+	if limit == 0 {
+		return nil
+	}
+	used, err := measure()
+	if err != nil {
+		return fmt.Errorf("measure what %s stores: %w", m.owner, err)
+	}
+	if used >= limit {
+		return m.refuse("storage_bytes", limit, "is spent; delete snapshots or volumes")
 	}
 	return nil
 }
@@ -177,7 +211,10 @@ func (m *Meter) LimitsSessions() bool { return m.Limit().Sessions > 0 || m.Limit
 // Fits says why there is no room for more sessions or memory, or is nil.
 func (m *Meter) Fits(used, more proto.Budget) error {
 	limit := m.Limit()
-	return cmp.Or(m.fits("sessions", used.Sessions, more.Sessions, limit.Sessions), m.fits("memory_mb", used.MemoryMB, more.MemoryMB, limit.MemoryMB))
+	if err := m.fits("sessions", used.Sessions, more.Sessions, limit.Sessions); err != nil {
+		return err
+	}
+	return m.fits("memory_mb", used.MemoryMB, more.MemoryMB, limit.MemoryMB)
 }
 
 func (m *Meter) fits(kind string, used, more, limit int64) error {

@@ -3,6 +3,7 @@ package budget
 import (
 	"context"
 	"database/sql"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -39,15 +40,22 @@ type Reservation struct {
 // Open reads the counts.
 func Open(ctx context.Context, db *database.DB) (*Meters, error) {
 	b := &Meters{db: db, meters: map[string]*Meter{}, reservations: map[string]Reservation{}}
-	_, err := database.Rows(ctx, db, func(rows *sql.Rows) (m *Meter, err error) {
-		var at int64
-		m = &Meter{}
-		err = rows.Scan(&m.holder, &m.stored.runningNS, &m.stored.actions, &m.stored.networkBytes, &at)
-		m.setCounts(m.stored)
-		b.meters[m.holder], b.LastStored = m, time.Unix(0, at)
+	const query = "SELECT holder, running_ns, actions, network_bytes, time_ns FROM usage ORDER BY time_ns"
+	meters, err := database.Rows(ctx, db, func(rows *sql.Rows) (*Meter, error) {
+		m := &Meter{}
+		var storedAt int64
+		err := rows.Scan(&m.holder, &m.stored.runningNS, &m.stored.actions, &m.stored.networkBytes, &storedAt)
+		b.LastStored = time.Unix(0, storedAt)
 		return m, err
-	}, "SELECT holder, running_ns, actions, network_bytes, time_ns FROM usage ORDER BY time_ns")
-	return b, err
+	}, query)
+	if err != nil {
+		return nil, fmt.Errorf("read the budgets' counts: %w", err)
+	}
+	for _, m := range meters {
+		m.setCounts(m.stored)
+		b.meters[m.holder] = m
+	}
+	return b, nil
 }
 
 func (b *Meters) meter(holder, owner string) *Meter {
@@ -90,15 +98,20 @@ func (b *Meters) Take(reservation Reservation, sessions ...string) error {
 	var more proto.Budget
 	for _, id := range sessions {
 		had, reserved := b.reservations[id]
-		if more.MemoryMB += int64(max(0, reservation.MemoryMB-had.MemoryMB)); !reserved {
+		more.MemoryMB += int64(max(0, reservation.MemoryMB-had.MemoryMB))
+		if !reserved {
 			more.Sessions++
 		}
 	}
-	for m, family := range map[*Meter]string{reservation.Own: reservation.Family, reservation.Tenant: ""} {
-		if m.LimitsSessions() {
-			if err := m.Fits(b.taken(reservation.Tenant, family), more); err != nil {
-				return err
-			}
+	own, tenant := reservation.Own, reservation.Tenant
+	if own.LimitsSessions() {
+		if err := own.Fits(b.taken(tenant, reservation.Family), more); err != nil {
+			return err
+		}
+	}
+	if tenant.LimitsSessions() {
+		if err := tenant.Fits(b.taken(tenant, ""), more); err != nil {
+			return err
 		}
 	}
 	for _, id := range sessions {
@@ -132,7 +145,8 @@ func (b *Meters) Taken(tenant *Meter, family string) proto.Budget {
 func (b *Meters) taken(tenant *Meter, family string) (used proto.Budget) {
 	for _, reservation := range b.reservations {
 		if reservation.Tenant == tenant && (family == "" || reservation.Family == family) {
-			used.Sessions, used.MemoryMB = used.Sessions+1, used.MemoryMB+int64(reservation.MemoryMB)
+			used.Sessions++
+			used.MemoryMB += int64(reservation.MemoryMB)
 		}
 	}
 	return used
@@ -156,16 +170,19 @@ func (b *Meters) Store(ctx context.Context) error {
 	}
 	err := b.db.Transact(ctx, func(tx *sql.Tx) error {
 		for m, c := range changed {
-			if _, err := tx.ExecContext(ctx, "INSERT OR REPLACE INTO usage VALUES (?, ?, ?, ?, ?)", m.holder, c.runningNS, c.actions, c.networkBytes, time.Now().UnixNano()); err != nil {
+			_, err := tx.ExecContext(ctx, "INSERT OR REPLACE INTO usage VALUES (?, ?, ?, ?, ?)",
+				m.holder, c.runningNS, c.actions, c.networkBytes, time.Now().UnixNano())
+			if err != nil {
 				return err
 			}
 		}
 		return nil
 	})
-	for m, c := range changed {
-		if err == nil {
-			m.stored = c
-		}
+	if err != nil {
+		return fmt.Errorf("store the budgets' counts: %w", err)
 	}
-	return err
+	for m, c := range changed {
+		m.stored = c
+	}
+	return nil
 }

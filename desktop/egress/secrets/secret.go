@@ -43,14 +43,14 @@ type Secret struct {
 	typed   func(time.Time) (string, error)
 }
 
-// Placeholder is the same in every session, so that it goes on working in forks and restores. It is no
-// secret, and stands for something only at the gateway of a session that was granted the name.
+// Placeholder is what a guest sends in place of a secret. It is the same in every session, so that it goes on working in
+// forks and restores, and stands for something only at the gateway of a session that was granted the name.
 func Placeholder(name string) string {
 	hash := sha256.Sum256([]byte("carrel placeholder " + name))
 	return "carrel_secret_" + hex.EncodeToString(hash[:12])
 }
 
-// newSecret's errors never show the value.
+// newSecret checks a record. Its errors never show the value.
 func newSecret(r sealed) (s *Secret, err error) {
 	s = &Secret{Secret: proto.Secret{Name: r.Name, SecretUse: proto.SecretUse{Kind: cmp.Or(r.Kind, proto.SecretHeader)}, UpdatedAt: r.UpdatedAt}}
 	if err := proto.CheckName("its name", r.Name); err != nil {
@@ -77,7 +77,8 @@ func newSecret(r sealed) (s *Secret, err error) {
 }
 
 func (s *Secret) bind(r proto.SetSecret) error {
-	s.Header, s.Placeholder = http.CanonicalHeaderKey(cmp.Or(r.Header, "Authorization")), Placeholder(s.Name)
+	s.Header = http.CanonicalHeaderKey(cmp.Or(r.Header, "Authorization"))
+	s.Placeholder = Placeholder(s.Name)
 	s.Binding = &egress.Secret{Name: s.Name, Placeholder: s.Placeholder, Value: r.Value, Header: s.Header}
 	switch {
 	case len(r.Hosts) == 0 || len(r.Hosts) > maxHosts:
@@ -91,19 +92,28 @@ func (s *Secret) bind(r proto.SetSecret) error {
 	case !httpguts.ValidHeaderFieldValue(r.Value) || strings.TrimSpace(r.Value) != r.Value:
 		return errors.New("its value cannot go in a header: it has a line break or another control character, or space at an end")
 	}
-	for _, host := range r.Hosts {
-		pattern, err := rules.ParsePattern(host)
-		if err == nil && pattern.Name == "" {
-			err = errors.New("it must be a name, for which a certificate can be checked")
-		} else if err == nil && strings.HasSuffix(pattern.String(), ":80") {
-			err = errors.New("secrets are sent only over TLS")
-		}
+	for i, host := range r.Hosts {
+		pattern, err := parseTLSHost(host)
 		if err != nil {
-			return fmt.Errorf("its host %d: %w", len(s.Hosts)+1, err)
+			return fmt.Errorf("its host %d: %w", i+1, err)
 		}
-		s.Hosts, s.Binding.Hosts = append(s.Hosts, pattern.String()), append(s.Binding.Hosts, pattern)
+		s.Hosts = append(s.Hosts, pattern.String())
+		s.Binding.Hosts = append(s.Binding.Hosts, pattern)
 	}
 	return nil
+}
+
+func parseTLSHost(host string) (rules.Pattern, error) {
+	pattern, err := rules.ParsePattern(host)
+	switch {
+	case err != nil:
+		return pattern, err
+	case pattern.Name == "":
+		return pattern, errors.New("it must be a name, for which a certificate can be checked")
+	case strings.HasSuffix(pattern.String(), ":80"):
+		return pattern, errors.New("secrets are sent only over TLS")
+	}
+	return pattern, nil
 }
 
 func parseTOTP(value string) (func(time.Time) (string, error), error) {
@@ -114,7 +124,8 @@ func parseTOTP(value string) (func(time.Time) (string, error), error) {
 		if err != nil || key.Type() != "totp" || key.Digits() < 6 || key.Digits() > 10 {
 			return nil, errForm
 		}
-		value, options = key.Secret(), totp.ValidateOpts{Period: uint(key.Period()), Digits: key.Digits(), Algorithm: key.Algorithm(), Encoder: key.Encoder()}
+		value = key.Secret()
+		options = totp.ValidateOpts{Period: uint(key.Period()), Digits: key.Digits(), Algorithm: key.Algorithm(), Encoder: key.Encoder()}
 	}
 	// Sites show keys in groups.
 	value = strings.NewReplacer(" ", "", "-", "").Replace(value)

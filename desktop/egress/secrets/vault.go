@@ -46,13 +46,12 @@ type sealed struct {
 
 // Place is what a secret is stored under.
 func Place(tenant, name string) string {
-	if tenant == "" || tenant == proto.DefaultTenant {
-		tenant = ""
-	} else {
-		tenant += "/"
-	}
 	// No name can lead to another tenant's.
-	return tenant + strings.ReplaceAll(name, "/", "\\")
+	name = strings.ReplaceAll(name, "/", "\\")
+	if tenant == "" || tenant == proto.DefaultTenant {
+		return name
+	}
+	return tenant + "/" + name
 }
 
 // Vault is the secrets of a state folder.
@@ -70,28 +69,42 @@ type Vault struct {
 func Open(ctx context.Context, home string, db *database.DB) (*Vault, error) {
 	stored, err := readAll(ctx, db)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("read the secrets: %w", err)
 	}
-	v, path := &Vault{db: db, secrets: map[string]*Secret{}}, filepath.Join(home, KeyFile)
-	text, err := os.ReadFile(path)
+	path := filepath.Join(home, KeyFile)
+	key, err := readKey(path)
 	if errors.Is(err, fs.ErrNotExist) && len(stored) == 0 {
-		var fresh string
-		if fresh, err = NewKey(); err == nil {
-			text, err = []byte(fresh), renameio.WriteFile(path, []byte(fresh), 0o600)
-		}
-	}
-	if err == nil {
-		v.key, err = age.ParseX25519Identity(strings.TrimSpace(string(text)))
+		key, err = makeKey(path)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read the key to the secrets, %s: %w; put it back", path, err)
 	}
+	v := &Vault{db: db, key: key, secrets: map[string]*Secret{}}
 	for name, data := range stored {
 		if v.secrets[name], err = v.unseal(name, data); err != nil {
 			return nil, fmt.Errorf("decrypt the secret %q with %s: %w", name, path, err)
 		}
 	}
 	return v, nil
+}
+
+func readKey(path string) (*age.X25519Identity, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return age.ParseX25519Identity(strings.TrimSpace(string(text)))
+}
+
+func makeKey(path string) (*age.X25519Identity, error) {
+	text, err := NewKey()
+	if err != nil {
+		return nil, err
+	}
+	if err := renameio.WriteFile(path, []byte(text), 0o600); err != nil {
+		return nil, err
+	}
+	return readKey(path)
 }
 
 func readAll(ctx context.Context, db *database.DB) (map[string][]byte, error) {

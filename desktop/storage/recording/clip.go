@@ -3,6 +3,7 @@ package recording
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"time"
 
@@ -13,24 +14,36 @@ import (
 
 // Clip records a feed that has a frame, until ctx ends or the limit is reached.
 // The file has no name and its key is not kept, so closing it leaves nothing.
-func (s *Store) Clip(ctx context.Context, feed *capture.Feed) (clip Recording, err error) {
+func (s *Store) Clip(ctx context.Context, feed *capture.Feed) (Recording, error) {
+	file, err := s.namelessFile()
+	if err != nil {
+		return Recording{}, fmt.Errorf("make a file for the clip: %w", err)
+	}
+	r := &recorder{file: file, Head: webm.Head{Start: time.Now()}}
+	if err := r.follow(ctx, feed, s.MaxBytes); err != nil && !errors.Is(err, ErrFull) {
+		return Recording{}, errors.Join(err, file.Close())
+	}
+	index, err := webm.Scan(file)
+	if err != nil {
+		return Recording{}, errors.Join(err, file.Close())
+	}
+	return Recording{Index: index, Log: file}, nil
+}
+
+func (s *Store) namelessFile() (*crypt.Log, error) {
 	key, err := crypt.Parse(crypt.NewSecret())
-	if err = errors.Join(err, os.MkdirAll(s.Dir, 0o700)); err != nil {
-		return clip, err
+	if err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
+		return nil, err
 	}
 	file, err := os.CreateTemp(s.Dir, "clip")
 	if err != nil {
-		return clip, err
+		return nil, err
 	}
-	r := &recorder{file: crypt.NewLog(file, key), Head: webm.Head{Start: time.Now()}}
-	if err = os.Remove(file.Name()); err == nil {
-		err = r.follow(ctx, feed, s.MaxBytes)
+	if err := os.Remove(file.Name()); err != nil {
+		return nil, errors.Join(err, file.Close())
 	}
-	if err == nil || errors.Is(err, ErrFull) {
-		clip.Index, err = webm.Scan(r.file)
-	}
-	if clip.Log = r.file; err != nil {
-		return Recording{}, errors.Join(err, file.Close())
-	}
-	return clip, nil
+	return crypt.NewLog(file, key), nil
 }

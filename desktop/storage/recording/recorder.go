@@ -35,13 +35,16 @@ func (s *Store) Record(ctx context.Context, session string, start time.Time, fee
 	r := &recorder{file: file, Head: webm.Head{Start: start}}
 	if err := r.pickUp(); err != nil {
 		return err
-	} else if feed.Await(ctx, 0) != nil {
+	}
+	if feed.Await(ctx, 0) != nil {
+		// The recording was ended before its first frame.
 		return nil
 	}
 	return r.follow(ctx, feed, s.MaxBytes)
 }
 
-// keepSynced is apart from the recorder, since a sync on a busy disk takes seconds, and the frames of that time would be missing.
+// keepSynced syncs a file now and then, and once more when it is stopped. The recorder does not do that itself, since a
+// sync on a busy disk takes seconds, and the frames of that time would be missing.
 func keepSynced(file *crypt.Log) (stop func()) {
 	stopped := make(chan struct{})
 	var syncer sync.WaitGroup
@@ -58,7 +61,7 @@ func keepSynced(file *crypt.Log) (stop func()) {
 	return func() { close(stopped); syncer.Wait() }
 }
 
-// follow takes a feed that has a frame.
+// follow writes a feed's frames until ctx ends or the file is full. The feed must have a frame already.
 func (r *recorder) follow(ctx context.Context, feed *capture.Feed, maxBytes int64) error {
 	coder := video.NewCoder(feed)
 	defer coder.Close()
@@ -97,10 +100,13 @@ func (r *recorder) pickUp() error {
 	index, err := webm.Scan(r.file)
 	if errors.Is(err, io.EOF) || err == nil && len(index.Frames) == 0 {
 		return r.file.Truncate(0)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	r.Head, r.size, r.last = index.Head, index.End, index.Frames[len(index.Frames)-1].At
+	r.Head = index.Head
+	r.size = index.End
+	r.last = index.Frames[len(index.Frames)-1].At
 	return r.file.Truncate(r.size)
 }
 

@@ -34,7 +34,8 @@ func (s *Store) path(session, suffix string) string {
 func (s *Store) explain(session string, err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return proto.Errorf(proto.NotFound, "session %s has no recording; a session is recorded if it is made with record", proto.Quote(session))
-	} else if errors.Is(err, webm.ErrNotOurs) {
+	}
+	if errors.Is(err, webm.ErrNotOurs) {
 		return proto.Errorf(proto.Damaged, "the recording of session %s is damaged", session)
 	}
 	return err
@@ -69,7 +70,16 @@ func (s *Store) Describe(session string) (proto.Recording, error) {
 		return proto.Recording{}, err
 	}
 	head, err := webm.ReadHead(file)
-	return proto.Recording{Session: session, StartedAt: head.Start, UpdatedAt: info.ModTime().UTC(), SizeBytes: info.Size(), Full: info.Size() >= s.MaxBytes}, s.explain(session, err)
+	if err != nil {
+		return proto.Recording{}, s.explain(session, err)
+	}
+	return proto.Recording{
+		Session:   session,
+		StartedAt: head.Start,
+		UpdatedAt: info.ModTime().UTC(),
+		SizeBytes: info.Size(),
+		Full:      info.Size() >= s.MaxBytes,
+	}, nil
 }
 
 // List describes the recordings that can be read.

@@ -50,8 +50,10 @@ func (s *Stills) At(at time.Duration) ([]byte, error) {
 		picture, err := s.decoder.Decode(data)
 		if err != nil {
 			return nil, proto.Errorf(proto.Damaged, "the recording is damaged at %v: %v", frame.At, err)
-		} else if from+i == end-1 {
-			s.next, s.png = end, capture.EncodePNG(video.ToRGB(picture))
+		}
+		if from+i == end-1 {
+			s.png = capture.EncodePNG(video.ToRGB(picture))
+			s.next = end
 		}
 	}
 	return s.png, nil
