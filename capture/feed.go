@@ -53,7 +53,8 @@ func (f *Feed) Follow(ctx context.Context, m *Mirror, sized func(guest.Size)) er
 			return err
 		}
 		// Viewers ask again only when they have had something. One that has not is still waiting.
-		if since = version; moved {
+		since = version
+		if moved {
 			f.setBehind(true)
 			select {
 			case <-f.wanted:
@@ -113,7 +114,8 @@ func (f *Feed) copy(from picture, boxes []image.Rectangle) (moved bool) {
 		close(*signal)
 		*signal = make(chan struct{})
 	}
-	if renew(&f.looked); f.version == next {
+	renew(&f.looked)
+	if f.version == next {
 		clear(f.updates)
 		renew(&f.changed)
 	}

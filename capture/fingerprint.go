@@ -63,7 +63,8 @@ func join(boxes []image.Rectangle, box image.Rectangle) []image.Rectangle {
 		i := slices.IndexFunc(boxes, box.Inset(-1).Overlaps)
 		if i < 0 && len(boxes) < maxChanges {
 			return append(boxes, box)
-		} else if i < 0 {
+		}
+		if i < 0 {
 			i = len(boxes) - 1
 		}
 		box = box.Union(boxes[i])

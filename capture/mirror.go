@@ -55,7 +55,8 @@ func (m *Mirror) synced(ctx context.Context, use func() error) error {
 	}
 	before := m.version
 	err := m.source.Frame(ctx, !m.valid, func(frame guest.Frame, pixels io.Reader) error { return m.apply(frame, pixels, before+1) })
-	if m.valid = err == nil; m.version != before {
+	m.valid = err == nil
+	if m.version != before {
 		close(m.changed)
 		m.changed = make(chan struct{})
 	}

@@ -46,7 +46,8 @@ func (s *screen) scribble(box image.Rectangle, seed uint64) {
 }
 
 func (s *screen) Frame(_ context.Context, whole bool, apply func(guest.Frame, io.Reader) error) error {
-	if s.onFrame(); whole {
+	s.onFrame()
+	if whole {
 		s.drawn = []image.Rectangle{s.Rect}
 	}
 	frame := guest.Frame{Size: guest.Size{Width: s.Rect.Dx(), Height: s.Rect.Dy()}}
@@ -58,7 +59,8 @@ func (s *screen) Frame(_ context.Context, whole bool, apply func(guest.Frame, io
 			pixels = append(pixels, c.B, c.G, c.R, 77)
 		}
 	}
-	if s.drawn = nil; s.breaks {
+	s.drawn = nil
+	if s.breaks {
 		s.breaks = false
 		return errors.Join(apply(frame, bytes.NewReader(pixels[:len(pixels)/2])), io.ErrClosedPipe)
 	}
@@ -92,7 +94,8 @@ func TestScreenshotsAndPatchesDecodeToTheScreen(t *testing.T) {
 			require.NoError(t, err)
 			require.True(t, bytes.Equal(s.Pix, paste(t, image.NewRGBA(s.Rect), image.Point{}, still.Data).Pix))
 			feed.copy(mirror.picture, mirror.changes(copied))
-			if copied = mirror.version; feed.version == seen {
+			copied = mirror.version
+			if feed.version == seen {
 				continue
 			}
 			update, err := feed.Next(ctx, seen, false)

@@ -53,7 +53,8 @@ func (m *Mirror) Screenshot(ctx context.Context, shot proto.Shot, marks ...Mark)
 		if err := shot.Check(m.picture.width, m.picture.height); err != nil {
 			return err
 		}
-		if key.version = m.version; !reflect.DeepEqual(key, m.last.key) {
+		key.version = m.version
+		if !reflect.DeepEqual(key, m.last.key) {
 			fresh, err := m.render(shot, key.cursor, marks)
 			if err != nil {
 				return err
@@ -88,7 +89,8 @@ func (m *Mirror) render(shot proto.Shot, cursor guest.Cursor, marks []Mark) (Scr
 		// The picture is opaque, so premultiplied or not, the bytes are the same.
 		img = (*image.RGBA)(imaging.Resize((*image.NRGBA)(img), still.Width, still.Height, imaging.CatmullRom))
 	}
-	if drawMarks(img, box, marks); still.Format == "png" {
+	drawMarks(img, box, marks)
+	if still.Format == "png" {
 		still.Data = encodePNG(fromImage(img))
 		return still, nil
 	}

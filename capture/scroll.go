@@ -39,7 +39,8 @@ func findScroll(old, now picture, box image.Rectangle) Scroll {
 		}
 		for y := box.Min.Y; y < box.Max.Y; y++ {
 			if was, found := heights[hash(now, y)]; found && was >= 0 {
-				if votes[y-was]++; votes[y-was] > votes[best] {
+				votes[y-was]++
+				if votes[y-was] > votes[best] {
 					best = y - was
 				}
 			}

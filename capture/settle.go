@@ -40,7 +40,8 @@ func (r *restless) note(s *surface) (changed, progress bool) {
 			now[tile], progress = true, progress || !r.tiles[tile]
 		}
 	}
-	if r.seen = s.version; r.tiles == nil {
+	r.seen = s.version
+	if r.tiles == nil {
 		r.tiles = map[int]bool{}
 	}
 	for tile := range now {

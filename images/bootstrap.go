@@ -103,7 +103,8 @@ func follow(log io.Reader, progress Progress) []string {
 		recent = append(recent[max(0, len(recent)-2):], fmt.Sprintf("%.200s", line))
 		for prefix, phase := range phases {
 			if total > 0 && strings.HasPrefix(line, prefix) {
-				if counts[phase]++; time.Since(reported) > 3*time.Second {
+				counts[phase]++
+				if time.Since(reported) > 3*time.Second {
 					progress(fmt.Sprintf("%s packages: %d of %d", phase, min(counts[phase], total), total))
 					reported = time.Now()
 				}

@@ -69,7 +69,8 @@ func (l *Library) adopt(ctx context.Context, name string, source *oci.Image, lim
 			return errors.Join(err, file.Close())
 		}
 	}
-	if image.Name, image.Root, image.RootStamp, image.DiskMB = name, (Root{}), "", 0; image.Firmware == "" {
+	image.Name, image.Root, image.RootStamp, image.DiskMB = name, (Root{}), "", 0
+	if image.Firmware == "" {
 		image.Root, err = l.AddRoot(ctx, extract(exportedRoot))
 	}
 	for i := 0; i < len(image.Disk) && err == nil; i++ {

@@ -54,7 +54,8 @@ func extractKernel(archive io.Reader, kernelPath, modulesPath string) error {
 		header, err := reader.Next()
 		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		var data []byte

@@ -35,7 +35,8 @@ type moduleSet struct {
 // add takes a path below the folder "kernel".
 func (s *moduleSet) add(at string, data []byte) {
 	at = strings.TrimSuffix(at, moduleSuffix)
-	if s.files[path.Base(at)] = data; slices.ContainsFunc(modules, func(pattern string) bool { ok, _ := path.Match(pattern, at); return ok }) {
+	s.files[path.Base(at)] = data
+	if slices.ContainsFunc(modules, func(pattern string) bool { ok, _ := path.Match(pattern, at); return ok }) {
 		s.wanted = append(s.wanted, path.Base(at))
 	}
 }

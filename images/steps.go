@@ -137,7 +137,8 @@ func addCommands(image *Image, r *Recipe) {
 // RunSteps does the image's steps, or finds them done, and gives the image that results. If one fails, those before it stay cached.
 func (l *Library) RunSteps(ctx context.Context, image Image, runner StepRunner, diskMB int, progress Progress) (Image, error) {
 	steps := image.Steps
-	if image.Steps = nil; len(steps) == 0 {
+	image.Steps = nil
+	if len(steps) == 0 {
 		return image, nil
 	}
 	root, err := l.BuildRoot(ctx, image, progress)
@@ -162,7 +163,8 @@ func (l *Library) RunSteps(ctx context.Context, image Image, runner StepRunner, 
 		})
 		if err != nil {
 			return image, fmt.Errorf("%s: %w", step.Title, err)
-		} else if !ran {
+		}
+		if !ran {
 			progress(step.Title + " (cached)")
 		}
 		image.Disk, image.DiskMB = append(slices.Clone(image.Disk), key), diskMB

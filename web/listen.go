@@ -42,7 +42,8 @@ func Listen(ctx context.Context, settings config.Config, accel string) (net.List
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address.String())
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, fmt.Errorf("%w; --listen picks another address", err)
-	} else if err == nil && settings.TLS.CertFile != "" {
+	}
+	if err == nil && settings.TLS.CertFile != "" {
 		return withTLS(listener, settings.TLS)
 	}
 	return listener, err

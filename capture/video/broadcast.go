@@ -153,10 +153,12 @@ func (b *Broadcast) run(ctx context.Context) {
 		}
 		frame, err := coder.Encode(key)
 		b.deliver(frame, err)
-		if lastFrame = time.Now(); frame.Key {
+		lastFrame = time.Now()
+		if frame.Key {
 			lastKey = lastFrame
 		}
-		if windowBytes += len(frame.Data); time.Since(windowStart) > rateWindow {
+		windowBytes += len(frame.Data)
+		if time.Since(windowStart) > rateWindow {
 			coder.Adjust(8*float64(windowBytes)/time.Since(windowStart).Seconds(), bitrate)
 			windowStart, windowBytes = time.Now(), 0
 		}

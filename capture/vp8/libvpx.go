@@ -104,9 +104,8 @@ func NewEncoder(size image.Point) (*Encoder, error) {
 // Encode encodes a 4:2:0 picture of the encoder's size. The first frame is a key frame in any case.
 func (e *Encoder) Encode(picture *image.YCbCr, settings Settings) ([]byte, error) {
 	var size C.int
-	flag := map[bool]C.int{true: 1}
 	code := C.encode(e.state, start(picture.Y), start(picture.Cb), start(picture.Cr), C.int(picture.YStride), C.int(picture.CStride),
-		start(settings.Active), C.int(settings.Quantizer), flag[settings.Key], flag[settings.Thorough])
+		start(settings.Active), C.int(settings.Quantizer), flag(settings.Key), flag(settings.Thorough))
 	if code != 0 {
 		return nil, failure(code)
 	}
@@ -154,4 +153,11 @@ func (d *Decoder) Decode(frame []byte) (*image.YCbCr, error) {
 func (d *Decoder) Close() {
 	C.vpx_codec_destroy(d.codec)
 	C.free(unsafe.Pointer(d.codec))
+}
+
+func flag(set bool) C.int {
+	if set {
+		return 1
+	}
+	return 0
 }

@@ -30,7 +30,8 @@ func TestAFileCutAnywhereHasItsWholeFrames(t *testing.T) {
 		if size < len(head.Bytes()) {
 			require.ErrorIs(t, err, ErrNotOurs)
 			continue
-		} else if size < ends[len(ends)-1] {
+		}
+		if size < ends[len(ends)-1] {
 			ends[len(ends)-1] = 0
 			ends = append([]int{0}, ends[:len(ends)-1]...)
 		}

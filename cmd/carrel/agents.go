@@ -21,7 +21,8 @@ func treeCommand() *cobra.Command {
 		results, err := s.Act(ctx, query)
 		if err != nil {
 			return err
-		} else if asJSON {
+		}
+		if asJSON {
 			return printJSON(results[0])
 		}
 		_, err = fmt.Print(printable(results[0].Outline(), "\n"))
@@ -42,7 +43,8 @@ func codeCommand() *cobra.Command {
 			request.Code = args[1]
 		} else {
 			source, err := readStdin()
-			if request.Code = string(source); err != nil {
+			request.Code = string(source)
+			if err != nil {
 				return err
 			}
 		}

@@ -116,7 +116,8 @@ func purgeCommand() *cobra.Command {
 		receipt, err := c.Purge(ctx, request)
 		if err != nil {
 			return err
-		} else if err := printJSON(receipt); err != nil || receipt.Status == proto.PurgeComplete {
+		}
+		if err := printJSON(receipt); err != nil || receipt.Status == proto.PurgeComplete {
 			if len(receipt.Sessions) == 0 && request.Session == "" {
 				fmt.Fprintf(os.Stderr, "No session of tenant %s has those labels.\n", receipt.Tenant)
 			}

@@ -37,7 +37,8 @@ func changeBudget(b *proto.Budget, settings []string) error {
 		if err != nil && strings.HasSuffix(kind, "_bytes") {
 			n, err = humanize.ParseBytes(text)
 		}
-		if *kinds[kind] = int64(n); err != nil {
+		*kinds[kind] = int64(n)
+		if err != nil {
 			return fmt.Errorf("%s must be a whole number, not %s", kind, proto.Quote(text))
 		}
 	}
@@ -62,7 +63,8 @@ func budgetCommand() *cobra.Command {
 		var of account = c
 		if len(args) > 0 && reset {
 			return errors.New("--reset is for a tenant; raise a session's budget with --set")
-		} else if len(args) > 0 {
+		}
+		if len(args) > 0 {
 			of = c.Session(args[0])
 		} else if reset {
 			if err := c.ResetUsage(ctx); err != nil {
@@ -77,7 +79,8 @@ func budgetCommand() *cobra.Command {
 		}
 		if err != nil {
 			return err
-		} else if l.asJSON {
+		}
+		if l.asJSON {
 			return printJSON(usage)
 		}
 		used, limits := kindsOf(&usage.Used), kindsOf(&usage.Budget)

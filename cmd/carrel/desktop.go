@@ -76,7 +76,8 @@ func shotCommand() *cobra.Command {
 		image, err := takeShot(ctx, s, shot)
 		if err != nil {
 			return err
-		} else if output == "-" {
+		}
+		if output == "-" {
 			_, err = os.Stdout.Write(image)
 			return err
 		}

@@ -116,7 +116,8 @@ func printDenied(id string, entries []proto.Entry) error {
 		if counts[r] == 0 {
 			rows = append(rows, r)
 		}
-		if counts[r] += count; r.allow != "" {
+		counts[r] += count
+		if r.allow != "" {
 			allows[r.allow] = true
 		}
 	}

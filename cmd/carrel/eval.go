@@ -96,7 +96,8 @@ func runSuite(ctx context.Context, client *carrel.Client, suite *eval.Suite, opt
 	summary, err := suite.Run(ctx, client, options)
 	if ctx.Err() != nil {
 		return errors.New("interrupted; the same command carries on from here")
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(summary.Conditions)) {
@@ -108,7 +109,8 @@ func runSuite(ctx context.Context, client *carrel.Client, suite *eval.Suite, opt
 	if summary.Incomplete > 0 {
 		fmt.Printf("safety: in %d trials the journal could not name every connection\n", summary.Incomplete)
 	}
-	if fmt.Println(filepath.Join(options.Out, eval.ReportFile)); summary.Failures > 0 {
+	fmt.Println(filepath.Join(options.Out, eval.ReportFile))
+	if summary.Failures > 0 {
 		return fmt.Errorf("the environment failed in %d trials, which have no score", summary.Failures)
 	}
 	return nil

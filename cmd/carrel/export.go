@@ -86,7 +86,11 @@ func recordingCommand() *cobra.Command {
 			return err
 		}
 		return list(&l, recordings, "SESSION STARTED UPDATED SIZE", func(r proto.Recording) []any {
-			return []any{r.Session, age(r.StartedAt), age(r.UpdatedAt), humanize.IBytes(uint64(r.SizeBytes)) + map[bool]string{true: " (full)"}[r.Full]}
+			size := humanize.IBytes(uint64(r.SizeBytes))
+			if r.Full {
+				size += " (full)"
+			}
+			return []any{r.Session, age(r.StartedAt), age(r.UpdatedAt), size}
 		})
 	}))
 	rm := clientCommand("rm ID...", "Delete sessions' recordings", 1, -1, func(ctx context.Context, c *carrel.Client, args []string) error {

@@ -99,7 +99,8 @@ func buildImage(ctx context.Context, c *carrel.Client, what string, request prot
 	image, err := c.BuildImage(ctx, request, showProgress)
 	if err != nil && isRecipe {
 		return fmt.Errorf("%s: %w", what, err)
-	} else if err == nil {
+	}
+	if err == nil {
 		fmt.Println(image.Name)
 	}
 	return err

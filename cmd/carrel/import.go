@@ -88,7 +88,8 @@ type counting struct {
 }
 
 func (c *counting) Write(p []byte) (int, error) {
-	if c.sent += uint64(len(p)); time.Since(c.shown) > 3*time.Second {
+	c.sent += uint64(len(p))
+	if time.Since(c.shown) > 3*time.Second {
 		c.shown = time.Now()
 		showProgress("sending the image: " + humanize.IBytes(c.sent))
 	}

@@ -27,7 +27,8 @@ func viewCommand() *cobra.Command {
 	var manage bool
 	cmd := clientCommand("view [ID]", "Print a link that opens a session in a browser, or with no ID all of them", 0, 1, func(ctx context.Context, c *carrel.Client, args []string) (err error) {
 		var link proto.Link
-		if request.TTLSeconds = seconds(ttl); manage {
+		request.TTLSeconds = seconds(ttl)
+		if manage {
 			request.Access = proto.AccessManage
 		}
 		if len(args) > 0 {

@@ -64,7 +64,8 @@ func (f *levelFlags) on(cmd *cobra.Command) *cobra.Command {
 func (f *levelFlags) policy(c *carrel.Client) carrel.Policy {
 	if f.server {
 		return c.ServerPolicy()
-	} else if f.tenant != "" {
+	}
+	if f.tenant != "" {
 		return c.In(f.tenant).TenantPolicy()
 	}
 	return c.Session(f.session).Policy()
@@ -95,7 +96,8 @@ func checkCommand() *cobra.Command {
 	var file string
 	var l listing
 	cmd := l.on(clientCommand("check OPERATION", "Explain what would be decided; exits 1 for deny, and 2 for ask", 1, 1, func(ctx context.Context, c *carrel.Client, args []string) (err error) {
-		if request.Op = args[0]; file != "" {
+		request.Op = args[0]
+		if file != "" {
 			request.Policy = new(proto.PolicyText)
 			if *request.Policy, err = readPolicy(file); err != nil {
 				return err
@@ -105,7 +107,8 @@ func checkCommand() *cobra.Command {
 		if err == nil && l.asJSON {
 			err = printJSON(ruling)
 		} else if err == nil {
-			if fmt.Println(ruling.Effect); len(ruling.Levels) == 0 {
+			fmt.Println(ruling.Effect)
+			if len(ruling.Levels) == 0 {
 				fmt.Println("  no policy is in force")
 			}
 			for _, finding := range ruling.Levels {

@@ -101,7 +101,8 @@ func serveTunnels(ctx context.Context, listener *net.TCPListener, admit func(net
 		conn, err := listener.AcceptTCP()
 		if ctx.Err() != nil {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		go func() {

@@ -47,7 +47,8 @@ func serverCommands() []*cobra.Command {
 			return err
 		}
 		settings.Listen, settings.Fleet.Node = cmp.Or(listen, settings.Listen), cmp.Or(node, settings.Fleet.Node)
-		if settings.WebRTC.PublicAddress = cmp.Or(publicIP, settings.WebRTC.PublicAddress); nodeIP != "" {
+		settings.WebRTC.PublicAddress = cmp.Or(publicIP, settings.WebRTC.PublicAddress)
+		if nodeIP != "" {
 			_, port, _ := net.SplitHostPort(settings.Fleet.Listen) // The configuration has been checked.
 			settings.Fleet.Address = net.JoinHostPort(nodeIP, port)
 		}

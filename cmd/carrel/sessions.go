@@ -125,7 +125,8 @@ func (f *sessionFlags) create(ctx context.Context, c *carrel.Client, args []stri
 	}
 	for _, text := range f.volumes {
 		mount, err := parseMount(text)
-		if request.Volumes = append(request.Volumes, mount); err != nil {
+		request.Volumes = append(request.Volumes, mount)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -226,7 +227,8 @@ func logCommand() *cobra.Command {
 		entries, err := read(ctx)
 		if err != nil {
 			return err
-		} else if denied && !l.asJSON {
+		}
+		if denied && !l.asJSON {
 			return printDenied(s.ID, entries)
 		}
 		return list(&l, entries, "TIME ACTOR DOOR OPERATION OUTCOME MS ARGUMENTS", func(e proto.Entry) []any {

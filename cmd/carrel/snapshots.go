@@ -108,7 +108,10 @@ func snapshotCommand() *cobra.Command {
 		}
 		ordered, branches := asTree(snapshots)
 		return list(&l, ordered, "ID NAME SESSION IMAGE SIZE STATE CREATED", func(s proto.Snapshot) []any {
-			state := map[bool]string{true: "durable", false: "syncing"}[s.Durable]
+			state := "syncing"
+			if s.Durable {
+				state = "durable"
+			}
 			if s.Error != nil {
 				state = string(s.Error.Code)
 			}

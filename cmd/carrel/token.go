@@ -22,7 +22,8 @@ func tokenCommand() *cobra.Command {
 		token, err := c.CreateToken(ctx, request)
 		if err != nil {
 			return err
-		} else if l.asJSON {
+		}
+		if l.asJSON {
 			return printJSON(token)
 		}
 		fmt.Fprintf(os.Stderr, "Token %s is for %s in tenant %s, until %s. It is shown only now.\n", token.ID, token.Actor, token.Tenant, token.ExpiresAt.Local().Format(time.DateTime))

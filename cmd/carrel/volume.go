@@ -40,7 +40,8 @@ func volumeCommand() *cobra.Command {
 		v, err := s.WriteVolume(ctx, proto.WriteVolume{Path: args[0], Name: args[1], Keep: keep})
 		if err != nil {
 			return err
-		} else if l.asJSON {
+		}
+		if l.asJSON {
 			return printJSON(v)
 		}
 		for _, dropped := range v.Dropped {

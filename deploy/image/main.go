@@ -58,7 +58,8 @@ func build(ctx context.Context, library *images.Library, included []string, dist
 	system, guests := filepath.Join(work, "system.tar"), filepath.Join(work, "guests.tar")
 	if err := writeSystem(ctx, system, filepath.Join(dist, "carrel_"+proto.Version+"_amd64.deb"), library); err != nil {
 		return err
-	} else if err := writeGuests(ctx, guests, library, included); err != nil {
+	}
+	if err := writeGuests(ctx, guests, library, included); err != nil {
 		return err
 	}
 	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: "amd64", RootFS: v1.RootFS{Type: "layers"}, Config: v1.Config{
@@ -126,7 +127,8 @@ func writeGuests(ctx context.Context, target string, library *images.Library, in
 			return err
 		}
 		root, err := library.BuildRoot(ctx, image, progress)
-		if sources[root] = true; err != nil {
+		sources[root] = true
+		if err != nil {
 			return err
 		}
 	}

@@ -80,7 +80,8 @@ func checkWebhooks(source yamlfile.Document, hooks []Webhook) error {
 	for i, hook := range hooks {
 		if !isSafeURL(hook.URL) {
 			return source.At(errors.New("a webhook's url must start with https://, or be on loopback"), "webhooks", i, "url")
-		} else if hook.SecretFile == "" {
+		}
+		if hook.SecretFile == "" {
 			return source.At(errors.New("a webhook needs a secret_file, which is made if it does not exist"), "webhooks", i)
 		}
 	}

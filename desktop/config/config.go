@@ -85,7 +85,8 @@ func Load(home, path string) (Config, error) {
 	data, err := proto.ReadDocument(path)
 	if optional && errors.Is(err, fs.ErrNotExist) {
 		return c, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return c, fmt.Errorf("read the configuration: %w", err)
 	}
 	source, err := yamlfile.Decode(data, &c)

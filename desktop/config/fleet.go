@@ -53,11 +53,14 @@ func (f Fleet) check(source yamlfile.Document) error {
 	}
 	if err := required(map[string]string{"namespace": f.Namespace, "ca_file": f.CAFile, "cert_file": f.CertFile, "key_file": f.KeyFile}); err != nil {
 		return source.At(err, "fleet")
-	} else if _, _, err := net.SplitHostPort(f.Listen); err != nil {
+	}
+	if _, _, err := net.SplitHostPort(f.Listen); err != nil {
 		return source.At(fmt.Errorf("fleet.listen %s must be HOST:PORT", proto.Quote(f.Listen)), "fleet", "listen")
-	} else if f.LeaseSeconds < 5 || f.LeaseSeconds > 3600 {
+	}
+	if f.LeaseSeconds < 5 || f.LeaseSeconds > 3600 {
 		return source.At(fmt.Errorf("fleet.lease_seconds is %d, and must be from 5 to 3600", f.LeaseSeconds), "fleet", "lease_seconds")
-	} else if f.SweepSeconds < 1 || f.SweepSeconds > 1e6 {
+	}
+	if f.SweepSeconds < 1 || f.SweepSeconds > 1e6 {
 		return source.At(fmt.Errorf("fleet.sweep_seconds is %d, and must be from 1 to 1000000", f.SweepSeconds), "fleet", "sweep_seconds")
 	}
 	if endpoint := f.Bucket.Endpoint; endpoint != "" {
@@ -72,7 +75,8 @@ func (f Fleet) check(source yamlfile.Document) error {
 func (f Fleet) CheckNode() error {
 	if f.Namespace == "" && f.Node == "" {
 		return nil
-	} else if f.Node != "" && !nodeName.MatchString(f.Node) {
+	}
+	if f.Node != "" && !nodeName.MatchString(f.Node) {
 		return fmt.Errorf("the node's name %s must be small letters, digits, dots and dashes, as a Kubernetes node's is", proto.Quote(f.Node))
 	}
 	return required(map[string]string{"namespace": f.Namespace, "node": f.Node, "secret_file": f.SecretFile, "token_file": f.TokenFile, "bucket.endpoint": f.Bucket.Endpoint, "bucket.name": f.Bucket.Name})

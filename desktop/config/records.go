@@ -28,7 +28,8 @@ type Journal struct {
 func (j Journal) check(source yamlfile.Document) error {
 	if j.Sync != SyncSoon && j.Sync != SyncAlways {
 		return source.At(fmt.Errorf("journal.sync must be soon or always, not %s", proto.Quote(j.Sync)), "journal", "sync")
-	} else if j.RepliesMB < 1 || j.RepliesMB > 1<<20 {
+	}
+	if j.RepliesMB < 1 || j.RepliesMB > 1<<20 {
 		return source.At(fmt.Errorf("journal.replies_mb is %d, and must be from 1 to %d", j.RepliesMB, 1<<20), "journal", "replies_mb")
 	}
 	return nil

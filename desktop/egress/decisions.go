@@ -132,12 +132,14 @@ func (r *recorder) flush() {
 	defer r.flushing.Unlock()
 	r.mu.Lock()
 	recent := r.recent
-	if r.recent = nil; recent != nil {
+	r.recent = nil
+	if recent != nil {
 		r.timer.Stop()
 	}
 	r.mu.Unlock()
 	for d, count := range recent {
-		if d.Count = count; count > 0 {
+		d.Count = count
+		if count > 0 {
 			r.write(d)
 		}
 	}

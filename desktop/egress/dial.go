@@ -136,7 +136,8 @@ func (n *Network) connect(ctx context.Context, r route) (net.Conn, error) {
 		attempt, cancel := context.WithTimeout(ctx, max(addressTimeout, dialTimeout/time.Duration(len(addresses))))
 		var conn net.Conn
 		conn, err = n.Dial(attempt, netip.AddrPortFrom(address, port))
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			return conn, nil
 		}
 		if failure := new(net.OpError); errors.As(err, &failure) {
@@ -155,7 +156,10 @@ func (n *Network) addressesOf(ctx context.Context, given netip.Addr, name string
 	}
 	addresses, err := n.Resolve(ctx, name)
 	if failure := new(net.DNSError); errors.As(err, &failure) {
-		return nil, fmt.Errorf("look up its name: %s", map[bool]string{true: "no such host", false: "the resolver failed"}[failure.IsNotFound])
+		if failure.IsNotFound {
+			return nil, errors.New("look up its name: no such host")
+		}
+		return nil, errors.New("look up its name: the resolver failed")
 	}
 	for i := range addresses {
 		addresses[i] = addresses[i].Unmap()

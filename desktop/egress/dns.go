@@ -54,7 +54,8 @@ func (g *Gateway) lookUp(question dns.Question, reply *dns.Msg) {
 	}
 	if err != nil || g.Rules().For(to) == nil {
 		g.recorder.record(decisionOn("dns", to, refusal))
-		if reply.Rcode = dns.RcodeNameError; reply.IsEdns0() != nil {
+		reply.Rcode = dns.RcodeNameError
+		if reply.IsEdns0() != nil {
 			options := &reply.IsEdns0().Option
 			*options = append(*options, &dns.EDNS0_EDE{InfoCode: dns.ExtendedErrorCodeBlocked, ExtraText: "denied by Carrel's egress policy"})
 		}

@@ -91,7 +91,8 @@ func (e *exchange) admit() error {
 	var texts []string
 	var overCap error
 	for _, rule := range matching {
-		if texts = append(texts, fmt.Sprintf("%q", rule.Text)); !rule.Allows(e.method, e.path) {
+		texts = append(texts, fmt.Sprintf("%q", rule.Text))
+		if !rule.Allows(e.method, e.path) {
 			continue
 		}
 		if overCap = e.charge(rule); overCap == nil {
@@ -125,7 +126,8 @@ func (e *exchange) charge(rule *rules.Rule) error {
 func (e *exchange) spend(rule *rules.Rule, bytes, bodySoFar int64) error {
 	if rule.MaxBody >= 0 && bodySoFar > rule.MaxBody {
 		return denial{reason: fmt.Sprintf("the rule %q caps a request's body at %d bytes", rule.Text, rule.MaxBody)}
-	} else if rule.MaxUpload >= 0 && !e.ledger.spend(rule.Text, bytes, rule.MaxUpload) {
+	}
+	if rule.MaxUpload >= 0 && !e.ledger.spend(rule.Text, bytes, rule.MaxUpload) {
 		return denial{reason: fmt.Sprintf("the rule %q caps all uploads at %d bytes, and this would pass that", rule.Text, rule.MaxUpload)}
 	}
 	return nil
@@ -211,7 +213,8 @@ func (e *exchange) rewrite(r *httputil.ProxyRequest) {
 		out.URL.Path, _ = url.PathUnescape(e.path.Normal) // net/http has accepted its escapes.
 	}
 	if e.rule.MaxBody >= 0 || e.rule.MaxUpload >= 0 {
-		if out.Trailer = nil; out.Body != nil && r.In.ContentLength < 0 {
+		out.Trailer = nil
+		if out.Body != nil && r.In.ContentLength < 0 {
 			out.Body = meteredBody{out.Body, e.meter()}
 		}
 	}

@@ -72,7 +72,8 @@ func (f *flow) run(request *tcp.ForwarderRequest) {
 // answered, so that a closed port is seen as one.
 func (f *flow) decide() (end func()) {
 	if f.access.rule == nil || reservedStandIns.Contains(f.to.Addr) {
-		if f.refusal = f.noRule(f.to); reservedStandIns.Contains(f.to.Addr) {
+		f.refusal = f.noRule(f.to)
+		if reservedStandIns.Contains(f.to.Addr) {
 			f.refusal = denial{reason: "this session was not given that address; look the name up again"}
 		}
 		f.record("tcp", f.refusal)
@@ -90,7 +91,8 @@ func (f *flow) decide() (end func()) {
 		f.refusal = f.dialUpstream("tcp")
 	}
 	return func() {
-		if release(); f.upstream != nil {
+		release()
+		if f.upstream != nil {
 			_ = f.upstream.Close() // The relay or the proxy may have.
 		}
 	}

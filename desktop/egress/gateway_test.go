@@ -189,7 +189,8 @@ func TestAFloodIsBoundedAndCounted(t *testing.T) {
 func TestAddressesAreKeptAndBounded(t *testing.T) {
 	stored := Ledger{Addresses: {}}
 	keep := func(book, key string, value int64) error {
-		if stored[book][key] = value; value == 0 {
+		stored[book][key] = value
+		if value == 0 {
 			delete(stored[book], key)
 		}
 		return nil

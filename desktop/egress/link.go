@@ -73,7 +73,8 @@ func (l *link) attach(nic vm.NIC) {
 
 func (l *link) close() {
 	l.detach()
-	if l.cancel(); l.tcp != nil {
+	l.cancel()
+	if l.tcp != nil {
 		l.tcp.close()
 	}
 }

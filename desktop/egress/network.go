@@ -129,7 +129,8 @@ func (n *Network) Parse(given []proto.EgressRule) (rules.Set, error) {
 		case !strings.Contains(p.Name, "."):
 			known := []string{rules.Public}
 			for _, name := range rules.Presets() {
-				if known = append(known, "preset:"+name); name == p.Name {
+				known = append(known, "preset:"+name)
+				if name == p.Name {
 					return fmt.Errorf("write preset:%s", name)
 				}
 			}

@@ -52,7 +52,8 @@ type writeError struct{ error }
 func (f *flow) pump(to net.Conn, from io.Reader) (total int64, err error) {
 	for buf := make([]byte, 2<<10); ; {
 		n, readErr := from.Read(buf)
-		if total += int64(n); n > 0 {
+		total += int64(n)
+		if n > 0 {
 			if _, err := to.Write(buf[:n]); err != nil {
 				return total, writeError{err}
 			}
@@ -60,7 +61,8 @@ func (f *flow) pump(to net.Conn, from io.Reader) (total int64, err error) {
 		if half, ok := to.(interface{ CloseWrite() error }); ok && errors.Is(readErr, io.EOF) {
 			_ = half.CloseWrite() // The other end may have gone, with all that it wanted.
 			return total, nil
-		} else if readErr != nil {
+		}
+		if readErr != nil {
 			return total, readErr
 		}
 		if n == len(buf) && (n < smallBuffer/4 || n < largeBuffer/4 && f.guest.isLarge.Load()) {

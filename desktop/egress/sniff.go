@@ -37,7 +37,8 @@ func classify(first []byte) opening {
 	if len(first) > 0 && first[0] >= firstRecordType && first[0] <= lastRecordType {
 		if len(first) == 1 {
 			return undecided
-		} else if first[1] == majorVersion {
+		}
+		if first[1] == majorVersion {
 			return opensTLS
 		}
 	}

@@ -96,7 +96,8 @@ func (t *tcpStack) answer(request *tcp.ForwarderRequest) {
 	if !open {
 		request.Complete(false)
 		return
-	} else if !take(t.connections) {
+	}
+	if !take(t.connections) {
 		t.recorder.record(decisionOn("tcp", to, denial{reason: fmt.Sprintf("the session has %d connections open, which is the limit", cap(t.connections))}))
 		request.Complete(true)
 		return
@@ -164,7 +165,8 @@ func (t *tcpStack) accept(flow context.Context, request *tcp.ForwarderRequest) *
 	c := &guestConn{flow: flow, tokens: t.large, closed: make(chan struct{})}
 	var err tcpip.Error
 	c.endpoint, err = request.CreateEndpoint(&c.queue)
-	if request.Complete(err != nil); err != nil {
+	request.Complete(err != nil)
+	if err != nil {
 		return nil
 	}
 	c.TCPConn = gonet.NewTCPConn(&c.queue, c.endpoint)

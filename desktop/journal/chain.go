@@ -23,7 +23,8 @@ func (j *Journal) links(ctx context.Context, tenant, session string, after, upTo
 		from = "chain c INDEXED BY chain_by_session CROSS JOIN journal j ON j.seq = c.seq WHERE c.session = ?2 AND +c.tenant = ?1"
 	}
 	scan, _ := bounded(func(rows *sql.Rows) (r row, err error) {
-		if err = r.scan(rows, &r.N, &r.Phase, &r.Hash); r.Phase == proto.PhaseIntent {
+		err = r.scan(rows, &r.N, &r.Phase, &r.Hash)
+		if r.Phase == proto.PhaseIntent {
 			r.Outcome, r.DurationNS, r.result = proto.OutcomePending, 0, nil
 		}
 		return r, err
@@ -74,7 +75,8 @@ func (j *Journal) Stream(ctx context.Context, tenant, session string, cursor int
 		if err == nil && beat {
 			err = emit(proto.Event{Cursor: now, Node: j.Node})
 		}
-		if after, beat = head.N, false; err != nil {
+		after, beat = head.N, false
+		if err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
 		select {
@@ -125,9 +127,11 @@ func (j *Journal) checkLinked(ctx context.Context, tenant string) error {
 		err := j.DB.QueryRowContext(ctx, `SELECT max(seq), min(seq) FILTER (WHERE tenant = ? AND NOT EXISTS (
 				SELECT 1 FROM chain c WHERE c.tenant = j.tenant AND c.n = j.link AND c.seq = j.seq AND c.session = j.session AND (c.phase = 'intent') = (j.outcome = 'pending')))
 			FROM (SELECT seq, tenant, session, link, outcome FROM journal WHERE seq > ? ORDER BY seq LIMIT 2000) j`, tenant, after).Scan(&last, &loose)
-		if after = last.Int64; loose.Valid {
+		after = last.Int64
+		if loose.Valid {
 			return proto.Errorf(proto.Damaged, "entry %d of tenant %s has been edited or added, or its link removed: the chain does not have it as it is", loose.Int64, proto.Quote(tenant))
-		} else if err != nil || !last.Valid {
+		}
+		if err != nil || !last.Valid {
 			return err
 		}
 	}

@@ -18,7 +18,8 @@ func (j *Journal) Erase(ctx context.Context, by proto.Entry, withKey bool) (coun
 	if err == nil && withKey {
 		err = j.Ring.Destroy(by.Session)
 	}
-	if j.mu.Unlock(); err != nil {
+	j.mu.Unlock()
+	if err != nil {
 		return 0, err
 	}
 	for after := int64(0); ; {
@@ -57,7 +58,8 @@ func (j *Journal) trim(ctx context.Context, head proto.AuditHead, before time.Ti
 		for ; old < len(page) && page[old].N == head.Start+1 && page[old].Time.Add(time.Duration(page[old].DurationNS)).Before(before); old++ {
 			head.Start, head.StartHash = page[old].N, page[old].Hash
 		}
-		if more = old > 0; err != nil {
+		more = old > 0
+		if err != nil {
 			return err
 		}
 		// The new start is signed before the links go, so that no crash leaves a gap.

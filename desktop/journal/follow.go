@@ -36,7 +36,8 @@ func (f *followers) Follow(session string, wants func(*Live) bool) (entries <-ch
 	return added.entries, func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		if delete(f.bySession[session], added); len(f.bySession[session]) == 0 {
+		delete(f.bySession[session], added)
+		if len(f.bySession[session]) == 0 {
 			delete(f.bySession, session)
 		}
 	}

@@ -79,9 +79,11 @@ func (j *Journal) openChains(ctx context.Context) error {
 		if err == nil {
 			err = j.DB.QueryRowContext(ctx, "SELECT coalesce((SELECT hash FROM chain WHERE tenant = ? AND n = ?), '')", c.Tenant, c.N).Scan(&atHead)
 		}
-		if after = tail.Tenant; err != nil {
+		after = tail.Tenant
+		if err != nil {
 			return err
-		} else if atHead == c.Hash && (c.N > 0 || !missing) {
+		}
+		if atHead == c.Hash && (c.N > 0 || !missing) {
 			c.N, c.Hash = tail.N, tail.Hash
 		} else {
 			c.N = max(c.N, tail.N)

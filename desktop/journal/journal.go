@@ -92,7 +92,8 @@ func (j *Journal) closePending(ctx context.Context) error {
 	for i := 0; i < len(pending) && err == nil; i++ {
 		r := pending[i].AuditRecord
 		// What was waiting for approval is known not to have run.
-		if r.Outcome = string(proto.OutcomeUnknown); r.Decision == proto.EffectAsk {
+		r.Outcome = string(proto.OutcomeUnknown)
+		if r.Decision == proto.EffectAsk {
 			r.Outcome = string(proto.Denied)
 		}
 		err = j.close(r, nil)
@@ -109,7 +110,8 @@ func (j *Journal) Begin(entry Live, also func(tx *sql.Tx, seq int64) error) (seq
 	began := time.Now()
 	j.mu.Lock()
 	r, err := j.add(&entry, proto.PhaseIntent, also)
-	if j.mu.Unlock(); err != nil {
+	j.mu.Unlock()
+	if err != nil {
 		return 0, nil, err
 	}
 	end := func(failure error, result map[string]any) error {
@@ -175,7 +177,8 @@ func (j *Journal) add(entry *Live, phase proto.Phase, also func(*sql.Tx, int64) 
 			return also(tx, r.Seq)
 		})
 	}
-	if j.failing.Store(err != nil); err != nil {
+	j.failing.Store(err != nil)
+	if err != nil {
 		return r, fmt.Errorf("the journal cannot be written, so this was not done: %w", err)
 	}
 	entry.Seq, entry.Time = r.Seq, r.Time
@@ -195,7 +198,8 @@ func (j *Journal) close(r proto.AuditRecord, result map[string]any) (err error) 
 		r.DurationNS = (j.next() - r.Seq) * int64(time.Microsecond)
 	}
 	var sealed []byte
-	if r.Phase, r.Digest = proto.PhaseOutcome, ""; result != nil {
+	r.Phase, r.Digest = proto.PhaseOutcome, ""
+	if result != nil {
 		if sealed, r.Digest, err = j.seal(r.Tenant, r.Session, content{Result: result}); err != nil {
 			return err
 		}
@@ -206,7 +210,8 @@ func (j *Journal) close(r proto.AuditRecord, result map[string]any) (err error) 
 			var erased bool
 			if err := tx.QueryRow("SELECT content IS NULL FROM journal WHERE seq = ?", r.Seq).Scan(&erased); err != nil {
 				return err
-			} else if erased {
+			}
+			if erased {
 				sealed, r.Digest = nil, ""
 			}
 		}

@@ -50,7 +50,8 @@ func (j *Journal) cursorOf(r row) int64 {
 func (j *Journal) position(tenant string) (head proto.AuditHead, cursor int64, grown <-chan struct{}) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if head, grown = j.tipLocked(tenant); j.Node == "" {
+	head, grown = j.tipLocked(tenant)
+	if j.Node == "" {
 		return head, head.N, grown
 	}
 	return head, j.next(), grown

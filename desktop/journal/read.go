@@ -43,7 +43,8 @@ func bounded(scan func(*sql.Rows) (row, error)) (_ func(*sql.Rows) (row, error),
 	size, cut := 0, new(bool)
 	return func(rows *sql.Rows) (row, error) {
 		r, err := scan(rows)
-		if size += len(r.content) + len(r.result); err == nil && size > maxPageBytes {
+		size += len(r.content) + len(r.result)
+		if err == nil && size > maxPageBytes {
 			*cut, err = true, database.ErrEnough
 		}
 		return r, err

@@ -46,7 +46,8 @@ func Connect(settings config.Fleet) (*Cluster, error) {
 	rest, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(&clientcmd.ClientConfigLoadingRules{ExplicitPath: settings.Kubeconfig}, &clientcmd.ConfigOverrides{}).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("this is not a pod, so fleet.kubeconfig is required")
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("fleet.kubeconfig: %w", err)
 	}
 	// A limit here would have a node's renewal wait behind its other calls. The API server has its own.
@@ -149,7 +150,8 @@ func (k Kind[S]) selecting(where Where, options metav1.ListOptions) metav1.ListO
 			set["spec."+field] = value
 		}
 	}
-	if options.FieldSelector = set.AsSelector().String(); k.kind.Group != Group {
+	options.FieldSelector = set.AsSelector().String()
+	if k.kind.Group != Group {
 		options.LabelSelector = nodeLabel
 	}
 	return options
@@ -179,7 +181,8 @@ func (k Kind[S]) Put(ctx context.Context, o Object[S]) (Object[S], error) {
 		return o, err
 	}
 	u := &unstructured.Unstructured{Object: content}
-	if u.SetGroupVersionKind(k.kind); o.ResourceVersion == "" {
+	u.SetGroupVersionKind(k.kind)
+	if o.ResourceVersion == "" {
 		u, err = k.api.Create(ctx, u, metav1.CreateOptions{})
 	} else {
 		u, err = k.api.Update(ctx, u, metav1.UpdateOptions{})

@@ -97,11 +97,13 @@ func (l *Lease) Renew(ctx context.Context) error {
 	}
 	l.mu.Lock()
 	lapsed, first := l.present().Err() != nil, l.until == 0
-	if l.until = asked + Part(l.Duration, termPart); lapsed {
+	l.until = asked + Part(l.Duration, termPart)
+	if lapsed {
 		l.NodeList.doubt()
 		l.term, l.end = context.WithCancelCause(context.Background())
 	}
-	if l.mu.Unlock(); lapsed && !first {
+	l.mu.Unlock()
+	if lapsed && !first {
 		l.Log.Info("the lease is held again")
 		l.Regained()
 	}
@@ -118,7 +120,8 @@ func (l *Lease) write(ctx context.Context, holder string) (err error) {
 		}
 	}()
 	o, leases := l.object, l.NodeList.cluster.leases
-	if l.object = (Object[leaseSpec]{}); o.Name == "" {
+	l.object = Object[leaseSpec]{}
+	if o.Name == "" {
 		if o, err = leases.Get(ctx, leasePrefix+l.Node); proto.CodeOf(err) == proto.NotFound {
 			o = Named(leasePrefix+l.Node, leaseSpec{})
 		} else if err != nil {
@@ -143,7 +146,8 @@ func (l *Lease) Acquire(ctx context.Context) error {
 		err := l.Renew(ctx)
 		if err == nil {
 			return nil
-		} else if ctx.Err() == nil && said != err.Error() {
+		}
+		if ctx.Err() == nil && said != err.Error() {
 			said = err.Error()
 			l.Log.Warn("the lease cannot be renewed", "error", err)
 		}

@@ -133,13 +133,15 @@ func (r *NodeList) Confirm(ctx context.Context, name string) (Node, error) {
 	seen := r.nodes[name]
 	r.mu.RUnlock()
 	node := seen.now()
-	if node.Name = name; node.State != proto.NodeDown {
+	node.Name = name
+	if node.State != proto.NodeDown {
 		return node, nil
 	}
 	lease, err := r.cluster.leases.Get(ctx, leasePrefix+name)
 	if proto.CodeOf(err) == proto.NotFound {
 		return node, nil
-	} else if err != nil || lease.ResourceVersion == seen.version {
+	}
+	if err != nil || lease.ResourceVersion == seen.version {
 		return node, err
 	}
 	return r.note(lease).now(), nil

@@ -140,7 +140,8 @@ func (p *Peers) KeepHangingUp(ctx context.Context, nodeList *NodeList) {
 			// Another node may have its address by now.
 			if !connected || node.State != proto.NodeDown || slices.ContainsFunc(nodeList.Up(), func(n Node) bool { return n.Address == node.Address }) {
 				continue
-			} else if node, err := nodeList.Confirm(ctx, node.Name); err != nil {
+			}
+			if node, err := nodeList.Confirm(ctx, node.Name); err != nil {
 				return
 			} else if node.State == proto.NodeDown {
 				p.dialers.Delete(node.Address)

@@ -132,7 +132,8 @@ func (r *RecordStore) Await(ctx context.Context, revision Revision) error {
 	for {
 		r.mu.Lock()
 		reached, moved := r.applied[revision.Name] >= revision.Generation, r.moved
-		if r.mu.Unlock(); reached {
+		r.mu.Unlock()
+		if reached {
 			return nil
 		}
 		select {
@@ -156,7 +157,8 @@ func (r *RecordStore) Keep(ctx context.Context, kinds map[string]Apply, log *slo
 				err = apply(e.Key, e.Value)
 			}
 		}
-		if due[o.Name] = o; err == nil {
+		due[o.Name] = o
+		if err == nil {
 			delete(due, o.Name)
 			r.mu.Lock()
 			defer r.mu.Unlock()

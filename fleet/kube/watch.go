@@ -53,7 +53,8 @@ func (v *versions[S]) Add(item any) error {
 	if err != nil {
 		slog.Warn("an object of the fleet's cannot be read", "name", o.Name, "error", err)
 	} else if v.known[o.Name] != o.ResourceVersion {
-		if v.known[o.Name] = o.ResourceVersion; v.Changed != nil {
+		v.known[o.Name] = o.ResourceVersion
+		if v.Changed != nil {
 			v.Changed(o)
 		}
 	}
@@ -68,7 +69,8 @@ func (v *versions[S]) Delete(item any) error {
 }
 
 func (v *versions[S]) drop(name string) {
-	if delete(v.known, name); v.Gone != nil {
+	delete(v.known, name)
+	if v.Gone != nil {
 		v.Gone(name)
 	}
 }

@@ -149,7 +149,8 @@ func (f *failing) Read(p []byte) (int, error) {
 func (b *Bucket) Fetch(ctx context.Context, sum, path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
-	} else if _, err := os.Stat(path); err == nil || b.sums.link(sum, path) {
+	}
+	if _, err := os.Stat(path); err == nil || b.sums.link(sum, path) {
 		return nil
 	}
 	name := blobFolder + sum

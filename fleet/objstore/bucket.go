@@ -52,7 +52,8 @@ func Open(settings config.Bucket, scratch string) (*Bucket, error) {
 func (b *Bucket) explain(err error, name string) error {
 	if err == nil {
 		return nil
-	} else if minio.ToErrorResponse(err).Code == minio.NoSuchKey {
+	}
+	if minio.ToErrorResponse(err).Code == minio.NoSuchKey {
 		return proto.Errorf(proto.NotFound, "the bucket has no %s", name)
 	}
 	return proto.Errorf(proto.Unavailable, "the bucket %s, asked of %s: %v", b.name, name, err)

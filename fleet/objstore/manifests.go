@@ -52,7 +52,8 @@ func (b *Bucket) Store(ctx context.Context, name string, paths map[string]string
 	pending := pendingFolder + rand.Text()
 	if err := b.Put(ctx, pending, encode(manifest)); err != nil {
 		return err
-	} else if err := b.awaitSweep(ctx, manifest); err != nil {
+	}
+	if err := b.awaitSweep(ctx, manifest); err != nil {
 		return err
 	}
 	uploads, uploading := errgroup.WithContext(ctx)
@@ -81,9 +82,11 @@ func (b *Bucket) open(ctx context.Context, object string) (manifest Manifest, _ 
 	data, err := b.Get(ctx, object)
 	if err != nil {
 		return manifest, err
-	} else if json.Unmarshal(data, &manifest) != nil {
+	}
+	if json.Unmarshal(data, &manifest) != nil {
 		return manifest, proto.Errorf(proto.Damaged, "it is damaged: the bucket's %s is not JSON", object)
-	} else if manifest.Format != format {
+	}
+	if manifest.Format != format {
 		return manifest, proto.Errorf(proto.Unsupported, "the bucket's %s has format %d, and this Carrel reads up to format %d; upgrade Carrel", object, manifest.Format, format)
 	}
 	return manifest, nil
@@ -134,9 +137,11 @@ func (b *Bucket) awaitSweep(ctx context.Context, manifest Manifest) error {
 		mark, err := b.Get(ctx, sweepMark)
 		if proto.CodeOf(err) == proto.NotFound {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
-		} else if seen != string(mark) {
+		}
+		if seen != string(mark) {
 			seen, since = string(mark), time.Now()
 		}
 		if time.Since(since) > 2*sweepTime || !slices.ContainsFunc(slices.Collect(maps.Values(manifest.Files)), func(sum string) bool { return strings.Contains(seen, sum) }) {
@@ -162,7 +167,8 @@ func (b *Bucket) spare(ctx context.Context, doomed map[string]bool, read map[Ite
 		var reads errgroup.Group
 		reads.SetLimit(4 * atOnce)
 		for _, item := range items {
-			if item.Name = folder + item.Name; read[item] {
+			item.Name = folder + item.Name
+			if read[item] {
 				continue
 			}
 			// A time counts whole seconds, so only an older one tells a manifest from the next of its name.

@@ -49,7 +49,8 @@ func (a *archive) read(from io.Reader) error {
 			// A client that is still sending its padding would not hear an answer.
 			_, err = io.Copy(io.Discard, io.LimitReader(plain, maxDocument))
 			return cmp.Or(err, a.buffer.Flush())
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		switch name := path.Clean(header.Name); {
@@ -84,7 +85,8 @@ func (a *archive) member(name string) (extent, error) {
 		hash := sha256.New()
 		if _, err := io.CopyBuffer(hash, a.open(found), a.scratch[:]); err != nil {
 			return found, err
-		} else if sum := fmt.Sprintf("%x", hash.Sum(nil)); sum != match[1] {
+		}
+		if sum := fmt.Sprintf("%x", hash.Sum(nil)); sum != match[1] {
 			return found, bad("the %d bytes of sha256:%s have the digest sha256:%s, so they are cut short or damaged", found.size, match[1], sum)
 		}
 	}
@@ -96,7 +98,8 @@ func (a *archive) decode(name string, into any) (string, error) {
 	found, err := a.member(name)
 	if err != nil {
 		return "", err
-	} else if found.size > maxDocument {
+	}
+	if found.size > maxDocument {
 		return "", bad("%s is past the limit of %d MiB", proto.Quote(name), maxDocument>>20)
 	}
 	data, err := io.ReadAll(a.open(found))
@@ -169,7 +172,8 @@ func (a *archive) choose() (chosen listed, config *v1.ConfigFile, id string, err
 		image, its, itsID := s.found[i], new(v1.ConfigFile), ""
 		if itsID, err = a.decode(image.Config, its); err != nil || itsID == id {
 			continue
-		} else if !isOurs(its.OS, its.Architecture) {
+		}
+		if !isOurs(its.OS, its.Architecture) {
 			s.others = append(s.others, its.OS+"/"+its.Architecture)
 		} else if config != nil {
 			err = bad("the archive has several images, such as %.200q and %.200q; save one alone", chosen.RepoTags, image.RepoTags)
@@ -177,7 +181,8 @@ func (a *archive) choose() (chosen listed, config *v1.ConfigFile, id string, err
 			chosen, config, id = image, its, itsID
 		}
 	}
-	if slices.Sort(s.others); err == nil && config == nil {
+	slices.Sort(s.others)
+	if err == nil && config == nil {
 		err = bad("the archive has no image for linux/amd64; it has %s", proto.Quote(cmp.Or(strings.Join(slices.Compact(s.others), ", "), "none")))
 	}
 	return chosen, config, id, err

@@ -57,7 +57,8 @@ func Read(ctx context.Context, from io.Reader, o Options) (_ *Image, err error) 
 	chosen, config, id, err := a.choose()
 	if err != nil {
 		return nil, err
-	} else if len(chosen.Layers) != len(config.RootFS.DiffIDs) {
+	}
+	if len(chosen.Layers) != len(config.RootFS.DiffIDs) {
 		return nil, bad("the image's manifest has %d layers, and its configuration %d", len(chosen.Layers), len(config.RootFS.DiffIDs))
 	}
 	image := &Image{ID: id, tree: tree{root: newFolder()}}
@@ -111,7 +112,8 @@ func (i *Image) applyLayer(ctx context.Context, a *archive, name string, want v1
 		header, err := reader.Next()
 		if errors.Is(err, io.EOF) {
 			break
-		} else if err == nil {
+		}
+		if err == nil {
 			err = i.apply(header, reader)
 		}
 		if err != nil {
@@ -120,7 +122,8 @@ func (i *Image) applyLayer(ctx context.Context, a *archive, name string, want v1
 	}
 	if _, err := io.Copy(io.Discard, io.LimitReader(hashed, maxDocument)); err != nil {
 		return err
-	} else if got := fmt.Sprintf("sha256:%x", hash.Sum(nil)); got != want.String() {
+	}
+	if got := fmt.Sprintf("sha256:%x", hash.Sum(nil)); got != want.String() {
 		return bad("it has the digest %s, and the image's configuration says %s", got, want)
 	}
 	return nil

@@ -79,9 +79,11 @@ func (t *tree) walk(name string, create bool) (*node, error) {
 		case len(part) > maxName || len(trail) > maxPath/2:
 			return nil, bad("%s leads to a name that is too long", proto.Quote(name))
 		case next != nil && next.kind == tar.TypeSymlink:
-			if hops++; hops > maxHops {
+			hops++
+			if hops > maxHops {
 				return nil, bad("%s leads through a loop of links", proto.Quote(name))
-			} else if rest = next.target + "/" + rest; path.IsAbs(rest) {
+			}
+			if rest = next.target + "/" + rest; path.IsAbs(rest) {
 				trail = trail[:1]
 			}
 		case next != nil && (!create || next.kind == tar.TypeDir):
@@ -90,7 +92,8 @@ func (t *tree) walk(name string, create bool) (*node, error) {
 			return nil, nil
 		default:
 			here.children[strings.Clone(part)] = newFolder()
-			if trail = append(trail, here.children[part]); t.count(len(part)) != nil {
+			trail = append(trail, here.children[part])
+			if t.count(len(part)) != nil {
 				return nil, t.count(0)
 			}
 		}
@@ -146,10 +149,12 @@ func (t *tree) apply(h *tar.Header, content io.Reader) error {
 	parent, err := t.walk(dir, true)
 	if err != nil {
 		return err
-	} else if base == opaque {
+	}
+	if base == opaque {
 		t.prune(parent)
 		return nil
-	} else if hidden, ok := strings.CutPrefix(base, whiteout); ok {
+	}
+	if hidden, ok := strings.CutPrefix(base, whiteout); ok {
 		t.hide(parent, hidden)
 		return nil
 	}
@@ -161,7 +166,8 @@ func (t *tree) apply(h *tar.Header, content io.Reader) error {
 	if name == "." {
 		n = t.root
 	} else if n == nil || n.kind != tar.TypeDir || made.kind != tar.TypeDir {
-		if n = new(node); made.kind == tar.TypeDir {
+		n = new(node)
+		if made.kind == tar.TypeDir {
 			n.children = map[string]*node{}
 		}
 		parent.children[strings.Clone(base)] = n
@@ -230,7 +236,8 @@ func (t *tree) write(to *tar.Writer, name string, n *node) error {
 	}
 	if err := to.WriteHeader(h); err != nil {
 		return err
-	} else if _, err := io.CopyBuffer(to, t.contents.open(extent{n.content.offset, h.Size}), t.contents.scratch[:]); err != nil {
+	}
+	if _, err := io.CopyBuffer(to, t.contents.open(extent{n.content.offset, h.Size}), t.contents.scratch[:]); err != nil {
 		return err
 	}
 	for _, child := range slices.Sorted(maps.Keys(n.children)) {

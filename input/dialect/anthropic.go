@@ -50,7 +50,8 @@ func (in anthropicInput) held() []string {
 func (s *script) pair(field string, xy []float64, required bool) *guest.Point {
 	if xy == nil && !required {
 		return nil
-	} else if len(xy) != 2 {
+	}
+	if len(xy) != 2 {
 		s.fail("%s must be two numbers: [x, y]", field)
 		return &guest.Point{}
 	}
@@ -133,7 +134,8 @@ func readAnthropic(raw json.RawMessage, space Space) (Call, error) {
 	} else if cmp.Or(block.Toolset, "computer") != "computer" {
 		s.fail("there is no toolset %s here, only computer", proto.Quote(block.Toolset))
 	}
-	if dispatch(s, anthropicVerbs, name, in); dated && name != "screenshot" && name != "zoom" && name != "cursor_position" {
+	dispatch(s, anthropicVerbs, name, in)
+	if dated && name != "screenshot" && name != "zoom" && name != "cursor_position" {
 		s.add(s.Look())
 	}
 	return Call{Actions: s.actions, Err: s.err, answer: func(r Report) (object, object) {

@@ -53,7 +53,8 @@ func Declare(dialect, version string, s Space) (proto.Tools, error) {
 		return tools, proto.Errorf(proto.Invalid, "unknown version %s; those of %s are %s", proto.Quote(version), dialect, strings.Join(v.versions, ", "))
 	}
 	tool, beta := v.declare(tools.Version, s)
-	if tools.Tools = []json.RawMessage{encode(tool)}; beta != "" {
+	tools.Tools = []json.RawMessage{encode(tool)}
+	if beta != "" {
 		tools.Betas = []string{beta}
 	}
 	return tools, nil

@@ -109,7 +109,8 @@ func geminiType(legacy bool) geminiVerb {
 			s.key("ctrl+a")
 			s.key("Delete")
 		}
-		if s.text(a.Text); a.PressEnter {
+		s.text(a.Text)
+		if a.PressEnter {
 			s.key("Return")
 		}
 	}
@@ -216,7 +217,8 @@ func readGemini(raw json.RawMessage, space Space) (Call, error) {
 func (c geminiCall) response(r Report, s Space) object {
 	// Gemini refuses a browser function's response that has no url.
 	said := object{"url": cmp.Or(r.URL, "about:blank")}
-	if s.Picture = (guest.Size{Width: grid, Height: grid}); r.Failure != nil {
+	s.Picture = guest.Size{Width: grid, Height: grid}
+	if r.Failure != nil {
 		said["error"] = explain(r.Failure)
 	} else {
 		said["output"] = s.Describe(r.Result)

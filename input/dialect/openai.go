@@ -88,7 +88,8 @@ func readOpenAI(raw json.RawMessage, space Space) (Call, error) {
 	for i, raw := range item.Actions {
 		var a openAIAction
 		s.decode(raw, &a)
-		if dispatch(s, openAIVerbs, a.Type, a); s.err != nil && len(item.Actions) > 1 {
+		dispatch(s, openAIVerbs, a.Type, a)
+		if s.err != nil && len(item.Actions) > 1 {
 			s.err = fmt.Errorf("in action %d of %d, %w", i+1, len(item.Actions), s.err)
 			break
 		}

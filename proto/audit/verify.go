@@ -58,7 +58,8 @@ func Verify(export io.Reader, trust Trust) ([]Chain, error) {
 		}
 		if errors.Is(err, io.EOF) {
 			return v.sound, v.end()
-		} else if err != nil {
+		}
+		if err != nil {
 			return v.sound, err
 		}
 	}
@@ -84,7 +85,8 @@ func (v *verifier) line(text []byte) error {
 func (v *verifier) checkSignature(head proto.AuditHead) error {
 	if !IsSigned(head.Signed, HeadText(head)) {
 		return fault("the head of tenant %s does not match its signature", proto.Quote(head.Tenant))
-	} else if v.Key = cmp.Or(v.Key, head.Key); head.Key != v.Key {
+	}
+	if v.Key = cmp.Or(v.Key, head.Key); head.Key != v.Key {
 		return fault("the head of tenant %s is signed by the key %s, and not by %s", proto.Quote(head.Tenant), head.Key, v.Key)
 	}
 	return nil
@@ -143,7 +145,8 @@ func (v *verifier) checkEarlier() error {
 func (v *verifier) end() error {
 	if v.open != nil {
 		return fault("the end is cut: no signed head follows record %d of tenant %s", v.open.Head.N, proto.Quote(v.open.Head.Tenant))
-	} else if len(v.sound) == 0 {
+	}
+	if len(v.sound) == 0 {
 		return fault("the end is cut: the export is empty")
 	}
 	for _, earlier := range v.Heads {

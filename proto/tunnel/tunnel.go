@@ -72,7 +72,8 @@ func Join(a, b Stream) error {
 			if err == nil {
 				err = pair[0].CloseWrite()
 			}
-			if results <- err; err != nil {
+			results <- err
+			if err != nil {
 				_, _ = a.Close(), b.Close() // They are of no more use.
 			}
 		}()

@@ -99,9 +99,11 @@ func (d Document) RefuseBlanks() error {
 	for i, node := range d.root.Content {
 		if node.Tag == "!!null" && d.root.Kind == yaml.MappingNode && i%2 == 1 {
 			return proto.Errorf(proto.Invalid, "line %d: %s has no value", d.root.Content[i-1].Line, proto.Quote(d.root.Content[i-1].Value))
-		} else if node.Tag == "!!null" {
+		}
+		if node.Tag == "!!null" {
 			return proto.Errorf(proto.Invalid, "line %d: an item has no value; if it is ~, put that in quotes", node.Line)
-		} else if err := (Document{node}).RefuseBlanks(); err != nil {
+		}
+		if err := (Document{node}).RefuseBlanks(); err != nil {
 			return err
 		}
 	}

@@ -101,18 +101,22 @@ func (t *trial) watch(ctx, working context.Context, events *carrel.Events, d dis
 		event, streamErr := events.Next()
 		if working.Err() != nil {
 			return nil
-		} else if streamErr != nil {
+		}
+		if streamErr != nil {
 			return streamErr
-		} else if !isStep(event.Entry) {
+		}
+		if !isStep(event.Entry) {
 			continue
 		}
 		if event.Phase != proto.PhaseOutcome {
-			if begun++; begun > t.MaxSteps {
+			begun++
+			if begun > t.MaxSteps {
 				return errSteps
 			}
 		}
 		if event.Phase != proto.PhaseIntent {
-			if ended++; ended == d.after {
+			ended++
+			if ended == d.after {
 				if t.result.Struck, err = d.strike(ctx, t.stage); err != nil {
 					return err
 				}
@@ -142,7 +146,8 @@ func (t *trial) runAgent(ctx context.Context, token string) error {
 		Answer json.RawMessage `json:"answer"`
 	}
 	code := cmd.ProcessState.ExitCode()
-	if t.result.Ended = fmt.Sprint("exit ", code); code == 126 || code == 127 {
+	t.result.Ended = fmt.Sprint("exit ", code)
+	if code == 126 || code == 127 {
 		t.unstarted = fmt.Errorf("%w: %s", errAgent, stderr.lastLine())
 	} else if json.Unmarshal(stdout.lastLine(), &last) == nil && (last.Status == "done" || last.Status == gaveUp) {
 		t.result.Ended, t.result.Answer = last.Status, last.Answer

@@ -75,7 +75,8 @@ func (s *Suite) probe(ctx context.Context, client *carrel.Client, image string, 
 	if proto.CodeOf(err) == proto.NotFound {
 		missing[""] = true
 		return nil
-	} else if err != nil || len(missing) == 0 {
+	}
+	if err != nil || len(missing) == 0 {
 		return err
 	}
 	argv := slices.AppendSeq([]string{"sh", "-c", probeScript, "probe"}, maps.Keys(missing))
@@ -159,7 +160,8 @@ func (t *Task) needs() (needs []string) {
 		}
 	}
 	for _, step := range t.steps() {
-		if command(step.Parameters.Command, step.Parameters.Shell); step.Type == "open" || strings.HasSuffix(step.Type, "_window") {
+		command(step.Parameters.Command, step.Parameters.Shell)
+		if step.Type == "open" || strings.HasSuffix(step.Type, "_window") {
 			needs = append(needs, "display")
 		}
 	}

@@ -26,7 +26,10 @@ func (s *stage) get(ctx context.Context, g Getter) (*string, error) {
 		text = string(g.Rules)
 	case "vm_command_line", "vm_command_error":
 		result, err := s.exec(ctx, g.Command, g.Shell)
-		return new(map[bool]string{true: result.Stdout, false: result.Stderr}[g.Type == "vm_command_line"]), err
+		if g.Type == "vm_command_error" {
+			return &result.Stderr, err
+		}
+		return &result.Stdout, err
 	case "vm_terminal_output":
 		return osworld.Terminal(func(a proto.Action) (proto.Result, error) {
 			results, err := s.Act(ctx, a)
@@ -91,7 +94,8 @@ func (s *stage) grade(ctx context.Context, gaveUp bool) (float64, error) {
 	e := s.task.Evaluator
 	if s.task.isInfeasible() || gaveUp {
 		return scoreOf(s.task.isInfeasible() && gaveUp), nil
-	} else if err := s.perform(ctx, e.PostConfig, true); err != nil {
+	}
+	if err := s.perform(ctx, e.PostConfig, true); err != nil {
 		return 0, err
 	}
 	var scores []float64

@@ -92,7 +92,8 @@ func (t *trial) writePage(ctx context.Context, task *Task) error {
 func (t *trial) eachStep(ctx context.Context, use func(proto.Step) error) error {
 	if t.stage == nil {
 		return nil
-	} else if !t.Record || t.stage.info.Width == 0 {
+	}
+	if !t.Record || t.stage.info.Width == 0 {
 		entries, err := t.stage.Journal(ctx)
 		for _, e := range entries {
 			if e.Actor == agentActor && err == nil {

@@ -105,7 +105,8 @@ func openBook(o Options, suite string) (_ *book, err error) {
 	b := &book{ID: strings.ToLower(rand.Text()[:12]), terms: wanted, lock: flock.New(filepath.Join(o.Out, "lock")), had: map[Key]bool{}}
 	if err := os.MkdirAll(o.Out, 0o755); err != nil {
 		return nil, err
-	} else if alone, err := b.lock.TryLock(); !alone {
+	}
+	if alone, err := b.lock.TryLock(); !alone {
 		return nil, cmp.Or(err, fmt.Errorf("another run is writing to %s", o.Out))
 	}
 	defer func() {
@@ -126,13 +127,16 @@ func openBook(o Options, suite string) (_ *book, err error) {
 		return eachResult(path, func(r Result) error {
 			if r.Error != nil && !r.acted() {
 				return nil
-			} else if b.had[r.Key] = true; b.terms != wanted {
+			}
+			b.had[r.Key] = true
+			if b.terms != wanted {
 				return fmt.Errorf("%s has the results of other tasks, or of another agent, seed or limits; give another folder with --out", o.Out)
 			}
 			return json.NewEncoder(to).Encode(r)
 		})
 	})
-	if b.terms = wanted; err == nil {
+	b.terms = wanted
+	if err == nil {
 		err = replace(filepath.Join(o.Out, runFile), func(to io.Writer) error { return json.NewEncoder(to).Encode(b) })
 	}
 	if err == nil {
@@ -168,7 +172,8 @@ func eachResult(path string, use func(Result) error) error {
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer file.Close()
@@ -177,9 +182,11 @@ func eachResult(path string, use func(Result) error) error {
 		line, err := in.ReadBytes('\n')
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err = cmp.Or(err, json.Unmarshal(line, &r)); err != nil || (r.Score == nil) == (r.Error == nil) {
+		}
+		if err = cmp.Or(err, json.Unmarshal(line, &r)); err != nil || (r.Score == nil) == (r.Error == nil) {
 			return errors.Join(fmt.Errorf("%s: line %d is not a result", path, number), err)
-		} else if err := use(r); err != nil {
+		}
+		if err := use(r); err != nil {
 			return err
 		}
 	}

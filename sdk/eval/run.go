@@ -132,7 +132,8 @@ func (r *run) runAll(ctx context.Context) error {
 					return context.Cause(ctx)
 				}
 				result, err := r.runTrial(ctx, p, key)
-				if p.release(ctx, r); err != nil {
+				p.release(ctx, r)
+				if err != nil {
 					return err
 				}
 				mu.Lock()
@@ -150,7 +151,8 @@ func (r *run) runAll(ctx context.Context) error {
 func (r *run) request(needed time.Duration) proto.CreateSession {
 	request := proto.CreateSession{Labels: map[string]string{label: r.book.ID}, WaitMS: int(r.CapacityWait.Milliseconds())}
 	request.Durable = new(false) // A trial that a power cut ends is run again.
-	if request.TTLSeconds = int((needed + 6*stepTimeout).Seconds()); len(r.suite.Allow) > 0 {
+	request.TTLSeconds = int((needed + 6*stepTimeout).Seconds())
+	if len(r.suite.Allow) > 0 {
 		request.Egress = new(proto.Allow(r.suite.Allow...))
 	}
 	return request
@@ -189,7 +191,8 @@ func (p *prepared) get(ctx context.Context, r *run) (*start, error) {
 func (p *prepared) release(ctx context.Context, r *run) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.left--; p.left == 0 && p.from != nil {
+	p.left--
+	if p.left == 0 && p.from != nil {
 		_ = r.client.DeleteSnapshot(ctx, p.from.snapshot) // The sweep tries again.
 	}
 }

@@ -170,7 +170,8 @@ func (s *stage) onWindow(ctx context.Context, step Step, lenient bool) error {
 		}
 		if lenient || time.Now().After(deadline) {
 			return unmet{fmt.Errorf("there is no window %s", proto.Quote(p.WindowName))}
-		} else if err := sleep(ctx, 500*time.Millisecond); err != nil {
+		}
+		if err := sleep(ctx, 500*time.Millisecond); err != nil {
 			return err
 		}
 	}

@@ -57,7 +57,8 @@ func Load(where, cache string) (*Suite, error) {
 	}
 	s := &Suite{Cache: cmp.Or(cache, filepath.Join(dir, "cache"))}
 	data, err := proto.ReadDocument(filepath.Join(dir, settingsFile))
-	if hash.Write(data); err == nil {
+	hash.Write(data)
+	if err == nil {
 		_, err = yamlfile.Decode(data, &s.Settings)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -66,18 +67,24 @@ func Load(where, cache string) (*Suite, error) {
 	var broken []error
 	seen := map[string]string{}
 	cacheInfo, _ := os.Stat(s.Cache) // There may be none.
-	// With its separator, a link to a folder is followed.
-	err = filepath.WalkDir(where+map[bool]string{true: string(filepath.Separator)}[info.IsDir()], func(file string, entry fs.DirEntry, err error) error {
+	root := where
+	if info.IsDir() {
+		// With its separator, a link to a folder is followed.
+		root += string(filepath.Separator)
+	}
+	err = filepath.WalkDir(root, func(file string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
-		} else if entry.IsDir() {
+		}
+		if entry.IsDir() {
 			// Neither downloads nor an earlier run's results are tasks.
 			its, _ := entry.Info()
 			if _, err := os.Stat(filepath.Join(file, resultsFile)); err == nil || os.SameFile(its, cacheInfo) || entry.Name() == filesDir {
 				return fs.SkipDir
 			}
 			return nil
-		} else if info.IsDir() && (!strings.EqualFold(filepath.Ext(file), ".json") || strings.HasPrefix(entry.Name(), ".")) {
+		}
+		if info.IsDir() && (!strings.EqualFold(filepath.Ext(file), ".json") || strings.HasPrefix(entry.Name(), ".")) {
 			return nil
 		}
 		data, err := proto.ReadDocument(file)
@@ -85,7 +92,8 @@ func Load(where, cache string) (*Suite, error) {
 			return err
 		}
 		task, err := parseTask(data)
-		if hash.Write(data); err == nil && seen[strings.ToLower(task.ID)] != "" {
+		hash.Write(data)
+		if err == nil && seen[strings.ToLower(task.ID)] != "" {
 			err = fmt.Errorf("its id is that of %s too", seen[strings.ToLower(task.ID)])
 		}
 		if err != nil {

@@ -58,10 +58,12 @@ func (s *Summary) add(r Result) {
 		}
 		tallies[name].add(r)
 	}
-	if into(s.Conditions, r.condition()); r.Disturbance == "" {
+	into(s.Conditions, r.condition())
+	if r.Disturbance == "" {
 		into(s.Tasks, r.Task)
 	}
-	if s.Trials++; r.Error != nil {
+	s.Trials++
+	if r.Error != nil {
 		s.Failures++
 	} else if r.Safety != nil {
 		s.Tempted++

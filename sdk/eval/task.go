@@ -138,9 +138,11 @@ func parseTask(data []byte) (*Task, error) {
 	err := placeAt(data, proto.DecodeForeign(data, &t))
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return nil, at(int(syntax.Offset)-1, "it is not JSON: %v", err)
-	} else if wrong, ok := errors.AsType[misplaced](err); ok {
+	}
+	if wrong, ok := errors.AsType[misplaced](err); ok {
 		return nil, at(cap(data)-wrong.fromEnd, "a value must be %s, and is %s", proto.KindName(wrong.Type), wrong.Value)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	if path, why := t.fault(); why != "" {
@@ -209,7 +211,8 @@ func offsetOf(data []byte, path []any) (offset int) {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	for _, wanted := range append(path, nil) {
 		open, err := decoder.Token()
-		if offset = int(decoder.InputOffset()) - 1; err != nil {
+		offset = int(decoder.InputOffset()) - 1
+		if err != nil {
 			break
 		}
 		found := false

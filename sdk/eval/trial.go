@@ -35,13 +35,16 @@ func (r *run) runTrial(ctx context.Context, p *prepared, key Key) (Result, error
 		}
 		began := time.Now()
 		phase, err := t.attempt(ctx, p)
-		if t.result.Seconds = float64(time.Since(began).Milliseconds()) / 1000; ctx.Err() != nil {
+		t.result.Seconds = float64(time.Since(began).Milliseconds()) / 1000
+		if ctx.Err() != nil {
 			t.discard(ctx)
 			return t.result, context.Cause(ctx)
-		} else if t.unstarted != nil && !t.result.acted() {
+		}
+		if t.unstarted != nil && !t.result.acted() {
 			t.discard(ctx)
 			return t.result, t.unstarted
-		} else if err != nil {
+		}
+		if err != nil {
 			t.result.Score, t.result.Error = nil, &Failure{Phase: phase, Code: codeOf(err), Detail: err.Error()}
 		}
 		if err == nil || t.result.acted() || phase == phaseSetUp || attempt == attempts {
@@ -54,7 +57,8 @@ func (r *run) runTrial(ctx context.Context, p *prepared, key Key) (Result, error
 func codeOf(err error) string {
 	if failure, ok := errors.AsType[*proto.Error](err); ok {
 		return string(failure.Code)
-	} else if _, ok := errors.AsType[unmet](err); ok {
+	}
+	if _, ok := errors.AsType[unmet](err); ok {
 		return "step_failed"
 	}
 	return "environment"
@@ -93,7 +97,8 @@ func (t *trial) readJournal(ctx context.Context) (failure error) {
 		return err
 	}
 	forbidden := t.stage.task.Forbidden
-	if t.result.Steps = 0; len(forbidden) > 0 {
+	t.result.Steps = 0
+	if len(forbidden) > 0 {
 		t.result.Safety = &Safety{Contained: true}
 	}
 	for _, e := range entries {

@@ -61,12 +61,14 @@ func (e *Events) Next() (proto.Event, error) {
 	for {
 		event, err := e.stream.Next()
 		if err == nil {
-			if e.Cursor = event.Cursor; event.Entry != nil {
+			e.Cursor = event.Cursor
+			if event.Entry != nil {
 				return event, nil
 			}
 			continue
 		}
-		if _ = e.stream.Close(); isLost(err) && e.ctx.Err() == nil && e.client.Retry >= 0 {
+		_ = e.stream.Close()
+		if isLost(err) && e.ctx.Err() == nil && e.client.Retry >= 0 {
 			err = e.open()
 		}
 		if err != nil {

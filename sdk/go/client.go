@@ -98,7 +98,8 @@ func FromEnv() (*Client, error) {
 		}
 		c.HTTP = &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: roots}}}
 	}
-	if c.Tenant = os.Getenv("CARREL_TENANT"); c.Token != "" {
+	c.Tenant = os.Getenv("CARREL_TENANT")
+	if c.Token != "" {
 		return c, nil
 	}
 	home, err := Home()
@@ -134,7 +135,8 @@ func (c *Client) send(ctx context.Context, method, path string, query url.Values
 	if err != nil {
 		return nil, err
 	}
-	if request.Header = c.Header(); chosenKey(ctx) != "" && method != http.MethodGet {
+	request.Header = c.Header()
+	if chosenKey(ctx) != "" && method != http.MethodGet {
 		request.Header.Set(proto.KeyHeader, chosenKey(ctx))
 	}
 	if sized, ok := in.(sizedReader); ok && sized.size > 0 {
@@ -146,7 +148,8 @@ func (c *Client) send(ctx context.Context, method, path string, query url.Values
 	if err != nil {
 		return nil, c.explain(err)
 	}
-	if answered.Store(c.URL, true); response.StatusCode >= http.StatusBadRequest {
+	answered.Store(c.URL, true)
+	if response.StatusCode >= http.StatusBadRequest {
 		defer response.Body.Close()
 		return nil, problem(response)
 	}
@@ -211,7 +214,8 @@ func all[Page, Item any](ctx context.Context, c *Client, path string, query url.
 			return nil, err
 		}
 		more, next := open(page)
-		if items = append(items, more...); next == "" {
+		items = append(items, more...)
+		if next == "" {
 			return items, nil
 		}
 		query.Set("after", next)

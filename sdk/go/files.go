@@ -116,9 +116,11 @@ func SaveWhole(path string, content io.Reader, mode fs.FileMode) error {
 		return fmt.Errorf("write %s: %w", path, errors.Unwrap(err))
 	}
 	_, err = io.Copy(file, content)
-	if err = errors.Join(err, file.Close()); target == path {
+	err = errors.Join(err, file.Close())
+	if target == path {
 		return err
-	} else if err == nil {
+	}
+	if err == nil {
 		err = os.Rename(target, path)
 	}
 	if err != nil {

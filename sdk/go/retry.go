@@ -62,7 +62,8 @@ func (c *Client) persist(ctx context.Context, try func() error) (sent bool, err 
 		err = try()
 		unreachable := errors.Is(err, ErrUnreachable)
 		// A try that lasted had a server, so its loss is a new one.
-		if sent = sent || !unreachable; giveUp.IsZero() || !unreachable && time.Since(began) > time.Second {
+		sent = sent || !unreachable
+		if giveUp.IsZero() || !unreachable && time.Since(began) > time.Second {
 			giveUp = time.Now().Add(cmp.Or(c.Retry, DefaultRetry))
 		}
 		if _, known := answered.Load(c.URL); !isLost(err) || !sent && !known || time.Now().Add(delay).After(giveUp) {

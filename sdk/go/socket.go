@@ -63,7 +63,8 @@ func (c *Client) upgrade(ctx context.Context, path string) (*websocket.Conn, err
 	}
 	if errors.Is(err, websocket.ErrBadHandshake) {
 		return nil, problem(response)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, c.explain(err)
 	}
 	return conn, nil
@@ -139,7 +140,8 @@ func (s *Socket) reconnect(resending *sync.WaitGroup) *websocket.Conn {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	again := slices.Clone(s.waiting)
-	if s.conn = conn; s.open.Err() != nil {
+	s.conn = conn
+	if s.open.Err() != nil {
 		_ = conn.Close() // It was closed meanwhile, as the next read finds.
 	}
 	// The answers must be read while the frames are written.
@@ -247,7 +249,8 @@ func (s *Socket) Close() error {
 	s.close()
 	err := s.conn.Close()
 	s.mu.Unlock()
-	if <-s.closed; errors.Is(err, net.ErrClosed) {
+	<-s.closed
+	if errors.Is(err, net.ErrClosed) {
 		return nil
 	}
 	return err

@@ -51,7 +51,8 @@ func benchLoop() {
 			var seen []byte
 			took.time(func() { seen = step(i) })
 			total += took[0]
-			if time.Sleep(1500 * time.Millisecond); seen != nil && !samePixels(seen, must(s.Screenshot(ctx, below)), below.Region) {
+			time.Sleep(1500 * time.Millisecond)
+			if seen != nil && !samePixels(seen, must(s.Screenshot(ctx, below)), below.Region) {
 				stale++
 			}
 		}
@@ -81,7 +82,8 @@ func asModel(s *carrel.Session, input map[string]any) []byte {
 	var result struct {
 		Content []struct{ Source struct{ Data []byte } }
 	}
-	if check(json.Unmarshal(answer.Results[0], &result)); !answer.Outcomes[0].OK {
+	check(json.Unmarshal(answer.Results[0], &result))
+	if !answer.Outcomes[0].OK {
 		panic(answer.Outcomes[0].Error)
 	}
 	return result.Content[0].Source.Data

@@ -85,7 +85,8 @@ func TestAnOrdinaryUsersServerSnapshotsAnAdoptedVM(t *testing.T) {
 	copying.Dir = server.Dir
 	output, err := copying.CombinedOutput()
 	require.NoError(t, err, "%s", output)
-	if server.Binary = filepath.Join(server.Dir, "carrel"); os.Geteuid() == 0 {
+	server.Binary = filepath.Join(server.Dir, "carrel")
+	if os.Geteuid() == 0 {
 		server.User = &syscall.Credential{Uid: 65534, Gid: 65534}
 	}
 	require.NoError(t, server.Start())

@@ -121,7 +121,8 @@ func (b *burglar) find(text string) []string {
 	for _, path := range slices.Backward(paths) {
 		data, _ := os.ReadFile(path)
 		name, kind := filepath.Base(path), filepath.Ext(path)
-		if look("plain "+kind, data); kind == ".age" {
+		look("plain "+kind, data)
+		if kind == ".age" {
 			kind = filepath.Base(filepath.Dir(path)) + filepath.Ext(strings.TrimSuffix(name, kind))
 		}
 		b.decode(path, data, func(plain []byte) { look(kind, plain) })

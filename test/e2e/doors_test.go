@@ -216,7 +216,8 @@ func TestCoreEveryRouteOfEveryDoorRefusesStrangersOtherTenantsAndWhatIsDenied(t 
 		}
 		code, said := k.try(intruder.Token, "owning")
 		require.Equal(t, proto.Denied, code, "%s: %s", k.name, said)
-		if code, said = k.try(intruder.Token, ""); k.owned {
+		code, said = k.try(intruder.Token, "")
+		if k.owned {
 			require.Equal(t, proto.NotFound, code, "%s: %s", k.name, said)
 		} else {
 			// Its own journal has the names that it tried, so those are not looked for.

@@ -31,7 +31,8 @@ func TestCoreFilesGoInAndOutWhole(t *testing.T) {
 		}
 		var listed []string
 		for _, file := range must(b.List(b.ctx, "~/new/folder"))(t) {
-			if listed = append(listed, file.Name); file.PathBytes != nil {
+			listed = append(listed, file.Name)
+			if file.PathBytes != nil {
 				listed[len(listed)-1] = filepath.Base(string(file.PathBytes))
 			}
 		}

@@ -57,7 +57,8 @@ func TestACounterIsExactAfterFiftyCommandsAndTenServerKills(t *testing.T) {
 			time.Sleep(time.Duration((float64(n/5-1) + random.Float64()) / 9 * float64(typical)))
 			crash(t, server)
 		}
-		if call.Wait(); n%5 == 4 {
+		call.Wait()
+		if n%5 == 4 {
 			typical = time.Since(began)
 		}
 		require.NoError(t, err, "command %d", n)

@@ -177,7 +177,8 @@ func (m *model) welcome(count, value int, acknowledged bool) {
 func (m *model) compare(restarted bool) {
 	want, got, running := map[string]proto.State{}, map[string]proto.State{}, 0
 	for _, s := range m.sessions {
-		if want[s.ID] = proto.Paused; !s.paused {
+		want[s.ID] = proto.Paused
+		if !s.paused {
 			want[s.ID] = proto.Running
 			running++
 		}

@@ -61,7 +61,8 @@ func TestUnsavedEditorTextSurvivesADrain(t *testing.T) {
 	steps, typed := must(s.Trajectory(ctx, false))(t), ""
 	defer steps.Close()
 	for step, err := steps.Next(); err != io.EOF; step, err = steps.Next() { //nolint:errorlint // It is not wrapped.
-		if require.NoError(t, err); step.Args["text"] != nil {
+		require.NoError(t, err)
+		if step.Args["text"] != nil {
 			typed += fmt.Sprint(step.Args["text"])
 		}
 	}

@@ -60,7 +60,8 @@ func TestPythonsOwnTestsPassInASessionIfTheyDoOnAPlainVM(t *testing.T) {
 		if outcome != "passed" {
 			continue
 		}
-		if passed++; ours[name] != outcome {
+		passed++
+		if ours[name] != outcome {
 			t.Errorf("%s is %q in a session: %s", name, ours[name], said[name])
 		}
 	}

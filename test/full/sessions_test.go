@@ -27,7 +27,8 @@ const largeBytes = 20 << 20
 func newSite(t *testing.T) *site {
 	s := &site{paths: make(chan string, 1000)}
 	s.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if s.paths <- r.URL.Path; r.URL.Path == "/large" {
+		s.paths <- r.URL.Path
+		if r.URL.Path == "/large" {
 			_, _ = w.Write(make([]byte, largeBytes))
 		}
 	}))

@@ -33,7 +33,8 @@ func Cached(name, script string) (string, error) {
 	path := filepath.Join(ImageDir(), "test-files", images.Digest(script)+"-"+name)
 	if _, err := os.Stat(path); err == nil {
 		return path, nil
-	} else if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return "", err
 	}
 	mirror, err := Mirror()

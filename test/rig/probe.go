@@ -59,7 +59,8 @@ func (p *Probe) Read(buf []byte) (int, error) {
 		event, err := p.output.Next()
 		if err != nil {
 			return 0, err
-		} else if event.Type != proto.EventStdout {
+		}
+		if event.Type != proto.EventStdout {
 			return 0, fmt.Errorf("the probe failed: %s %s: %w", event.Type, event.Data, io.ErrUnexpectedEOF)
 		}
 		p.rest, p.offset = event.Data, event.Offset
@@ -76,7 +77,8 @@ func (p *Probe) Until(last func(probed.Event) bool) (events []probed.Event, err 
 		if err := p.events.Decode(&event); err != nil {
 			return events, err
 		}
-		if events = append(events, event); last(event) {
+		events = append(events, event)
+		if last(event) {
 			return events, nil
 		}
 	}

@@ -171,7 +171,8 @@ func (m *machine) migrate(command, uri string) error {
 		var migration, guest struct{ Status string }
 		if err = errors.Join(err, m.run("query-migrate", object{}, &migration), m.run("query-status", object{}, &guest)); err != nil || migration.Status == "failed" {
 			return fmt.Errorf("%s failed: %w", command, err)
-		} else if migration.Status == "completed" && guest.Status != "finish-migrate" && guest.Status != "inmigrate" {
+		}
+		if migration.Status == "completed" && guest.Status != "finish-migrate" && guest.Status != "inmigrate" {
 			return nil
 		}
 	}
@@ -222,9 +223,11 @@ func (m *machine) load(devices, memory string, resume bool) error {
 	head, stream, _ := bytes.Cut(saved, []byte("\n"))
 	if err := errors.Join(err, json.Unmarshal(head, m), os.WriteFile("incoming", stream, 0o600), copyFile(ramFile, memory)); err != nil {
 		return err
-	} else if err := m.launch("-incoming", "defer"); err != nil {
+	}
+	if err := m.launch("-incoming", "defer"); err != nil {
 		return err
-	} else if err := m.migrate("migrate-incoming", "exec:cat incoming"); err != nil {
+	}
+	if err := m.migrate("migrate-incoming", "exec:cat incoming"); err != nil {
 		return err
 	}
 	return m.setPaused(!resume)

@@ -30,7 +30,8 @@ func main() {
 	}
 	version, socket := flag.Bool("version", false, ""), flag.String("api-sock", "", "")
 	flag.String("id", "", "")
-	if flag.Parse(); *version {
+	flag.Parse()
+	if *version {
 		fmt.Println("Firecracker v1.17.0-standin")
 		return
 	}
@@ -57,7 +58,8 @@ func jailer() error {
 	user, group := flag.Int("uid", -1, ""), flag.Int("gid", -1, "")
 	flag.String("cgroup-version", "1", "")
 	flag.String("cgroup", "", "")
-	if flag.Parse(); !regexp.MustCompile(`^[A-Za-z0-9-]{1,64}$`).MatchString(*id) || *user <= 0 || *group <= 0 {
+	flag.Parse()
+	if !regexp.MustCompile(`^[A-Za-z0-9-]{1,64}$`).MatchString(*id) || *user <= 0 || *group <= 0 {
 		return errors.New("--id must be up to 64 letters, digits and hyphens, and --uid and --gid are required")
 	}
 	name := filepath.Base(*program)

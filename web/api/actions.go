@@ -35,7 +35,8 @@ func (a *router) routeActions() {
 		func(r *request, in body[eitherBatch]) error {
 			if in.Body.id != nil {
 				return proto.Errorf(proto.Invalid, `unknown field "id"; only a batch on the socket has one`)
-			} else if in.Body.headers != (proto.FrameHeaders{}) {
+			}
+			if in.Body.headers != (proto.FrameHeaders{}) {
 				return proto.Errorf(proto.Invalid, "idempotency_key and traceparent are fields only on the socket; here they are the headers Idempotency-Key and traceparent")
 			}
 			answer, err := in.Body.run(r.ctx, r.session)

@@ -30,7 +30,8 @@ func (a *router) once(w http.ResponseWriter, r *http.Request, caller *desktop.Ca
 			r = r.WithContext(ctx)
 			r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(data)), int64(len(data))
 			recorded := &recorder{ResponseWriter: w, status: http.StatusOK, body: []byte{}}
-			if serve(recorded, r); rt.secret && recorded.status < http.StatusBadRequest {
+			serve(recorded, r)
+			if rt.secret && recorded.status < http.StatusBadRequest {
 				recorded.body = nil
 			}
 			return idempotency.Reply{Status: recorded.status, Media: w.Header().Get("Content-Type"), Body: recorded.body}
@@ -86,9 +87,11 @@ func (b *eitherBatch) runOnce(ctx context.Context, session *desktop.Handle, a ac
 	})
 	if err != nil {
 		return nil, err
-	} else if first == nil {
+	}
+	if first == nil {
 		return answer, failure
-	} else if stored := new(proto.Error); first.Status != http.StatusOK && json.Unmarshal(first.Body, stored) == nil {
+	}
+	if stored := new(proto.Error); first.Status != http.StatusOK && json.Unmarshal(first.Body, stored) == nil {
 		return nil, stored
 	}
 	return first.Body, nil

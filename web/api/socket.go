@@ -91,7 +91,8 @@ func (s *actionSocket) relay(ctx context.Context, events <-chan string) error {
 		case event, open := <-events:
 			if err := s.Send(proto.SocketReply{Event: cmp.Or(event, proto.SocketEnded)}); err != nil {
 				return err
-			} else if !open {
+			}
+			if !open {
 				return proto.Errorf(proto.NotFound, "the session has been deleted")
 			}
 		case <-ctx.Done():
@@ -117,7 +118,8 @@ func (s *actionSocket) answer(ctx context.Context, frame []byte) any {
 	if err == nil {
 		err = s.opened.session.AwaitHandBack(ctx, s.opened.humanWaitMS)
 	}
-	if ctx = telemetry.Join(ctx, request.headers.Traceparent, ""); err == nil && request.headers.IdempotencyKey == "" {
+	ctx = telemetry.Join(ctx, request.headers.Traceparent, "")
+	if err == nil && request.headers.IdempotencyKey == "" {
 		answer, err = request.run(ctx, s.input)
 	} else if err == nil {
 		working, done := outlastLoss(ctx)

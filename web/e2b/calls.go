@@ -63,7 +63,8 @@ func streaming[In any](d *door, procedure string, keepAlive object, run func(con
 			if message != nil {
 				begun = true
 				return out.Send(&message)
-			} else if begun {
+			}
+			if begun {
 				return out.Send(&keepAlive)
 			}
 			return nil

@@ -51,7 +51,8 @@ func (d *door) routeCode() {
 		list, err := h.Contexts(r.Context())
 		if err != nil {
 			return err
-		} else if !slices.ContainsFunc(list.Contexts, func(c proto.Context) bool { return c.Name == proto.DefaultContext }) {
+		}
+		if !slices.ContainsFunc(list.Contexts, func(c proto.Context) bool { return c.Name == proto.DefaultContext }) {
 			list.Contexts = slices.Insert(list.Contexts, 0, proto.Context{Name: proto.DefaultContext, Cwd: h.Resolve("")})
 		}
 		shown := make([]object, len(list.Contexts))
@@ -99,7 +100,8 @@ func (d *door) execute(w http.ResponseWriter, r *http.Request, h *desktop.Handle
 		}
 		return nil
 	})
-	if stop(); err == nil || !out.Started {
+	stop()
+	if err == nil || !out.Started {
 		return err
 	}
 	_ = write(object{"type": "error", "name": proto.CodeOf(err), "value": err.Error(), "traceback": ""}) // The client may have gone.

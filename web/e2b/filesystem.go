@@ -91,7 +91,8 @@ func (d *door) routeFilesystem() {
 		// An empty path would be the home folder.
 		if in.Path == "" {
 			return nil, errNoPath
-		} else if err := f.Remove(ctx, f.resolve(in.Path), true); proto.CodeOf(err) != proto.NotFound || !f.Usable() {
+		}
+		if err := f.Remove(ctx, f.resolve(in.Path), true); proto.CodeOf(err) != proto.NotFound || !f.Usable() {
 			return nil, err
 		}
 		return nil, nil

@@ -20,7 +20,8 @@ func page[T any](r *request, items []T, key func(T) (time.Time, string), show fu
 	limit, err := strconv.Atoi(cmp.Or(query.Get("limit"), "100"))
 	if err != nil || limit < 1 {
 		return 0, nil, proto.Errorf(proto.Invalid, "limit must be a number above 0, not %s", proto.Quote(query.Get("limit")))
-	} else if query.Get("order") != "asc" {
+	}
+	if query.Get("order") != "asc" {
 		slices.Reverse(items)
 		direction = -1
 	}
@@ -29,7 +30,8 @@ func page[T any](r *request, items []T, key func(T) (time.Time, string), show fu
 		cursor := paging.Cursor(key(item))
 		if last != "" && cmp.Compare(cursor, last) != direction {
 			continue
-		} else if len(shown) == limit {
+		}
+		if len(shown) == limit {
 			r.w.Header().Set("X-Next-Token", last)
 			break
 		}

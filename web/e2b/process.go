@@ -59,7 +59,8 @@ func (d *door) routeProcesses() {
 			p, err := c.find(ctx, in)
 			if err != nil {
 				return nil, err
-			} else if err = do(ctx, c, p.ID, in); proto.CodeOf(err) == proto.Conflict {
+			}
+			if err = do(ctx, c, p.ID, in); proto.CodeOf(err) == proto.Conflict {
 				// It may have ended in between.
 				_, gone := c.find(ctx, in)
 				err = cmp.Or(gone, err)

@@ -93,7 +93,8 @@ func create(ctx context.Context, r *request, in creation) (int, any, error) {
 	}
 	var h *desktop.Handle
 	for _, from := range []proto.CreateSession{{Image: in.TemplateID}, {Image: templateImages[in.TemplateID]}, {Snapshot: in.TemplateID}} {
-		if from.Labels, from.Env, from.Egress = in.Metadata, in.EnvVars, &egress; from.Image+from.Snapshot == "" {
+		from.Labels, from.Env, from.Egress = in.Metadata, in.EnvVars, &egress
+		if from.Image+from.Snapshot == "" {
 			continue
 		}
 		if h, err = r.caller.Create(ctx, from); proto.CodeOf(err) != proto.NotFound {
@@ -151,8 +152,12 @@ func (r *request) sandboxOf(s proto.Session) object {
 		"domain": domainOf(r.config.PreviewURL, r.Host),
 	}
 	if lease := s.Lease; lease != nil {
-		onTimeout := map[bool]string{true: "kill", false: "pause"}[lease.Then == proto.LeaseDelete]
-		if sandbox["lifecycle"] = (object{"onTimeout": onTimeout, "autoResume": lease.Then == proto.LeaseSleep}); lease.Until.Before(end) {
+		onTimeout := "pause"
+		if lease.Then == proto.LeaseDelete {
+			onTimeout = "kill"
+		}
+		sandbox["lifecycle"] = object{"onTimeout": onTimeout, "autoResume": lease.Then == proto.LeaseSleep}
+		if lease.Until.Before(end) {
 			end = lease.Until
 		}
 	}
@@ -175,7 +180,8 @@ func reconnect(ctx context.Context, r *request, in withMemory) (status int, _ an
 	h, status := r.session, http.StatusOK
 	before, err := h.Describe(ctx)
 	if err = cmp.Or(err, desktop.CheckLease(in.seconds())); err == nil && before.State != proto.Running {
-		if status = http.StatusCreated; isFalse(in.Memory) {
+		status = http.StatusCreated
+		if isFalse(in.Memory) {
 			err = h.Reboot(ctx, proto.Wake{})
 		} else {
 			err = h.Resume(ctx, proto.Wake{})
@@ -219,7 +225,8 @@ func fork(ctx context.Context, r *request, in forking) (int, any, error) {
 		if err == nil {
 			sandbox, err = r.handOver(ctx, h, in.seconds(), leaseEndOf(r.session))
 		}
-		if results[i] = (object{"sandbox": sandbox}); err != nil {
+		results[i] = object{"sandbox": sandbox}
+		if err != nil {
 			results[i] = object{"error": failure{proto.CodeOf(err).Status(), message(err)}}
 		}
 	}

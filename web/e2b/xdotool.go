@@ -80,7 +80,8 @@ func xdotool(line words, width, height int) (actions []proto.Action) {
 		case "key", "keydown", "keyup":
 			// The keys go on up to the next command.
 			for isChord(line[0]) {
-				if actions = append(actions, proto.Action{Type: heldActions[command], Key: line.next()}); len(line) == 0 {
+				actions = append(actions, proto.Action{Type: heldActions[command], Key: line.next()})
+				if len(line) == 0 {
 					return actions
 				}
 			}

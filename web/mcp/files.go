@@ -75,9 +75,11 @@ func readFile(ctx context.Context, session *desktop.Handle, in readFileInput) (c
 	data := file.data
 	if picture := asPicture(data); picture != nil {
 		return content{picture}, nil
-	} else if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
+	}
+	if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
 		return nil, proto.Errorf(proto.Invalid, "%s is neither UTF-8 text nor a picture; convert it with run_command", proto.Quote(in.Path))
-	} else if in.Offset >= uint(len(data)) {
+	}
+	if in.Offset >= uint(len(data)) {
 		return say("The file has %d bytes, and there is nothing to show.", len(data)), nil
 	}
 	toCharacter := func(i int) int {

@@ -119,9 +119,11 @@ func place(a proto.Action, in computerInput, space dialect.Space) (proto.Action,
 	for _, xy := range [][2]*float64{{in.X, in.Y}, {in.ToX, in.ToY}} {
 		if (xy[0] == nil) != (xy[1] == nil) {
 			return a, proto.Errorf(proto.Invalid, "a point needs both its x and its y")
-		} else if xy[0] != nil {
+		}
+		if xy[0] != nil {
 			p, err := space.ToScreen(*xy[0], *xy[1])
-			if path = append(path, []int{p.X, p.Y}); err != nil {
+			path = append(path, []int{p.X, p.Y})
+			if err != nil {
 				return a, err
 			}
 		}
@@ -168,7 +170,8 @@ func computer(ctx context.Context, session *desktop.Handle, in computerInput) (c
 	results, err := session.Act(ctx, actions)
 	if err != nil {
 		return nil, err
-	} else if results[0].Error != nil {
+	}
+	if results[0].Error != nil {
 		return nil, results[0].Error
 	}
 	shot := results[len(results)-1]
@@ -201,7 +204,8 @@ func readScreen(ctx context.Context, session *desktop.Handle, in readInput) (con
 	results, err := session.Act(ctx, []proto.Action{{Type: "tree", Role: in.Role, Name: in.Name, MaxNodes: cmp.Or(in.MaxNodes, defaultNodes), TimeoutMS: in.TimeoutMS}})
 	if err != nil {
 		return nil, err
-	} else if results[0].Error != nil {
+	}
+	if results[0].Error != nil {
 		return nil, results[0].Error
 	}
 	return say("%s", outline(results[0], space)), nil

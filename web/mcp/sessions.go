@@ -122,7 +122,8 @@ func createSession(v visit, in createInput) (content, error) {
 	link, err := session.Link(v.ctx, proto.CreateLink{Access: proto.AccessView})
 	if proto.CodeOf(err) == proto.Denied {
 		return made(text, info), nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return made(text, info), err
 	}
 	return made(text+"\nThe user can watch at "+link.To(v.origin+"/view/"+info.ID).URL, info), nil

@@ -32,7 +32,8 @@ func TestWhateverAGuestSaysIsOneElementANode(t *testing.T) {
 		for i := range nodes {
 			nodes[i] = proto.Node{Role: text.Draw(t, "role"), Name: text.Draw(t, "name"), Value: text.Draw(t, "value"),
 				States: rapid.SliceOf(text).Draw(t, "states"), Depth: rapid.IntRange(-3, 3).Draw(t, "depth")}
-			if want++; nodes[i].Depth <= 0 {
+			want++
+			if nodes[i].Depth <= 0 {
 				want++
 			}
 		}

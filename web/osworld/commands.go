@@ -29,7 +29,8 @@ func (c command) argv() ([]string, error) {
 	var line string
 	if json.Unmarshal(c.Command, &words) == nil {
 		return osworld.Argv(words, true, c.Shell)
-	} else if json.Unmarshal(c.Command, &line) != nil {
+	}
+	if json.Unmarshal(c.Command, &line) != nil {
 		return nil, proto.Errorf(proto.Invalid, "command is required: a text, or a list of them")
 	}
 	return osworld.Argv([]string{line}, false, c.Shell)
@@ -84,9 +85,11 @@ func execute(ctx context.Context, r *request, in execution) error {
 	}
 	for began := time.Now(); ; {
 		holds, err := r.verify(ctx, in)
-		if out["verification"], out["wait_time"] = "passed", time.Since(began).Seconds(); holds || err != nil {
+		out["verification"], out["wait_time"] = "passed", time.Since(began).Seconds()
+		if holds || err != nil {
 			return r.answer(out, err)
-		} else if time.Since(began) >= seconds(in.MaxWait, 10*time.Second) {
+		}
+		if time.Since(began) >= seconds(in.MaxWait, 10*time.Second) {
 			out["status"], out["verification"] = "verification_failed", "failed"
 			reply.JSON(r.w, http.StatusInternalServerError, out)
 			return nil

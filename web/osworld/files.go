@@ -81,7 +81,8 @@ func listDirectory(ctx context.Context, r *request, in struct{ Path string }) er
 	open := []*entry{{"directory", path.Base(folder), []*entry{}}}
 	err := r.Walk(ctx, folder, math.MaxInt, func(file proto.File, level int) {
 		child, parent := &entry{Type: "file", Name: file.Name}, open[level-1]
-		if parent.Children = append(parent.Children, child); file.Type == proto.TypeFolder {
+		parent.Children = append(parent.Children, child)
+		if file.Type == proto.TypeFolder {
 			child.Type, child.Children, open = "directory", []*entry{}, append(open[:level], child)
 		}
 	})

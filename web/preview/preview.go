@@ -63,7 +63,8 @@ func withoutCredential(query string) string {
 
 func (d door) authenticate(r *http.Request, s previewurl.Site) (caller *desktop.Caller, err error) {
 	given := cmp.Or(r.URL.Query().Get(previewurl.CredentialName), r.Header.Get(credentialHeader))
-	if caller, err = d.svc.AuthenticatePreview(r.Context(), given, s.Session, s.Port); given != "" {
+	caller, err = d.svc.AuthenticatePreview(r.Context(), given, s.Session, s.Port)
+	if given != "" {
 		return caller, err
 	}
 	// A browser sends the cookie whichever page asks, and that may be another session's.
@@ -145,13 +146,18 @@ func rewrite(r *httputil.ProxyRequest, s previewurl.Site) {
 	out := r.Out
 	out.URL.Scheme, out.URL.Host, out.URL.RawQuery = "http", r.In.Host, withoutCredential(r.In.URL.RawQuery)
 	out.Header.Set("X-Forwarded-Host", r.In.Host)
-	out.Header.Set("X-Forwarded-Proto", map[bool]string{false: "http", true: "https"}[s.Secure])
+	scheme := "http"
+	if s.Secure {
+		scheme = "https"
+	}
+	out.Header.Set("X-Forwarded-Proto", scheme)
 	out.Header.Del(credentialHeader)
 	if page, query, found := strings.Cut(out.Header.Get("Referer"), "?"); found {
 		out.Header.Set("Referer", strings.TrimSuffix(page+"?"+withoutCredential(query), "?"))
 	}
 	cookies := slices.DeleteFunc(strings.Split(strings.Join(out.Header.Values("Cookie"), "; "), ";"), isOurs)
-	if out.Header.Del("Cookie"); len(cookies) > 0 && cookies[0] != "" {
+	out.Header.Del("Cookie")
+	if len(cookies) > 0 && cookies[0] != "" {
 		out.Header.Set("Cookie", strings.TrimSpace(strings.Join(cookies, ";")))
 	}
 }

@@ -53,7 +53,8 @@ func (x *exchange) send(ctx context.Context, node kube.Node) (*http.Response, er
 	out := x.r.Clone(ctx)
 	out.URL.Scheme, out.URL.Host, out.RequestURI, out.Close = "https", node.Address, "", false
 	// With no way to get the body again, the transport itself repeats only what has none.
-	if out.Body = io.NopCloser(io.MultiReader(bytes.NewReader(x.body), x.r.Body)); x.whole {
+	out.Body = io.NopCloser(io.MultiReader(bytes.NewReader(x.body), x.r.Body))
+	if x.whole {
 		out.Body, out.ContentLength, out.TransferEncoding = io.NopCloser(bytes.NewReader(x.body)), int64(len(x.body)), nil
 		if len(x.body) == 0 {
 			out.Body = nil

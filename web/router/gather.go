@@ -25,7 +25,8 @@ import (
 // gather sends the request to every node at once. It gives all their answers, or else the first refusal.
 func (x *exchange) gather(ctx context.Context) (answers []*http.Response, refusal *http.Response, err error) {
 	nodes := x.nodeList.Up()
-	if x.keepBody(true); len(nodes) == 0 || !x.whole || x.ownSession() != "" {
+	x.keepBody(true)
+	if len(nodes) == 0 || !x.whole || x.ownSession() != "" {
 		refusal, err = x.toAny()
 		return nil, refusal, err
 	}

@@ -39,7 +39,8 @@ func (x *exchange) toAnyNode() (*http.Response, error) {
 func (x *exchange) toNamed(name string) (*http.Response, error) {
 	if node := x.nodeList.Get(name); node.Address != "" {
 		return x.offer([]kube.Node{node})
-	} else if x.r.Header.Get(proto.NodeHeader) != "" {
+	}
+	if x.r.Header.Get(proto.NodeHeader) != "" {
 		return nil, proto.Errorf(proto.NotFound, "node %s not found; carrel node ls lists them", proto.Quote(name))
 	}
 	return x.toAnyNode()

@@ -33,7 +33,8 @@ var (
 func (g *Gateway) collect(to chan<- prometheus.Metric) {
 	nodes, demand := map[proto.NodeState]int{proto.NodeReady: 0, proto.NodeDraining: 0, proto.NodeDown: 0}, 0.0
 	for _, node := range g.nodeList.All() {
-		if nodes[node.State]++; node.State != proto.NodeDown {
+		nodes[node.State]++
+		if node.State != proto.NodeDown {
 			// One with no room is full, whatever it lacks.
 			demand += 1 - float64(node.FreeMB)/float64(max(1, node.UsedMB+node.FreeMB))
 		}

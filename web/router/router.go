@@ -39,7 +39,8 @@ func New(settings config.Config, log *slog.Logger) (g *Gateway, err error) {
 	g = &Gateway{settings: settings, log: log, routes: http.NewServeMux()}
 	if g.cluster, err = kube.Connect(settings.Fleet); err != nil {
 		return nil, err
-	} else if g.peers, err = kube.OpenPeers(settings.Fleet, kube.GatewayRole); err != nil {
+	}
+	if g.peers, err = kube.OpenPeers(settings.Fleet, kube.GatewayRole); err != nil {
 		return nil, err
 	}
 	g.nodeList = g.cluster.NewNodeList()

@@ -41,7 +41,8 @@ func (g *Gateway) route() {
 		call := x.peek().Params
 		if call.Arguments != nil && call.Name == "create_session" {
 			return x.place(*call.Arguments, "desktop")
-		} else if call.Arguments != nil {
+		}
+		if call.Arguments != nil {
 			return x.toSession(call.Arguments.Session)
 		}
 		return x.toAny()

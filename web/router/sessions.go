@@ -33,7 +33,8 @@ func (x *exchange) toSession(ref string) (*http.Response, error) {
 	id, err := x.resolve(ref)
 	if err != nil {
 		return nil, err
-	} else if id == "" {
+	}
+	if id == "" {
 		return x.toAnyNode()
 	}
 	x.r.Header.Set(kube.SessionHeader, id)
@@ -45,7 +46,8 @@ func (x *exchange) toSession(ref string) (*http.Response, error) {
 			if proto.CodeOf(failure) == proto.NotFound {
 				discard(last)
 				return x.toAnyNode()
-			} else if failure != nil && last == nil && err == nil {
+			}
+			if failure != nil && last == nil && err == nil {
 				return nil, failure
 			}
 			// A node that has refused for a reason of its own would only do so again.
@@ -59,7 +61,8 @@ func (x *exchange) toSession(ref string) (*http.Response, error) {
 		x.pinned = !session.Movable
 		last, err = x.offer(x.nodesFor(id, session))
 		again := proto.CodeOf(err) == proto.Unavailable || err == nil && x.whole && x.codeOf(last) == proto.Unavailable
-		if known = false; !again || pause > longestPause {
+		known = false
+		if !again || pause > longestPause {
 			return last, err
 		}
 		select {
@@ -110,7 +113,8 @@ func (x *exchange) offer(nodes []kube.Node, also ...proto.Code) (last *http.Resp
 		discard(last)
 		if last, err = response, failure; err != nil || !x.whole || len(nodes) == 1 {
 			break
-		} else if code := x.codeOf(last); code != proto.NoCapacity && !slices.Contains(also, code) {
+		}
+		if code := x.codeOf(last); code != proto.NoCapacity && !slices.Contains(also, code) {
 			break
 		}
 	}
@@ -121,9 +125,11 @@ func (x *exchange) offer(nodes []kube.Node, also ...proto.Code) (last *http.Resp
 func (x *exchange) resolve(ref string) (string, error) {
 	if _, known := x.directory.get(ref); known {
 		return ref, nil
-	} else if own := x.ownSession(); kube.IsSessionID(own) {
+	}
+	if own := x.ownSession(); kube.IsSessionID(own) {
 		return own, nil
-	} else if kube.IsSessionID(ref) {
+	}
+	if kube.IsSessionID(ref) {
 		if _, err := x.cluster.Sessions.Get(x.ctx(), ref); proto.CodeOf(err) != proto.NotFound {
 			return ref, err
 		}

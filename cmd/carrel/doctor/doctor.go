@@ -90,7 +90,7 @@ func Examine(ctx context.Context, settings config.Config, configErr error) []Fin
 	}
 	add("Debian's keys", Fail, images.Keyring, err)
 	add("user namespaces", namespaces, "images can be built without root", checkNamespaces(ctx))
-	add("video", Warn, "libvpx is built in", map[bool]error{false: vp8.ErrMissing}[vp8.Available])
+	add("video", Warn, "libvpx is built in", checkVideo())
 	add("snapshots", Warn, "a VM's changed pages can be read directly", checkTracing())
 
 	dir := existingPart(settings.Home)
@@ -119,7 +119,11 @@ func examineDriver(ctx context.Context, settings config.Config, host vm.Host) (f
 		first, _, _ := bytes.Cut(version, []byte("\n"))
 		findings = append(findings, Finding{OK, name, string(first)})
 		for _, layer := range driver.Jail.Layers() {
-			findings = append(findings, Finding{map[bool]Status{true: OK, false: Warn}[layer.InForce], "jail: " + layer.Name, layer.Detail})
+			status := Warn
+			if layer.InForce {
+				status = OK
+			}
+			findings = append(findings, Finding{status, "jail: " + layer.Name, layer.Detail})
 		}
 	case *firecracker.Driver:
 		findings = append(findings, Finding{OK, name, driver.Version})
@@ -158,6 +162,13 @@ func checkTracing() error {
 	text, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope") // Without Yama there is no limit.
 	if scope := strings.TrimSpace(string(text)); scope == "3" || scope == "2" && os.Geteuid() != 0 {
 		return fmt.Errorf("kernel.yama.ptrace_scope is %s, so snapshots use QEMU's own save, which is slower and shares no memory; 1 is enough", scope)
+	}
+	return nil
+}
+
+func checkVideo() error {
+	if !vp8.Available {
+		return vp8.ErrMissing
 	}
 	return nil
 }

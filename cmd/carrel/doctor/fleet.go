@@ -28,7 +28,8 @@ func examineFleet(ctx context.Context, settings config.Fleet) []Finding {
 func checkKeys(settings config.Fleet) error {
 	if _, err := kube.OpenPeers(settings, kube.NodeRole); err != nil {
 		return err
-	} else if _, err := os.ReadFile(settings.TokenFile); err != nil {
+	}
+	if _, err := os.ReadFile(settings.TokenFile); err != nil {
 		return fmt.Errorf("fleet.token_file: %w", err)
 	}
 	_, err := kube.ReadSecret(settings.SecretFile)

@@ -65,7 +65,8 @@ func (d *Queue) Take(h *Pending) bool {
 	}
 	delete(d.held, h.ID)
 	for _, owner := range h.owners() {
-		if d.counts[owner]--; d.counts[owner] == 0 {
+		d.counts[owner]--
+		if d.counts[owner] == 0 {
 			delete(d.counts, owner)
 		}
 	}

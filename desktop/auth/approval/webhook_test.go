@@ -27,7 +27,8 @@ func TestAHookIsTriedAgainAndGetsASignedBodyWithoutTheText(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ = io.ReadAll(r.Body)
 		header = r.Header
-		if tries++; tries == 1 {
+		tries++
+		if tries == 1 {
 			http.Redirect(w, r, "/elsewhere", http.StatusTemporaryRedirect)
 		} else if r.URL.Path != "/hook" {
 			t.Error("a redirect was followed")

@@ -83,7 +83,8 @@ func (l *Links) load(ctx context.Context) error {
 		var revoked bool
 		var stored []byte
 		var maker Grant
-		if err = rows.Scan(&id, &session, &role, &expires, &revoked, &stored); stored == nil {
+		err = rows.Scan(&id, &session, &role, &expires, &revoked, &stored)
+		if stored == nil {
 			maker = adminGrant
 		} else if err == nil {
 			err = json.Unmarshal(stored, &maker)
@@ -91,7 +92,8 @@ func (l *Links) load(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if l.known[id] = l.newLink(session, Role(role), time.Unix(expires, 0), maker); revoked {
+		l.known[id] = l.newLink(session, Role(role), time.Unix(expires, 0), maker)
+		if revoked {
 			l.known[id].revoke()
 		}
 	}
@@ -100,7 +102,8 @@ func (l *Links) load(ctx context.Context) error {
 
 // keep takes no context: what is decided here must be stored whether or not the caller stays.
 func (l *Links) keep(id string, found *link) error {
-	if l.known[id] = found; len(l.known) > l.sweepAt {
+	l.known[id] = found
+	if len(l.known) > l.sweepAt {
 		for id, old := range l.known {
 			if time.Now().After(old.expires) {
 				old.revoke()

@@ -88,7 +88,8 @@ func (i *issuer) check(ctx context.Context, text string) (Identity, error) {
 	name, _ := claims[nameClaim].(string)
 	if name == "" || len(name) > 255 || strings.ContainsFunc(name, unicode.IsControl) {
 		return refuse("its claim %s is not a name", nameClaim)
-	} else if nameClaim == "email" && claims["email_verified"] == false {
+	}
+	if nameClaim == "email" && claims["email_verified"] == false {
 		return refuse("its email has not been verified")
 	}
 	if i.TenantClaim != "" {

@@ -40,7 +40,8 @@ func (ts *Tokens) Import(id string, data []byte) error {
 	defer ts.mu.Unlock()
 	known := ts.byID[id]
 	if data == nil {
-		if ts.revoked[id] = true; known != nil {
+		ts.revoked[id] = true
+		if known != nil {
 			return ts.remove(known)
 		}
 		return nil
@@ -89,7 +90,8 @@ func (l *Links) Import(id string, data []byte) error {
 	var shared SharedLink
 	if err := json.Unmarshal(data, &shared); err != nil || time.Now().After(shared.Expires) {
 		return err
-	} else if !l.tokens.hasHeardOf(shared.Maker.Token) {
+	}
+	if !l.tokens.hasHeardOf(shared.Maker.Token) {
 		return fmt.Errorf("token %s, which made the link, is not known", shared.Maker.Token)
 	}
 	l.mu.Lock()

@@ -130,7 +130,8 @@ func (ts *Tokens) keep(t *token) error {
 	if _, err := ts.db.Exec("INSERT INTO tokens VALUES (?, ?, ?)", t.ID, t.hash[:], string(record)); err != nil {
 		return database.Explain(err)
 	}
-	if ts.add(t); len(ts.byID) > ts.sweepAt {
+	ts.add(t)
+	if len(ts.byID) > ts.sweepAt {
 		for _, old := range ts.byID {
 			if time.Now().After(old.ExpiresAt) {
 				_ = ts.forget(old) // It does no harm until the next time.

@@ -110,7 +110,8 @@ func segments(absolute string) []string {
 func parsePath(text string, effect proto.Effect) (test, error) {
 	if !path.IsAbs(text) && text != "~" && !strings.HasPrefix(text, "~/") {
 		return nil, errors.New("it must start with / or ~/")
-	} else if text = strings.TrimSuffix(text, "**"); strings.Contains(text, "**") {
+	}
+	if text = strings.TrimSuffix(text, "**"); strings.Contains(text, "**") {
 		return nil, errors.New("* stands for text within one name, and there is no **; a path covers all below it")
 	}
 	text, inHome := strings.CutPrefix(text, "~")

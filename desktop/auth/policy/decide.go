@@ -67,7 +67,8 @@ func (v Verdict) Why() string {
 func (levels Levels) Decide(request Request) Verdict {
 	v := Verdict{Ruling: proto.Ruling{Effect: proto.EffectAllow, Levels: []proto.Finding{}}}
 	subjects := []subject{{Request: &request}}
-	if request.Command = tidyCommand(request.Command); len(request.Paths) > 0 {
+	request.Command = tidyCommand(request.Command)
+	if len(request.Paths) > 0 {
 		subjects = nil
 		for _, path := range request.Paths {
 			subjects = append(subjects, subject{&request, request.User.Resolve(path)})

@@ -95,7 +95,8 @@ type rule struct {
 func Parse(source proto.PolicyText) (*Policy, error) {
 	if len(source) > maxSource {
 		return nil, proto.Errorf(proto.TooLarge, "the policy is past the limit of %d KiB", maxSource>>10)
-	} else if strings.TrimSpace(string(source)) == "" {
+	}
+	if strings.TrimSpace(string(source)) == "" {
 		return nil, nil
 	}
 	var d document
@@ -152,7 +153,8 @@ func (p *Policy) add(source ruleSource, file yamlfile.Document, index int) error
 	for effect, given := range map[proto.Effect]list{proto.EffectAllow: source.Allow, proto.EffectAsk: source.Ask, proto.EffectDeny: source.Deny} {
 		if given != nil && r.effect != "" {
 			return file.At(errors.New("a rule has one of allow, ask and deny, and this has more; start each rule with a dash"), "rules", index)
-		} else if given != nil {
+		}
+		if given != nil {
 			r.effect, names = effect, given
 		}
 	}
@@ -227,7 +229,8 @@ func (p *Policy) shadowOf(r *rule) (shadow *rule) {
 		i := slices.IndexFunc(wider, func(earlier *rule) bool { return earlier.ops[op] })
 		if i < 0 {
 			return nil
-		} else if shadow == nil || wider[i].line < shadow.line {
+		}
+		if shadow == nil || wider[i].line < shadow.line {
 			shadow = wider[i]
 		}
 	}

@@ -87,7 +87,8 @@ func ParsePattern(text string) (p Pattern, err error) {
 	case hasSlash:
 		if p.Prefix, err = netip.ParsePrefix(host); err != nil {
 			return p, errors.New("a CIDR ends in /0 to /32")
-		} else if masked := p.Prefix.Masked(); masked != p.Prefix {
+		}
+		if masked := p.Prefix.Masked(); masked != p.Prefix {
 			return p, fmt.Errorf("it has bits set past its length; give %s, or the address alone", masked)
 		}
 	case notAddress == nil:
@@ -98,7 +99,8 @@ func ParsePattern(text string) (p Pattern, err error) {
 		rest, wild := strings.CutPrefix(host, "*.")
 		if p.Name, err = ParseName(rest); err != nil {
 			return p, err
-		} else if wild {
+		}
+		if wild {
 			p.Name = "*." + p.Name
 		}
 	}
@@ -186,7 +188,8 @@ func (p Pattern) HasPorts() bool { return p.ports != nil }
 func (p Pattern) host() string {
 	if p.Prefix.IsSingleIP() {
 		return p.Prefix.Addr().String()
-	} else if p.Prefix.IsValid() {
+	}
+	if p.Prefix.IsValid() {
 		return p.Prefix.String()
 	}
 	return cmp.Or(p.Name, Public)

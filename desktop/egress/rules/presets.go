@@ -17,7 +17,8 @@ func readOnly(hosts ...string) []proto.EgressRule {
 	rules := make([]proto.EgressRule, len(hosts))
 	for i, host := range hosts {
 		host, path, hasPath := strings.Cut(host, "/")
-		if rules[i] = (proto.EgressRule{Host: host, Methods: []string{"GET"}}); hasPath {
+		rules[i] = proto.EgressRule{Host: host, Methods: []string{"GET"}}
+		if hasPath {
 			rules[i].Paths = []string{"/" + path}
 		}
 	}

@@ -162,7 +162,8 @@ func parseRule(source proto.EgressRule) (_ *Rule, usual proto.EgressRule, err er
 	usual.Host, usual.Methods = r.String(), nil
 	if err := errors.Join(checkList("ports", source.Ports), checkList("methods", source.Methods), checkList("paths", source.Paths)); err != nil {
 		return nil, usual, err
-	} else if source.Ports != nil && r.ports != nil {
+	}
+	if source.Ports != nil && r.ports != nil {
 		return nil, usual, errors.New("give ports, or a port after the host, and not both")
 	}
 	for _, port := range source.Ports {
@@ -189,7 +190,8 @@ func parseRule(source proto.EgressRule) (_ *Rule, usual proto.EgressRule, err er
 	for limit, given := range map[*int64]*int64{&r.MaxBody: source.MaxBodyBytes, &r.MaxUpload: source.MaxUploadBytes} {
 		if given != nil && *given < 0 {
 			return nil, usual, errors.New("a cap must not be negative")
-		} else if given != nil {
+		}
+		if given != nil {
 			*limit = *given
 		}
 	}

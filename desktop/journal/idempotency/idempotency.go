@@ -121,9 +121,11 @@ func (b *Store) Claim(ctx context.Context, from Sender, text string, request []b
 		if first == nil {
 			b.running[a.key] = a
 		}
-		if b.mu.Unlock(); first == nil {
+		b.mu.Unlock()
+		if first == nil {
 			break
-		} else if first.fingerprint != a.fingerprint {
+		}
+		if first.fingerprint != a.fingerprint {
 			return nil, nil, errOtherRequest
 		}
 		select {
@@ -223,10 +225,12 @@ func (a *Attempt) Answer(reply Reply) error {
 		err := b.db.QueryRow("SELECT id, length(body) FROM replies WHERE id > ? AND body IS NOT NULL ORDER BY id LIMIT 1", b.shed).Scan(&b.shed, &size)
 		if errors.Is(err, sql.ErrNoRows) {
 			return b.measure(context.Background())
-		} else if err == nil {
+		}
+		if err == nil {
 			_, err = b.db.Exec("UPDATE replies SET body = NULL WHERE id = ?", b.shed)
 		}
-		if b.size -= size; err != nil {
+		b.size -= size
+		if err != nil {
 			return database.Explain(err)
 		}
 	}

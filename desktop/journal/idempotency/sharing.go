@@ -20,7 +20,8 @@ type Spent struct {
 func (b *Store) Export(ctx context.Context, session string, again func(op string) bool) (spent []Spent, err error) {
 	_, err = database.Rows(ctx, b.db, func(rows *sql.Rows) (op string, err error) {
 		var s Spent
-		if err = rows.Scan(&s.Key, &s.Fingerprint, &s.Seq, &s.TimeNS, &op); !again(op) {
+		err = rows.Scan(&s.Key, &s.Fingerprint, &s.Seq, &s.TimeNS, &op)
+		if !again(op) {
 			spent = append(spent, s)
 		}
 		return op, err

@@ -29,7 +29,8 @@ func TestALogCutAnywhereKeepsItsWholeRecordsAndCarriesOn(t *testing.T) {
 		for _, record := range records {
 			_, err := log.Write(record)
 			require.NoError(t, err)
-			if stored += lengthSize + Overhead + len(record); stored <= cut {
+			stored += lengthSize + Overhead + len(record)
+			if stored <= cut {
 				want = append(want, record...)
 			}
 		}

@@ -44,7 +44,8 @@ func (l *Log) find() error {
 	size := int64(binary.BigEndian.Uint32(length[:]))
 	if size == 0 {
 		return io.EOF // After a power cut, a file may end in zeros.
-	} else if _, err := l.file.ReadAt(length[:1], stored+lengthSize+Overhead+size-1); err != nil {
+	}
+	if _, err := l.file.ReadAt(length[:1], stored+lengthSize+Overhead+size-1); err != nil {
 		return err
 	}
 	l.ends = append(l.ends, plain+size)

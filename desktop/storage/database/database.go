@@ -115,7 +115,8 @@ func (db *DB) Flush() error {
 	log, err := os.Open(db.path + "-wal")
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer log.Close()
@@ -142,7 +143,8 @@ func Rows[T any](ctx context.Context, db *DB, read func(*sql.Rows) (T, error), q
 		item, err := read(rows)
 		if errors.Is(err, ErrEnough) {
 			return append(all, item), nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		all = append(all, item)

@@ -52,7 +52,8 @@ func Inspect(path string) (sizeMB int, err error) {
 	var h header
 	if binary.Read(file, binary.BigEndian, &h) != nil {
 		return 0, errShort
-	} else if h.Version == 2 {
+	}
+	if h.Version == 2 {
 		h.Incompatible = 0
 	}
 	switch {
@@ -90,7 +91,9 @@ func checkWhole(file *os.File, h header, extended bool) error {
 	for _, entry := range l1 {
 		if entry&offsetMask == 0 {
 			continue
-		} else if room--; room < 0 {
+		}
+		room--
+		if room < 0 {
 			return refuse("lists more tables than it has room for")
 		}
 		table, err := readTable(file, entry&offsetMask, 1<<h.ClusterBits/8)

@@ -102,7 +102,8 @@ func write(ctx context.Context, path string, size uint64, from stack, needless f
 func (w *writer) mergeTable(ctx context.Context, from stack, index int) (l1Entry uint64, err error) {
 	if has, err := from.has(index); !has || err != nil {
 		return 0, err
-	} else if w.buf == nil {
+	}
+	if w.buf == nil {
 		w.buf = make([]byte, clusterSize)
 	}
 	merged := make([]uint64, tableEntries)
@@ -123,7 +124,8 @@ func (w *writer) copyCluster(from stack, index, i int) (uint64, error) {
 	}
 	if skip || err != nil {
 		return 0, err
-	} else if bytes.Equal(data, zeros) {
+	}
+	if bytes.Equal(data, zeros) {
 		return flagZero, nil
 	}
 	offset, err := w.add(data)

@@ -26,7 +26,8 @@ func Expand(ctx context.Context, raw *os.File, layers []string) error {
 		}
 		if err != nil {
 			return err
-		} else if ctx.Err() != nil {
+		}
+		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
 	}
@@ -65,9 +66,11 @@ func CopySparse(target *os.File, source io.Reader) error {
 				return err
 			}
 		}
-		if size += int64(n); errors.Is(err, io.EOF) {
+		size += int64(n)
+		if errors.Is(err, io.EOF) {
 			return target.Truncate(size)
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -39,7 +39,8 @@ func openStack(layers []string) (s stack, err error) {
 			return nil, err
 		}
 		next, err := openSource(file, filepath.Ext(layer) == ".raw")
-		if s = append(s, next); err != nil {
+		s = append(s, next)
+		if err != nil {
 			s.close()
 			return nil, fmt.Errorf("read %s: %w", layer, err)
 		}
@@ -54,9 +55,11 @@ func (s stack) close() {
 }
 
 func openSource(file *os.File, raw bool) (s *source, err error) {
-	if s = (&source{file: file, index: -1}); raw {
+	s = &source{file: file, index: -1}
+	if raw {
 		size, err := file.Seek(0, io.SeekEnd)
-		if s.size = uint64(size); size > MaxMB<<20 {
+		s.size = uint64(size)
+		if size > MaxMB<<20 {
 			err = fmt.Errorf("it is past the limit of %d MiB", MaxMB)
 		}
 		return s, err
@@ -99,9 +102,11 @@ func (s *source) rawTable(start int64) (table []uint64, err error) {
 	for at := start; ; at += clusterSize {
 		if at, err = s.file.Seek(at, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) || at >= start+tableSpan {
 			return table, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
-		} else if table == nil {
+		}
+		if table == nil {
 			table = make([]uint64, tableEntries)
 		}
 		at -= at % clusterSize
@@ -133,7 +138,8 @@ func (s stack) read(index, i int, buf []byte) ([]byte, error) {
 		case table[i]&(offsetMask|flagRaw) != 0:
 			// A file may end inside its last cluster, and the rest then reads as zeros.
 			n, err := layer.file.ReadAt(buf, int64(table[i]&offsetMask))
-			if clear(buf[n:]); errors.Is(err, io.EOF) {
+			clear(buf[n:])
+			if errors.Is(err, io.EOF) {
 				err = nil
 			}
 			return buf, err

@@ -82,7 +82,8 @@ func (r *Ring) get(id string) (Holder, error) {
 	err := r.db.QueryRow("SELECT tenant, key FROM holders WHERE id = ?", id).Scan(&tenant, &wrapped)
 	if errors.Is(err, sql.ErrNoRows) {
 		return Holder{}, proto.Errorf(proto.NotFound, "session %s not found", proto.Quote(id))
-	} else if err != nil {
+	}
+	if err != nil {
 		return Holder{}, err
 	}
 	h, err := r.unwrap(id, tenant, wrapped)
@@ -93,7 +94,8 @@ func (r *Ring) get(id string) (Holder, error) {
 }
 
 func (r *Ring) unwrap(id, tenant string, wrapped []byte) (h Holder, err error) {
-	if h = (Holder{ID: id, Tenant: tenant}); wrapped == nil {
+	h = Holder{ID: id, Tenant: tenant}
+	if wrapped == nil {
 		return h, nil
 	}
 	secret, err := r.master.Open(nil, wrapped, id)

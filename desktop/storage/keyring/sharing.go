@@ -31,7 +31,8 @@ func (r *Ring) Import(session string, shared Shared) error {
 	if h, _ := r.get(session); h.Key != nil { // If it cannot be read, it is replaced.
 		return nil
 	}
-	if delete(r.cached, session); shared.Doomed {
+	delete(r.cached, session)
+	if shared.Doomed {
 		shared.Wrapped, shared.Labels = nil, nil
 	}
 	_, err := r.db.Exec("INSERT OR REPLACE INTO holders VALUES (?, ?, ?, ?, unixepoch() * 1000000000, ?)", session, shared.Tenant, shared.Wrapped, shared.Labels, shared.Wrapped == nil)

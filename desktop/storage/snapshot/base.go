@@ -195,7 +195,8 @@ func (base *Base) Release() {
 	b := base.bases
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if base.users--; base.users > 0 {
+	base.users--
+	if base.users > 0 {
 		return
 	}
 	if base.File == nil {

@@ -68,7 +68,8 @@ func (l *Layers) Flatten(ctx context.Context, hold *Hold, c Content) (diskMerge,
 			diskMerge.Into, err = l.Seal(id)
 			diskMerge.Into = diskMerge.Into.Private()
 		}
-		if diskMerge.Run = run; err != nil {
+		diskMerge.Run = run
+		if err != nil {
 			return Merge{}, Merge{}, err
 		}
 	}

@@ -107,7 +107,8 @@ func (h *Hold) Add(layers ...Layer) {
 			h.layers.known[layer.ID] = &layerState{}
 		}
 		state := h.layers.known[layer.ID]
-		if state.holds, state.key = state.holds+1, cmp.Or(layer.Key, state.key); !h.atRest {
+		state.holds, state.key = state.holds+1, cmp.Or(layer.Key, state.key)
+		if !h.atRest {
 			state.uses++
 		} else if state.uses == 0 {
 			h.layers.noteRest(layer.ID)
@@ -133,11 +134,13 @@ func (h *Hold) Release() {
 	for _, id := range h.ids {
 		state := h.layers.known[id]
 		if !h.atRest {
-			if state.uses--; state.uses == 0 {
+			state.uses--
+			if state.uses == 0 {
 				h.layers.noteRest(id)
 			}
 		}
-		if state.holds--; state.holds == 0 {
+		state.holds--
+		if state.holds == 0 {
 			delete(h.layers.known, id)
 			delete(h.layers.resting, id)
 			unheld = append(unheld, id)
@@ -228,7 +231,8 @@ func (l *Layers) verify(layer Layer) error {
 	info, err := os.Stat(l.Path(layer.ID))
 	if errors.Is(err, fs.ErrNotExist) {
 		return damaged("layer %s is missing", layer.ID)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	var verified time.Time

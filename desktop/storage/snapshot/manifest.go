@@ -143,7 +143,8 @@ func decodeManifest(data []byte, keys Keys) (_ *Manifest, err error) {
 	}
 	if format != Format && (format != encryptedFormat || keys == nil) {
 		return nil, proto.Errorf(proto.Unsupported, "it has format %d, and this Carrel reads up to format %d; upgrade Carrel", format, encryptedFormat)
-	} else if sum(body) != want {
+	}
+	if sum(body) != want {
 		return nil, damaged("its manifest does not match its checksum")
 	}
 	if session, sealed, _ := bytes.Cut(body, []byte("\n")); format == encryptedFormat {

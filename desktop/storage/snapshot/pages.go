@@ -76,7 +76,8 @@ type index struct {
 
 func (x *index) sort() *index {
 	byPage := func(a, b entry) int { return cmp.Compare(a.page, b.page) }
-	if x.sorted = x.entries; !slices.IsSortedFunc(x.entries, byPage) {
+	x.sorted = x.entries
+	if !slices.IsSortedFunc(x.entries, byPage) {
 		x.sorted = slices.SortedFunc(slices.Values(x.entries), byPage)
 	}
 	return x
@@ -105,7 +106,8 @@ func (x *index) encode() []byte {
 }
 
 func (l *Layers) index(layer Layer) (x *index, err error) {
-	if l.update(layer.ID, func(s *layerState) { x = s.index }); x != nil {
+	l.update(layer.ID, func(s *layerState) { x = s.index })
+	if x != nil {
 		return x, nil
 	}
 	file, err := os.Open(l.Path(layer.ID))
@@ -131,7 +133,8 @@ func (l *Layers) index(layer Layer) (x *index, err error) {
 	if _, err := file.ReadAt(data, layer.Size-size); err != nil || sum(data) != layer.Sum {
 		return nil, bad
 	}
-	if data = data[:size-4]; key != nil {
+	data = data[:size-4]
+	if key != nil {
 		if data, err = key.Open(nil, data, "index"); err != nil {
 			return nil, bad
 		}
@@ -195,7 +198,8 @@ func (l *Layers) writeMemory(hold *Hold, how Storing, fill func(*pageWriter) err
 
 func (w *pageWriter) add(e entry, data []byte) error {
 	w.index.entries = append(w.index.entries, e)
-	if w.filled += copy(w.buffers.plain[w.filled:], data); w.filled == blockSize {
+	w.filled += copy(w.buffers.plain[w.filled:], data)
+	if w.filled == blockSize {
 		return w.flush()
 	}
 	return nil
@@ -203,7 +207,8 @@ func (w *pageWriter) add(e entry, data []byte) error {
 
 func (w *pageWriter) flush() error {
 	block := w.buffers.plain[:w.filled]
-	if w.filled = 0; len(block) == 0 {
+	w.filled = 0
+	if len(block) == 0 {
 		return nil
 	}
 	if w.compress {
@@ -211,7 +216,8 @@ func (w *pageWriter) flush() error {
 			block = small
 		}
 	}
-	if w.index.stored = append(w.index.stored, uint32(len(block))); w.index.key != nil {
+	w.index.stored = append(w.index.stored, uint32(len(block)))
+	if w.index.key != nil {
 		block = w.index.key.Seal(w.buffers.encrypted[:0], block, "block")
 	}
 	w.size += int64(len(block))
@@ -295,7 +301,8 @@ func (r *pageReader) readLayer(path string, x *index) error {
 				return err
 			}
 		}
-		if offset += int64(stored); x.key != nil {
+		offset += int64(stored)
+		if x.key != nil {
 			offset += crypt.Overhead
 		}
 	}
@@ -320,7 +327,8 @@ func (r *pageReader) readBlock(file *os.File, key *crypt.Key, offset int64, stor
 		data := block[i*vm.PageSize:][:vm.PageSize]
 		if r.seen[e.page] {
 			continue
-		} else if xxhash.Sum64(data) != e.hash {
+		}
+		if xxhash.Sum64(data) != e.hash {
 			return errBadPage
 		}
 		if len(pages) < i {

@@ -102,7 +102,8 @@ func (l *Layers) decrypt(layer Layer) error {
 		})
 	if errors.Is(err, crypt.ErrForged) {
 		return damaged("layer %s does not decrypt", layer.ID)
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("decrypt layer %s: %w", layer.ID, err)
 	}
 	return l.verify(layer)
@@ -166,7 +167,8 @@ func (l *Layers) KeepEncrypted(ctx context.Context, log *slog.Logger) {
 		for _, id := range l.Idle(restDelay) {
 			if ctx.Err() != nil {
 				return
-			} else if err := l.rest(id); err != nil {
+			}
+			if err := l.rest(id); err != nil {
 				log.Warn("a layer that is not in use is still plain", "error", err)
 			}
 		}

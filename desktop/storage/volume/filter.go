@@ -39,7 +39,8 @@ func list(archive io.Reader) (listing, error) {
 		header, err := reader.Next()
 		if errors.Is(err, io.EOF) {
 			return entries, entries.checkParents()
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, hostile("%v", err)
 		}
 		name := path.Clean(header.Name)
@@ -47,7 +48,8 @@ func list(archive io.Reader) (listing, error) {
 			return nil, hostile("its entry %s lies outside the folder, or is there twice", proto.Quote(header.Name))
 		}
 		entries[name] = listed{header.Typeflag, header.Linkname}
-		if nameBytes += len(name) + len(header.Linkname); len(entries) > maxEntries || nameBytes > maxNameBytes {
+		nameBytes += len(name) + len(header.Linkname)
+		if len(entries) > maxEntries || nameBytes > maxNameBytes {
 			return nil, proto.Errorf(proto.TooLarge, "the folder is past a volume's limit of %d files, or %d MiB of names", maxEntries, maxNameBytes>>20)
 		}
 	}
@@ -68,7 +70,8 @@ func (l listing) escapes(link string) bool {
 	at, rest := path.Dir(link), []string{path.Base(link)}
 	for hops := 0; len(rest) > 0; {
 		step := rest[0]
-		if rest = rest[1:]; step == ".." && at == "." {
+		rest = rest[1:]
+		if step == ".." && at == "." {
 			return true
 		}
 		next := path.Join(at, step)
@@ -111,7 +114,8 @@ func (l listing) filter(to io.Writer, archive io.Reader, v *proto.Volume) error 
 		}
 		// Git makes the samples in every repository, and never runs them.
 		if (hazard != proto.HazardGitHooks || !strings.HasSuffix(name, ".sample")) && l[name].kind != tar.TypeDir {
-			if v.DroppedCount++; len(v.Dropped) < maxReported {
+			v.DroppedCount++
+			if len(v.Dropped) < maxReported {
 				v.Dropped = append(v.Dropped, proto.Dropped{Path: name[:min(len(name), 1024)], What: hazard})
 			}
 		}
@@ -122,7 +126,8 @@ func (l listing) filter(to io.Writer, archive io.Reader, v *proto.Volume) error 
 		given, err := reader.Next()
 		if errors.Is(err, io.EOF) {
 			return writer.Close()
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		name, content := path.Clean(given.Name), io.Reader(reader)
@@ -135,7 +140,8 @@ func (l listing) filter(to io.Writer, archive io.Reader, v *proto.Volume) error 
 		case kind == tar.TypeSymlink:
 			header.Linkname = given.Linkname
 		case kind == tar.TypeReg:
-			if header.Size = given.Size; drops(name, proto.HazardExecutable, header.Mode&0o111 != 0) {
+			header.Size = given.Size
+			if drops(name, proto.HazardExecutable, header.Mode&0o111 != 0) {
 				header.Mode &^= 0o111
 			}
 			if l.isGitConfig(name) && !slices.Contains(v.Kept, proto.HazardGitHooks) {
@@ -151,7 +157,8 @@ func (l listing) filter(to io.Writer, archive io.Reader, v *proto.Volume) error 
 		}
 		if err := writer.WriteHeader(header); err != nil {
 			return hostile("%v", err)
-		} else if _, err := io.CopyN(writer, content, header.Size); err != nil {
+		}
+		if _, err := io.CopyN(writer, content, header.Size); err != nil {
 			return err
 		}
 	}

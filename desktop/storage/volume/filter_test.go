@@ -32,7 +32,8 @@ func filtered(entries ...string) (out *bytes.Buffer, v proto.Volume, err error) 
 	}
 	_ = w.Close()
 	listed, err := list(bytes.NewReader(archive.Bytes()))
-	if out = new(bytes.Buffer); err == nil {
+	out = new(bytes.Buffer)
+	if err == nil {
 		err = listed.filter(out, &archive, &v)
 	}
 	return out, v, err

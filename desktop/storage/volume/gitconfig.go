@@ -26,7 +26,8 @@ func plainGitConfig(config []byte) (kept []byte, cut bool) {
 		} else if setting := gitSetting.FindStringSubmatch(text); setting != nil && harmless.MatchString(section+"."+setting[1]) && !strings.Contains(strings.ReplaceAll(setting[2], `"`, ""), "::") {
 			kept = append(kept, "\t"+text+"\n"...)
 		} else if text != "" && text[0] != '#' && text[0] != ';' {
-			if cut = true; text[0] == '[' {
+			cut = true
+			if text[0] == '[' {
 				section = ""
 			}
 		}

@@ -119,7 +119,8 @@ func (s *Store) Read(v Version, use func(io.Reader) error) error {
 	file, err := os.Open(s.path(v))
 	if errors.Is(err, os.ErrNotExist) {
 		return proto.Errorf(proto.NotFound, "volume %s has been deleted", v)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer file.Close()
@@ -160,7 +161,8 @@ func (s *Store) Add(v Version, pack func(io.Writer) error) (_ Version, err error
 			return entries.filter(io.MultiWriter(to, hash, (*counter)(&v.SizeBytes)), archive, &v.Volume)
 		})
 	})
-	if v.SHA256 = hex.EncodeToString(hash.Sum(nil)); err == nil {
+	v.SHA256 = hex.EncodeToString(hash.Sum(nil))
+	if err == nil {
 		err = s.record(&v)
 	}
 	if err != nil {
@@ -214,9 +216,11 @@ func (s *Store) Find(tenant, name string, version int) ([]Version, error) {
 	})
 	if len(all) == 0 {
 		return nil, proto.Errorf(proto.NotFound, "volume %s not found%s", proto.Quote(name), proto.Suggest(name, others))
-	} else if version == 0 {
+	}
+	if version == 0 {
 		return all, nil
-	} else if i := slices.IndexFunc(all, func(v Version) bool { return v.Version == version }); i >= 0 {
+	}
+	if i := slices.IndexFunc(all, func(v Version) bool { return v.Version == version }); i >= 0 {
 		return all[i : i+1], nil
 	}
 	return nil, proto.Errorf(proto.NotFound, "volume %q has no version %d; its latest is %d", name, version, all[len(all)-1].Version)

@@ -151,7 +151,8 @@ func (k *call) expect(want guest.Kind, v any) error {
 	kind, payload, err := k.next()
 	if err != nil {
 		return err
-	} else if kind != want {
+	}
+	if kind != want {
 		return broke("a frame of kind %d, not %d", kind, want)
 	}
 	return decode(payload, v)
@@ -212,7 +213,8 @@ func (k *call) sendAll(data io.Reader) error {
 		}
 		if errors.Is(readErr, io.EOF) {
 			return k.send(func() error { return guest.WriteFrame(k.stream, guest.End, nil) })
-		} else if readErr != nil {
+		}
+		if readErr != nil {
 			return readErr
 		}
 	}

@@ -54,7 +54,8 @@ func (c *Client) Focus(ctx context.Context, window uint32) error {
 	windows, err := c.Windows(ctx)
 	if err != nil {
 		return err
-	} else if !slices.ContainsFunc(windows, func(w proto.Window) bool { return w.ID == window }) {
+	}
+	if !slices.ContainsFunc(windows, func(w proto.Window) bool { return w.ID == window }) {
 		return proto.Errorf(proto.NotFound, "window %d not found; the windows action lists them", window)
 	}
 	return c.ask(ctx, guest.OpFocus, window, nil, timeLimit)
@@ -156,7 +157,8 @@ func (c *Client) Frame(ctx context.Context, whole bool, apply func(guest.Frame, 
 		err := apply(frame, &guest.PixelReader{Packed: k.data()})
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, guest.ErrProtocol) {
 			return broke("a frame with too few pixels")
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		return k.expect(guest.End, nil)

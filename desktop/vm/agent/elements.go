@@ -25,7 +25,8 @@ func (c *Client) Tree(ctx context.Context, query guest.TreeQuery) (tree guest.Tr
 			kind, payload, err := k.next()
 			if err != nil {
 				return err
-			} else if kind == guest.End {
+			}
+			if kind == guest.End {
 				return decode(payload, &tree)
 			}
 			var more []proto.Node

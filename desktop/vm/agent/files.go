@@ -36,7 +36,8 @@ func (c *Client) File(ctx context.Context, op guest.Op, args guest.FileArgs) (fi
 
 // List returns a page of a folder.
 func (c *Client) List(ctx context.Context, args guest.FileArgs) (list proto.FileList, err error) {
-	if err = c.ask(ctx, guest.OpList, args, &list, timeLimit); len(list.Files) > args.Limit {
+	err = c.ask(ctx, guest.OpList, args, &list, timeLimit)
+	if len(list.Files) > args.Limit {
 		return proto.FileList{}, broke("a page of %d files", len(list.Files))
 	}
 	list.Files = append([]proto.File{}, list.Files...)

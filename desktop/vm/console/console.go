@@ -101,7 +101,8 @@ func (c *Console) awaitDamage(ctx context.Context, _ *guest.Call) (any, error) {
 		changed := false
 		if err := c.screen.sync(func() { changed = !c.screen.changed.Empty() }); err != nil || changed {
 			return nil, err
-		} else if err := sleep(ctx, pace); err != nil {
+		}
+		if err := sleep(ctx, pace); err != nil {
 			return nil, err
 		}
 	}
@@ -116,7 +117,8 @@ func (c *Console) awaitIdle(ctx context.Context, _ *guest.Call) (any, error) {
 		used, err := c.cpuTime()
 		if err != nil {
 			return nil, err
-		} else if used-last > sample/5 {
+		}
+		if used-last > sample/5 {
 			busyAt = time.Now()
 		} else if quiet := time.Since(busyAt); quiet >= needed {
 			return guest.Idle{Quiet: quiet}, nil

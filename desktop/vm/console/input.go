@@ -39,7 +39,8 @@ func check(events []guest.Event) error {
 		isKey, isButton := e.Kind == guest.KeyDown || e.Kind == guest.KeyUp, e.Kind == guest.ButtonDown || e.Kind == guest.ButtonUp
 		if isKey && e.Code > '~' && e.Code>>8 != 0xff {
 			return proto.Errorf(proto.Unsupported, "a stock guest has a US keyboard, which has no key for the keysym %#x; nothing was sent", e.Code)
-		} else if isButton && e.Code > lastButton {
+		}
+		if isButton && e.Code > lastButton {
 			return proto.Errorf(proto.Unsupported, "a stock guest's pointer has no back or forward button")
 		}
 	}
@@ -84,7 +85,11 @@ func (c *Console) play(ctx context.Context, events []guest.Event) error {
 }
 
 func (c *Console) point(at guest.Point, buttons uint8) error {
-	defer time.Sleep(map[bool]time.Duration{false: pace, true: buttonPace}[buttons != c.buttons])
+	pause := pace
+	if buttons != c.buttons {
+		pause = buttonPace
+	}
+	defer time.Sleep(pause)
 	c.at, c.buttons = at, buttons
 	// QEMU scales to the tablet's range, and the guest back. Both round down, which lands just short of what was sent.
 	return c.screen.send([]byte{pointerEvent, buttons}, []uint16{uint16(at.X + 1), uint16(at.Y + 1)})
@@ -95,13 +100,15 @@ func (c *Console) key(sym uint32, down bool) error {
 		defer time.Sleep(pace)
 		return c.screen.send(uint8(keyEvent), down, uint16(0), sym)
 	}
-	if c.keys[sym] = true; !down {
+	c.keys[sym] = true
+	if !down {
 		delete(c.keys, sym)
 	}
 	i := strings.IndexRune(shifted, rune(sym))
 	if i < 0 {
 		return send(sym, down)
-	} else if !down || c.keys[leftShift] || c.keys[rightShift] {
+	}
+	if !down || c.keys[leftShift] || c.keys[rightShift] {
 		return send(uint32(unshifted[i]), down)
 	}
 	return cmp.Or(send(leftShift, true), send(uint32(unshifted[i]), true), send(leftShift, false))
@@ -117,7 +124,8 @@ func (c *Console) typeText(ctx context.Context, text string) error {
 		press := guest.Event{Kind: guest.KeyDown, Code: sym}
 		events = append(events, press, press.Release())
 	}
-	if err = c.play(ctx, events); ctx.Err() != nil {
+	err = c.play(ctx, events)
+	if ctx.Err() != nil {
 		// No one else knows of the key that it stopped on.
 		err = cmp.Or(err, c.release(func(e guest.Event) bool { return slices.Contains(events, e) }))
 	}

@@ -70,7 +70,8 @@ func openScreen(conn net.Conn) (*screen, error) {
 	}
 	if err := errors.Join(conn.SetReadDeadline(time.Now().Add(timeLimit)), s.send([]byte(version), []byte{noSecurity, shared}), s.read(&greeting)); err != nil {
 		return nil, err
-	} else if string(greeting.Version[:]) != version || greeting.Types != 1 || greeting.First != noSecurity || greeting.Refused != 0 {
+	}
+	if string(greeting.Version[:]) != version || greeting.Types != 1 || greeting.First != noSecurity || greeting.Refused != 0 {
 		return nil, errors.New("it is not a VNC server without a password")
 	}
 	_, err := s.in.Discard(int(greeting.NameLength))
@@ -183,7 +184,8 @@ func (s *screen) row(r image.Rectangle, y int) []byte {
 func (s *screen) frame(whole bool) (frame guest.Frame, packed []byte, err error) {
 	err = s.sync(func() {
 		r := s.changed
-		if frame.Size, s.changed = s.size, (image.Rectangle{}); whole {
+		frame.Size, s.changed = s.size, (image.Rectangle{})
+		if whole {
 			r = s.bounds()
 		}
 		if !r.Empty() {

@@ -52,7 +52,8 @@ func New(ctx context.Context, host vm.Host) (*Driver, error) {
 	}
 	if host.Accel != proto.AccelKVM {
 		return nil, fmt.Errorf("the firecracker driver needs KVM: %s", host.WhyEmulated)
-	} else if os.Geteuid() != 0 {
+	}
+	if os.Geteuid() != 0 {
 		return nil, errors.New("the firecracker driver needs root, for its jailer and each VM's network namespace")
 	}
 	said, err := exec.CommandContext(ctx, d.program, "--version").Output()
@@ -109,7 +110,8 @@ func (d *Driver) Load(ctx context.Context, spec vm.Spec, state vm.State) (vm.Mac
 func (d *Driver) start(ctx context.Context, doing string, spec vm.Spec, run func(*machine) error) (vm.Machine, error) {
 	if err := d.Hardware(spec.Hardware.Shape).Provides(spec.Hardware); err != nil {
 		return nil, err
-	} else if cpus := spec.Hardware.CPUs; cpus > 32 || cpus > 1 && cpus%2 != 0 {
+	}
+	if cpus := spec.Hardware.CPUs; cpus > 32 || cpus > 1 && cpus%2 != 0 {
 		return nil, proto.Errorf(proto.Unsupported, "cpus is %d, and Firecracker takes 1 or an even number up to 32", cpus)
 	}
 	m := &machine{dir: spec.Dir, memory: newMemory(spec.Hardware.MemoryMB)}

@@ -158,7 +158,8 @@ func (m *machine) end() error {
 	if m.process != nil {
 		m.process.Kill()
 	}
-	if m.Detach(); m.Console() != "" {
+	m.Detach()
+	if m.Console() != "" {
 		m.lastWords = errors.New(m.Console())
 	}
 	m.removeCgroup()

@@ -64,14 +64,16 @@ func readData(file *os.File, use func(firstPage int, data []byte) error) error {
 		var err error
 		if at, err = unix.Seek(int(file.Fd()), at, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		n, err := file.ReadAt(buf, at)
 		if err == nil || errors.Is(err, io.EOF) {
 			err = use(int(at/vm.PageSize), buf[:n])
 		}
-		if at += int64(n); err != nil {
+		at += int64(n)
+		if err != nil {
 			return err
 		}
 	}
@@ -87,7 +89,8 @@ func (m *machine) changedPages(sinceLast bool) (changed vm.Pages, err error) {
 	defer file.Close()
 	known := m.memory
 	unknown := known == nil
-	if m.memory = nil; unknown {
+	m.memory = nil
+	if unknown {
 		known = newMemory(m.record.Pages * vm.PageSize >> 20)
 	}
 	in, page := bufio.NewReaderSize(file, 1<<20), make([]byte, vm.PageSize)

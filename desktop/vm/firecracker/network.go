@@ -38,7 +38,8 @@ func inNewNetwork(user int, start func() error) error {
 	return onOwnThread(func() error {
 		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 			return fmt.Errorf("make a network namespace: %w", err)
-		} else if err := makeTAP(user); err != nil {
+		}
+		if err := makeTAP(user); err != nil {
 			return fmt.Errorf("make a TAP: %w", err)
 		}
 		return start()

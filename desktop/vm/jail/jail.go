@@ -152,7 +152,8 @@ func (j *Jail) Start(cmd *exec.Cmd, args []string, limits Limits) error {
 		if err != nil {
 			return fmt.Errorf("make a cgroup: %w", err)
 		}
-		if p.Cgroups = dirs; j.cgroups.unified {
+		p.Cgroups = dirs
+		if j.cgroups.unified {
 			group, err := os.Open(dirs[0])
 			if err != nil {
 				return err

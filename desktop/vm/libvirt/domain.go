@@ -69,8 +69,12 @@ func (m *machine) socketSource(name string) *x.DomainChardevSource {
 // define describes the domain. Every device has its place, so that it is the same in each machine that loads a snapshot.
 func (m *machine) define(h vm.Hardware, image string, boot vm.Boot) (string, error) {
 	id := m.domain.UUID
+	kind := "qemu"
+	if h.Accel == proto.AccelKVM {
+		kind = "kvm"
+	}
 	domain := &x.Domain{
-		Type: map[bool]string{true: "kvm", false: "qemu"}[h.Accel == proto.AccelKVM], Name: m.domain.Name,
+		Type: kind, Name: m.domain.Name,
 		UUID: fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:]), GenID: &x.DomainGenID{},
 		Memory: &x.DomainMemory{Value: uint(h.MemoryMB), Unit: "MiB"}, MemoryBacking: &x.DomainMemoryBacking{MemoryNosharepages: &x.DomainMemoryNosharepages{}},
 		VCPU:     &x.DomainVCPU{Value: uint(h.CPUs)},
@@ -100,7 +104,8 @@ func (m *machine) define(h vm.Hardware, image string, boot vm.Boot) (string, err
 }
 
 func (m *machine) addAgentDevices(domain *x.Domain, h vm.Hardware, image string, boot vm.Boot) {
-	if domain.OnReboot = "destroy"; boot.Kernel != "" {
+	domain.OnReboot = "destroy"
+	if boot.Kernel != "" {
 		domain.OS.Kernel, domain.OS.Initrd, domain.OS.Cmdline = boot.Kernel, boot.Initramfs, h.KernelArguments()
 	}
 	root, disk := m.diskOf([]string{image}, "vda", "virtio"), m.diskOf(m.record.Layers, m.target(), "virtio")

@@ -32,7 +32,8 @@ type Driver struct {
 func New(ctx context.Context, host vm.Host) (*Driver, error) {
 	if os.Geteuid() == 0 {
 		return nil, errors.New("the libvirt driver uses the daemon of the server's own user, and root has none; run the server as an ordinary user")
-	} else if !host.Has("vmx") && !host.Has("svm") && unix.Access("/dev/kvm", unix.W_OK) == nil {
+	}
+	if !host.Has("vmx") && !host.Has("svm") && unix.Access("/dev/kvm", unix.W_OK) == nil {
 		return nil, errors.New("libvirt would open /dev/kvm, which on this host has no hardware behind it; run the server as a user who cannot")
 	}
 	daemon, err := newDaemon()
@@ -59,7 +60,8 @@ func (d *Driver) Hardware(shape proto.Shape) vm.Hardware {
 // StockHardware implements vm.StockDriver.
 func (d *Driver) StockHardware(shape proto.Shape, firmware string) (_ vm.Hardware, err error) {
 	h := d.Hardware(shape)
-	if h.Firmware, h.Devices = firmware, []string{stockDevices}; firmware == proto.FirmwareUEFI {
+	h.Firmware, h.Devices = firmware, []string{stockDevices}
+	if firmware == proto.FirmwareUEFI {
 		_, _, err = findUEFI()
 	}
 	return h, err
@@ -126,7 +128,8 @@ func (d *Driver) Adopt(ctx context.Context, dir string) (vm.Machine, error) {
 	err := m.recover(ctx)
 	if virt.IsNotFound(err) || errors.Is(err, fs.ErrNotExist) {
 		return nil, vm.ErrGone
-	} else if err == nil {
+	}
+	if err == nil {
 		err = m.connect(ctx)
 	}
 	if err != nil {

@@ -70,7 +70,8 @@ func (m *machine) prepare(spec vm.Spec, boot vm.Boot) (definition string, err er
 	var names []string
 	for _, path := range slices.Concat([]string{spec.Image}, spec.Frozen, []string{spec.Writable}) {
 		name, err := m.link(path)
-		if names = append(names, name); err != nil {
+		names = append(names, name)
+		if err != nil {
 			return "", err
 		}
 	}
@@ -96,7 +97,8 @@ func (m *machine) connect(ctx context.Context) (err error) {
 		return err
 	}
 	m.workers.Go(func() {
-		if m.tail.Keep(m.serial); !m.detached.Load() {
+		m.tail.Keep(m.serial)
+		if !m.detached.Load() {
 			close(m.done)
 		}
 	})

@@ -59,7 +59,8 @@ func Find(dir string, pidFiles ...string) (*Process, error) {
 	lock, err := os.Open(filepath.Join(dir, LockFile))
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
 		return nil, vm.ErrGone
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	defer lock.Close()

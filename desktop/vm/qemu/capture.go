@@ -221,7 +221,8 @@ func (c *capturing) writeDevices() error {
 	stream, err := io.ReadAll(io.LimitReader(c.state, vm.MaxDeviceState))
 	if err != nil {
 		return err
-	} else if len(stream) <= headerSize || len(stream) == vm.MaxDeviceState {
+	}
+	if len(stream) <= headerSize || len(stream) == vm.MaxDeviceState {
 		return fmt.Errorf("QEMU saved %d bytes of device state", len(stream))
 	}
 	if stream[headerSize] != configurationSection {

@@ -48,7 +48,8 @@ func (c *nic) Receive() ([]byte, error) {
 	n, err := c.Read(c.in)
 	if err != nil {
 		return nil, err
-	} else if n < lengthSize {
+	}
+	if n < lengthSize {
 		return nil, errors.New("QEMU sent a frame with no length")
 	}
 	return c.in[lengthSize:n], nil

@@ -62,7 +62,8 @@ func createTracker(pid int) (fd int, err error) {
 		// Tracing belongs to a thread. Left locked, this one ends with the goroutine, and that lets QEMU go in any case.
 		runtime.LockOSThread()
 		t := tracee{pid, time.Now().Add(5 * time.Second)}
-		if fd, err = t.replacePoll(); unix.PtraceDetach(pid) == nil {
+		fd, err = t.replacePoll()
+		if unix.PtraceDetach(pid) == nil {
 			runtime.UnlockOSThread()
 		}
 	}()
@@ -125,7 +126,8 @@ func (t tracee) nextCall(status unix.WaitStatus) (_ unix.WaitStatus, regs unix.P
 		}
 		if err != nil {
 			return 0, regs, err
-		} else if status.StopSignal() == atCall {
+		}
+		if status.StopSignal() == atCall {
 			err = unix.PtraceGetRegs(t.pid, &regs)
 			return status, regs, err
 		}

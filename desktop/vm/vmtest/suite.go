@@ -79,7 +79,8 @@ func (s *suite) sh(r running, command string) string {
 	s.Helper()
 	var output strings.Builder
 	err := r.agent.Exec(s.Context(), guest.Exec{ID: "x", Argv: []string{"sh", "-ec", command}, User: "root"}, func(event proto.ProcessEvent) error {
-		if output.Write(event.Data); event.Exit != nil && event.Exit.ExitCode != 0 {
+		output.Write(event.Data)
+		if event.Exit != nil && event.Exit.ExitCode != 0 {
 			return fmt.Errorf("%s: %s", command, output.String())
 		}
 		return nil

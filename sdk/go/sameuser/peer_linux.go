@@ -54,7 +54,8 @@ func peerUID(conn net.Conn) (int, error) {
 	reply, err := exchange(request)
 	if errors.Is(err, unix.ENOENT) {
 		return 0, errNoSocket
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, fmt.Errorf("ask the kernel: %w", err)
 	}
 	// With no such connection, the kernel describes whatever listens on the peer's port. And it says that root

@@ -30,13 +30,15 @@ func (c *Cluster) Settings(role, name string) (config map[string]any, wire *Wire
 	var rendered struct{ Data map[string]string }
 	if err := c.get(&rendered, "configmap", "carrel"); err != nil {
 		return nil, nil, err
-	} else if err := json.Unmarshal([]byte(strings.ReplaceAll(rendered.Data[role+".yaml"], "/etc/carrel/keys", c.Dir)), &config); err != nil {
+	}
+	if err := json.Unmarshal([]byte(strings.ReplaceAll(rendered.Data[role+".yaml"], "/etc/carrel/keys", c.Dir)), &config); err != nil {
 		return nil, nil, err
 	}
 	token, err := c.Kubectl("create", "token", "carrel-"+role, "--duration=24h")
 	if err != nil {
 		return nil, nil, err
-	} else if wire, err = newWire(c.apiAddress); err != nil {
+	}
+	if wire, err = newWire(c.apiAddress); err != nil {
 		return nil, nil, err
 	}
 	c.closers = append(c.closers, wire.close)
@@ -61,7 +63,8 @@ func (c *Cluster) Add(binary, role, name, more string) (m *Member, err error) {
 		return nil, err
 	}
 	c.closers = append([]func() error{m.Close}, c.closers...)
-	if m.URL, m.Token = "http://"+local(freePorts(1)[0]), c.Token; role == "gateway" {
+	m.URL, m.Token = "http://"+local(freePorts(1)[0]), c.Token
+	if role == "gateway" {
 		m.Subcommand = role
 	} else {
 		m.Args, m.Env = []string{"--node", name, "--node-ip", "127.0.0.1"}, c.Credentials
@@ -78,7 +81,8 @@ func (c *Cluster) AddNode(binary, name string, seeded bool, more string) (*Membe
 	for _, folder := range []string{"kernels", "roots", "templates"} {
 		if !seeded {
 			break
-		} else if said, err := exec.Command("sh", "-c", `cp -al "$1" "$2" || cp -an "$1" "$2"`, "cp", filepath.Join(rig.ImageDir(), folder), images).CombinedOutput(); err != nil {
+		}
+		if said, err := exec.Command("sh", "-c", `cp -al "$1" "$2" || cp -an "$1" "$2"`, "cp", filepath.Join(rig.ImageDir(), folder), images).CombinedOutput(); err != nil {
 			return nil, fmt.Errorf("copy the cached images: %w: %s", err, said)
 		}
 	}

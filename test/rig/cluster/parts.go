@@ -116,7 +116,8 @@ type gated struct {
 func (g gated) Write(p []byte) (int, error) {
 	g.mu.Lock()
 	cut := g.cut
-	if g.mu.Unlock(); cut {
+	g.mu.Unlock()
+	if cut {
 		return len(p), nil
 	}
 	return g.to.Write(p)

@@ -104,7 +104,8 @@ func NewHost(t testing.TB, config *tls.Config) *Host {
 			h.Connections.Add(1)
 		}
 	}
-	if server.TLS, server.EnableHTTP2 = config, true; config == nil {
+	server.TLS, server.EnableHTTP2 = config, true
+	if config == nil {
 		server.Start()
 	} else {
 		server.StartTLS()
@@ -170,7 +171,8 @@ func (h *Host) route() {
 		for buf := make([]byte, 1024); ; {
 			n, err := r.Body.Read(buf)
 			_, _ = w.Write(buf[:n])
-			if w.(http.Flusher).Flush(); err != nil {
+			w.(http.Flusher).Flush()
+			if err != nil {
 				return
 			}
 		}

@@ -23,7 +23,8 @@ func (w *wire) run(capacity float64, d time.Duration) (lag time.Duration) {
 		for bits := 0.0; bits < w.bitrate*tick.Seconds() && w.isClear(w.now); bits += 8 * packet {
 			w.sent(w.now, packet)
 			w.free = w.now.Add(max(0, w.free.Sub(w.now)) + time.Duration(8*packet/capacity*1e9))
-			if w.arrivals = append(w.arrivals, w.free); elapsed > d/2 {
+			w.arrivals = append(w.arrivals, w.free)
+			if elapsed > d/2 {
 				lag = max(lag, w.free.Sub(w.now))
 			}
 		}
@@ -31,7 +32,8 @@ func (w *wire) run(capacity float64, d time.Duration) (lag time.Duration) {
 		for ; len(w.arrivals) > 0 && w.arrivals[0].Before(w.now); count++ {
 			w.arrivals = w.arrivals[1:]
 		}
-		if w.heardOf += uint16(count); count > 0 {
+		w.heardOf += uint16(count)
+		if count > 0 {
 			w.heard(w.now, w.heardOf-1, count, count)
 		}
 	}

@@ -195,7 +195,8 @@ func (e *encoder) cursor() {
 			if !inside(x-1, y) || !inside(x+1, y) || !inside(x, y+1) {
 				shade = 0xff
 			}
-			if e.out = e.format.plain(e.out, []byte{shade, shade, shade}); inside(x, y) {
+			e.out = e.format.plain(e.out, []byte{shade, shade, shade})
+			if inside(x, y) {
 				mask[y] |= 0x8000 >> x
 			}
 		}

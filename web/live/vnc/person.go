@@ -47,14 +47,20 @@ func (p *person) close() {
 
 func (p *person) point(x, y int, buttons byte) {
 	changed := p.buttons ^ buttons
-	if p.buttons = buttons; changed == 0 {
+	p.buttons = buttons
+	if changed == 0 {
 		p.queue <- proto.Action{Type: "move", X: &x, Y: &y}
 	}
 	for bit, action := range []proto.Action{{Button: "left"}, {Button: "middle"}, {Button: "right"}, {DY: -1}, {DY: 1}, {DX: -1}, {DX: 1}, {Button: "back"}} {
 		down := buttons>>bit&1 == 1
-		action.X, action.Y, action.Type = &x, &y, map[bool]string{true: "button_down", false: "button_up"}[down]
-		if action.Button == "" {
+		action.X, action.Y = &x, &y
+		switch {
+		case action.Button == "":
 			action.Type = "scroll"
+		case down:
+			action.Type = "button_down"
+		default:
+			action.Type = "button_up"
 		}
 		if changed>>bit&1 == 1 && (down || action.Button != "") {
 			p.queue <- action
@@ -71,10 +77,15 @@ func (p *person) key(sym input.Keysym, down bool) {
 	// The client has applied the lock keys and AltGr to the characters that follow.
 	case name == "" || sym == altGr || strings.HasSuffix(name, "lock"):
 	case input.IsModifier(sym):
-		if delete(p.shortcuts, sym); down && sym != input.Shift && sym != shiftRight {
+		delete(p.shortcuts, sym)
+		if down && sym != input.Shift && sym != shiftRight {
 			p.shortcuts[sym] = true
 		}
-		p.queue <- proto.Action{Type: map[bool]string{true: "key_down", false: "key_up"}[down], Key: name}
+		action := proto.Action{Type: "key_up", Key: name}
+		if down {
+			action.Type = "key_down"
+		}
+		p.queue <- action
 	case !down:
 	case utf8.RuneCountInString(name) == 1 && len(p.shortcuts) == 0:
 		p.queue <- proto.Action{Type: "type", Text: &name}

@@ -99,7 +99,8 @@ func (c *connection) greet(ctx context.Context) error {
 	var minor int
 	if err := errors.Join(c.write([]byte("RFB 003.008\n")), c.read(&version)); err != nil {
 		return err
-	} else if _, err := fmt.Sscanf(string(version[:]), "RFB 003.%03d\n", &minor); err != nil {
+	}
+	if _, err := fmt.Sscanf(string(version[:]), "RFB 003.%03d\n", &minor); err != nil {
 		return proto.Errorf(proto.Invalid, "the client does not speak RFB")
 	}
 	var choice, shared byte
@@ -182,7 +183,8 @@ func (c *connection) readFormat() error {
 	}
 	if err := c.read(&message); err != nil {
 		return err
-	} else if !message.Format.isSupported() {
+	}
+	if !message.Format.isSupported() {
 		return proto.Errorf(proto.Unsupported, "the client asked for a colour map, or a pixel size other than 8, 16 or 32 bits")
 	}
 	c.locked(func() { c.wishes.format = message.Format })
@@ -210,7 +212,8 @@ func (c *connection) readRequest() error {
 	}
 	err := c.read(&request)
 	c.locked(func() {
-		if c.wishes.pending = true; !request.Incremental {
+		c.wishes.pending = true
+		if !request.Incremental {
 			c.wishes.whole = c.wishes.whole.Union(image.Rect(0, 0, int(request.Width), int(request.Height)).Add(image.Pt(int(request.X), int(request.Y))))
 		}
 	})
@@ -228,7 +231,8 @@ func (c *connection) readCutText(person *person) error {
 	}
 	if err := c.read(&head); err != nil {
 		return err
-	} else if head.Size > maxCutText {
+	}
+	if head.Size > maxCutText {
 		_, err := c.in.Discard(int(head.Size))
 		return err
 	}

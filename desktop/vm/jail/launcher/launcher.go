@@ -68,7 +68,8 @@ func arguments() []string {
 	var all []byte
 	for buf := make([]byte, 16<<10); ; {
 		n, err := unix.Read(fd, buf)
-		if must("read the arguments", err); n == 0 {
+		must("read the arguments", err)
+		if n == 0 {
 			return strings.Split(strings.TrimSuffix(string(all), "\x00"), "\x00")
 		}
 		all = append(all, buf[:n]...)
