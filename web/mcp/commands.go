@@ -37,15 +37,12 @@ func addCommandTools(server *mcp.Server) {
 		Description: "Run Python in a session's Jupyter kernel. Variables last from call to call. Returns what it printed, the last expression's value, tracebacks and matplotlib pictures."}, runPython)
 }
 
-// sections puts a heading on each text that is not empty. Its arguments are pairs.
-func sections(pairs ...string) string {
-	var out strings.Builder
-	for i := 0; i < len(pairs); i += 2 {
-		if pairs[i+1] != "" {
-			fmt.Fprintf(&out, "[%s]\n%s\n", pairs[i], strings.TrimSuffix(tools.Shorten(pairs[i+1]), "\n"))
-		}
+// section puts a heading on a text, unless that is empty.
+func section(heading, text string) string {
+	if text == "" {
+		return ""
 	}
-	return out.String()
+	return fmt.Sprintf("[%s]\n%s\n", heading, strings.TrimSuffix(tools.Shorten(text), "\n"))
 }
 
 func limitsMet(timedOut, outOfMemory, truncated bool) (text string) {
@@ -68,7 +65,10 @@ func runCommand(ctx context.Context, session *desktop.Handle, in commandInput) (
 		return done(err, "Started, with pid %d.", process.PID)
 	}
 	result, err := session.Exec(ctx, request)
-	return done(err, "Exit code %d.\n%s%s", result.ExitCode, limitsMet(result.TimedOut, result.OutOfMemory, result.Truncated), sections("stdout", result.Stdout, "stderr", result.Stderr))
+	text := limitsMet(result.TimedOut, result.OutOfMemory, result.Truncated) +
+		section("stdout", result.Stdout) +
+		section("stderr", result.Stderr)
+	return done(err, "Exit code %d.\n%s", result.ExitCode, text)
 }
 
 func runPython(ctx context.Context, session *desktop.Handle, in pythonInput) (content, error) {
@@ -100,6 +100,11 @@ func runPython(ctx context.Context, session *desktop.Handle, in pythonInput) (co
 	if e := result.Exception; e != nil {
 		failure = e.Text()
 	}
-	text := limitsMet(result.TimedOut, result.OutOfMemory, result.Truncated) + sections("stdout", result.Stdout, "stderr", result.Stderr, "shown", shown.String(), "value", value, "exception", failure)
+	text := limitsMet(result.TimedOut, result.OutOfMemory, result.Truncated) +
+		section("stdout", result.Stdout) +
+		section("stderr", result.Stderr) +
+		section("shown", shown.String()) +
+		section("value", value) +
+		section("exception", failure)
 	return append(say("%s", cmp.Or(text, "Done.")), pictures...), nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/input/dialect"
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
 	"github.com/carrel-vm/carrel/proto/tools"
 )
 
@@ -115,34 +116,43 @@ func addScreenTools(server *mcp.Server) {
 
 // place gives an action the points of the input, on the screen.
 func place(a proto.Action, in computerInput, space dialect.Space) (proto.Action, error) {
-	var path [][]int
-	for _, xy := range [][2]*float64{{in.X, in.Y}, {in.ToX, in.ToY}} {
-		if (xy[0] == nil) != (xy[1] == nil) {
-			return a, proto.Errorf(proto.Invalid, "a point needs both its x and its y")
-		}
-		if xy[0] != nil {
-			p, err := space.ToScreen(*xy[0], *xy[1])
-			path = append(path, []int{p.X, p.Y})
-			if err != nil {
-				return a, err
-			}
-		}
+	from, err := onScreen(in.X, in.Y, space)
+	if err != nil {
+		return a, err
 	}
-	switch pointed := a.Type == "click" || a.Type == "move" || a.Type == "scroll"; {
-	case a.Type == "drag" && len(path) == 2:
-		a.Path = path
+	to, err := onScreen(in.ToX, in.ToY, space)
+	if err != nil {
+		return a, err
+	}
+	takesPoint := a.Type == "click" || a.Type == "move" || a.Type == "scroll"
+	switch {
+	case a.Type == "drag" && from != nil && to != nil:
+		a.Path = [][]int{{from.X, from.Y}, {to.X, to.Y}}
 	case a.Type == "drag":
 		return a, proto.Errorf(proto.Invalid, "drag needs x, y, to_x and to_y")
-	case in.ToX != nil:
+	case to != nil:
 		return a, proto.Errorf(proto.Invalid, "only drag takes to_x and to_y")
-	case path != nil && pointed:
-		a.X, a.Y = &path[0][0], &path[0][1]
-	case path != nil || in.Ref != a.Ref:
+	case from != nil && takesPoint:
+		a.X, a.Y = &from.X, &from.Y
+	case from != nil || in.Ref != a.Ref:
 		return a, proto.Errorf(proto.Invalid, "%s does not take that x, y or ref; click there first", in.Action)
 	}
 	return a, nil
 }
 
+// onScreen scales a point of the model's picture. It returns nil if none is given.
+func onScreen(x, y *float64, space dialect.Space) (*guest.Point, error) {
+	if x == nil && y == nil {
+		return nil, nil
+	}
+	if x == nil || y == nil {
+		return nil, proto.Errorf(proto.Invalid, "a point needs both its x and its y")
+	}
+	point, err := space.ToScreen(*x, *y)
+	return &point, err
+}
+
+// plan gives the call's own action, if it has one, and then the screenshot that answers it.
 func (in computerInput) plan(space dialect.Space) (actions []proto.Action, err error) {
 	look, v := space.Look(), verbs[in.Action]
 	switch {
@@ -201,7 +211,9 @@ func readScreen(ctx context.Context, session *desktop.Handle, in readInput) (con
 	if err != nil {
 		return nil, err
 	}
-	results, err := session.Act(ctx, []proto.Action{{Type: "tree", Role: in.Role, Name: in.Name, MaxNodes: cmp.Or(in.MaxNodes, defaultNodes), TimeoutMS: in.TimeoutMS}})
+	read := proto.Action{Type: "tree", Role: in.Role, Name: in.Name, TimeoutMS: in.TimeoutMS}
+	read.MaxNodes = cmp.Or(in.MaxNodes, defaultNodes)
+	results, err := session.Act(ctx, []proto.Action{read})
 	if err != nil {
 		return nil, err
 	}

@@ -58,7 +58,9 @@ func fail(w http.ResponseWriter, err error) {
 
 // withoutCredential leaves the rest of a query exactly as it is.
 func withoutCredential(query string) string {
-	return strings.Join(slices.DeleteFunc(strings.Split(query, "&"), func(pair string) bool { return strings.HasPrefix(pair, previewurl.CredentialName+"=") }), "&")
+	isCredential := func(pair string) bool { return strings.HasPrefix(pair, previewurl.CredentialName+"=") }
+	pairs := slices.DeleteFunc(strings.Split(query, "&"), isCredential)
+	return strings.Join(pairs, "&")
 }
 
 func (d door) authenticate(r *http.Request, s previewurl.Site) (caller *desktop.Caller, err error) {
@@ -91,7 +93,13 @@ func (d door) serve(w http.ResponseWriter, r *http.Request, s previewurl.Site) e
 	expires := caller.Identity().Expires
 	if credential := r.URL.Query().Get(previewurl.CredentialName); credential != "" {
 		http.SetCookie(w, &http.Cookie{
-			Name: previewurl.CredentialName, Value: credential, Path: "/", MaxAge: int(time.Until(expires).Seconds()) + 1, HttpOnly: true, Secure: s.Secure, SameSite: http.SameSiteLaxMode,
+			Name:     previewurl.CredentialName,
+			Value:    credential,
+			Path:     "/",
+			MaxAge:   int(time.Until(expires).Seconds()) + 1,
+			HttpOnly: true,
+			Secure:   s.Secure,
+			SameSite: http.SameSiteLaxMode,
 		})
 		// A page could read the credential from its own address.
 		if r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Dest") == "document" {
@@ -141,10 +149,13 @@ func newProxy(conn net.Conn, s previewurl.Site) *httputil.ReverseProxy {
 	}
 }
 
-// rewrite keeps Host, so that the app's own links and its checks of Origin come out right.
+// rewrite takes the preview's credential out of a request. It keeps Host, so that the app's own links and its checks of
+// Origin come out right.
 func rewrite(r *httputil.ProxyRequest, s previewurl.Site) {
 	out := r.Out
-	out.URL.Scheme, out.URL.Host, out.URL.RawQuery = "http", r.In.Host, withoutCredential(r.In.URL.RawQuery)
+	out.URL.Scheme = "http"
+	out.URL.Host = r.In.Host
+	out.URL.RawQuery = withoutCredential(r.In.URL.RawQuery)
 	out.Header.Set("X-Forwarded-Host", r.In.Host)
 	scheme := "http"
 	if s.Secure {

@@ -1,8 +1,6 @@
 package router
 
 import (
-	"iter"
-	"maps"
 	"strings"
 	"sync"
 
@@ -58,10 +56,10 @@ func (d *directory) find(ref string, caller kube.Tenancy) (ids []string) {
 	if id := d.byName[tenantName{caller.Makes, ref}]; id != "" {
 		return []string{id}
 	}
-	return matching(maps.All(d.byID), ref, caller)
+	return matching(d.byID, ref, caller)
 }
 
-func matching(sessions iter.Seq2[string, kube.Session], ref string, caller kube.Tenancy) (ids []string) {
+func matching(sessions map[string]kube.Session, ref string, caller kube.Tenancy) (ids []string) {
 	for id, session := range sessions {
 		if session.Name == ref && session.Tenant == caller.Makes {
 			return []string{id}

@@ -10,6 +10,7 @@ import (
 	"log"
 	"net/http"
 	"net/http/httputil"
+	"strings"
 	"sync"
 
 	"github.com/carrel-vm/carrel/fleet/kube"
@@ -47,7 +48,7 @@ func (x *exchange) keepBody(needed bool) {
 	x.read, x.whole = true, err == nil && len(x.body) <= limit
 }
 
-// send passes the request to a node. It can be called again if the body is whole, or if it failed with fleet.ErrUnreached.
+// send passes the request to a node. It can be called again if the body is whole, or if it failed with kube.ErrUnreached.
 func (x *exchange) send(ctx context.Context, node kube.Node) (*http.Response, error) {
 	x.keepBody(false)
 	out := x.r.Clone(ctx)
@@ -74,7 +75,9 @@ func (x *exchange) send(ctx context.Context, node kube.Node) (*http.Response, er
 
 // codeOf reads the code of a refusal, at any door, and leaves it to be read again.
 func (x *exchange) codeOf(response *http.Response) proto.Code {
-	if x.opaque && response.Header.Get(kube.AskHeader) == "" || response.StatusCode < http.StatusBadRequest || response.ContentLength < 0 || response.ContentLength > defaultBody {
+	mayBeGuests := x.opaque && response.Header.Get(kube.AskHeader) == ""
+	isSmall := response.ContentLength >= 0 && response.ContentLength <= defaultBody
+	if mayBeGuests || !isSmall || response.StatusCode < http.StatusBadRequest {
 		return ""
 	}
 	data, _ := io.ReadAll(response.Body) // Then it has no code.
@@ -84,8 +87,9 @@ func (x *exchange) codeOf(response *http.Response) proto.Code {
 	_ = json.Unmarshal(data, &problem)
 	code, _ := problem.Code.(string)
 	message, _ := problem.Message.(string)
-	before, _, _ := bytes.Cut([]byte(message), []byte(":"))
-	return proto.Code(cmp.Or(string(before), code))
+	// E2B's door has the code at the start of its message.
+	before, _, _ := strings.Cut(message, ":")
+	return proto.Code(cmp.Or(before, code))
 }
 
 func discard(response *http.Response) {
@@ -97,6 +101,7 @@ func discard(response *http.Response) {
 // errAnswered stands for a request that has had its answer already.
 var errAnswered = errors.New("it has been answered")
 
+// given is a transport that answers with a response that has come already.
 type given struct{ response *http.Response }
 
 func (g given) RoundTrip(*http.Request) (*http.Response, error) { return g.response, nil }
@@ -134,6 +139,12 @@ func (x *exchange) answer(response *http.Response, err error) {
 		// The proxy would close a body that may still be on its way.
 		r := x.r.WithContext(x.ctx())
 		r.Body = http.NoBody
-		(&httputil.ReverseProxy{Transport: given{response}, Rewrite: func(*httputil.ProxyRequest) {}, BufferPool: &copyBuffers, ErrorLog: quiet}).ServeHTTP(x.w, r)
+		proxy := httputil.ReverseProxy{
+			Transport:  given{response},
+			Rewrite:    func(*httputil.ProxyRequest) {},
+			BufferPool: &copyBuffers,
+			ErrorLog:   quiet,
+		}
+		proxy.ServeHTTP(x.w, r)
 	}
 }

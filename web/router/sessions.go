@@ -111,7 +111,8 @@ func (x *exchange) offer(nodes []kube.Node, also ...proto.Code) (last *http.Resp
 			continue
 		}
 		discard(last)
-		if last, err = response, failure; err != nil || !x.whole || len(nodes) == 1 {
+		last, err = response, failure
+		if err != nil || !x.whole || len(nodes) == 1 {
 			break
 		}
 		if code := x.codeOf(last); code != proto.NoCapacity && !slices.Contains(also, code) {
@@ -121,7 +122,7 @@ func (x *exchange) offer(nodes []kube.Node, also ...proto.Code) (last *http.Resp
 	return last, err
 }
 
-// resolve gives "" for what stands for no session that the caller sees.
+// resolve gives the id that a ref stands for, or "" if the caller sees no such session.
 func (x *exchange) resolve(ref string) (string, error) {
 	if _, known := x.directory.get(ref); known {
 		return ref, nil
@@ -145,11 +146,11 @@ func (x *exchange) resolve(ref string) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		ids = matching(func(yield func(string, kube.Session) bool) {
-			for i := 0; i < len(objects) && yield(objects[i].Name, objects[i].Spec); i++ {
-				continue
-			}
-		}, ref, caller)
+		listed := map[string]kube.Session{}
+		for _, o := range objects {
+			listed[o.Name] = o.Spec
+		}
+		ids = matching(listed, ref, caller)
 	}
 	if len(ids) > 1 {
 		return "", proto.Errorf(proto.Conflict, "%d sessions have an id that starts with %s; give more of it", len(ids), proto.Quote(ref))
@@ -163,16 +164,20 @@ func (x *exchange) tenancy(ref string) (caller kube.Tenancy, known bool) {
 		return caller, false
 	}
 	r, _ := http.NewRequestWithContext(x.ctx(), http.MethodGet, kube.CallPrefix+kube.TenantCall, http.NoBody) // It is well formed.
-	if r.Header = x.r.Header.Clone(); r.Header.Get("X-API-Key") != "" {
-		r.Header.Set("Authorization", "Bearer "+r.Header.Get("X-API-Key"))
+	r.Header = x.r.Header.Clone()
+	if key := r.Header.Get("X-API-Key"); key != "" {
+		r.Header.Set("Authorization", "Bearer "+key)
 	}
 	for _, name := range []string{"Upgrade", "Connection", "Expect", kube.SchemeHeader} {
 		r.Header.Del(name)
 	}
 	response, err := (&exchange{Gateway: x.Gateway, r: r}).offer(x.anyNodes(""))
 	defer discard(response)
-	known = err == nil && response.StatusCode == http.StatusOK && json.NewDecoder(response.Body).Decode(&caller) == nil
-	return caller, known
+	if err != nil || response.StatusCode != http.StatusOK {
+		return caller, false
+	}
+	err = json.NewDecoder(response.Body).Decode(&caller)
+	return caller, err == nil
 }
 
 // toRecording also looks on the other nodes, since a recording stays where it was last written.
