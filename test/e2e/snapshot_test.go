@@ -79,7 +79,8 @@ func TestCoreForksShareThePastAndNothingAfter(t *testing.T) {
 	for _, session := range must(parent.Fork(parent.ctx, proto.Fork{Count: new(8), Labels: map[string]string{"child": "yes"}}))(t) {
 		child := own(t, session)
 		children = append(children, child)
-		for _, fact := range strings.Fields(child.sh("head -c 32 /dev/urandom | base64; hostname; cat /etc/machine-id; touch %s", child.ID)) {
+		facts := strings.Fields(child.sh("head -c 32 /dev/urandom | base64; hostname; cat /etc/machine-id; touch %s", child.ID))
+		for _, fact := range append(facts, session.Token) {
 			require.False(t, seen[fact], "two children share %s", fact)
 			seen[fact] = true
 		}
