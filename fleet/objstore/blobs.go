@@ -49,7 +49,7 @@ type sums struct {
 	paths   map[string]string
 }
 
-func (s *sums) metadata(path string, at stamp, sum string) {
+func (s *sums) remember(path string, at stamp, sum string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.byStamp == nil || len(s.byStamp) >= maxSums {
@@ -58,7 +58,7 @@ func (s *sums) metadata(path string, at stamp, sum string) {
 	s.byStamp[at], s.paths[sum] = sum, path
 }
 
-// known is "" for a file that has not been read.
+// known returns a file's sum, or "" if it has not been read.
 func (s *sums) known(at stamp) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -80,7 +80,7 @@ func (s *sums) of(path string) (string, error) {
 		return "", err
 	}
 	sum := hex.EncodeToString(hash.Sum(nil))
-	s.metadata(path, at, sum)
+	s.remember(path, at, sum)
 	return sum, nil
 }
 
@@ -93,7 +93,7 @@ func (s *sums) link(sum, to string) bool {
 	return s.known(at) == sum && os.Link(from, to) == nil
 }
 
-// upload does nothing if the blob is there.
+// upload stores a file as a blob, unless that is there.
 func (b *Bucket) upload(ctx context.Context, sum, path string) error {
 	name := blobFolder + sum
 	_, err := b.client.StatObject(ctx, b.name, b.prefix+name, minio.StatObjectOptions{})
@@ -168,7 +168,9 @@ func (b *Bucket) Fetch(ctx context.Context, sum, path string) error {
 	decoder, _ := zstd.NewReader(source, zstd.WithDecoderConcurrency(1)) // The option is good.
 	defer decoder.Close()
 	unpacked := &failing{Reader: decoder}
-	switch err, lost := disk.CopySparse(target.File, io.TeeReader(unpacked, hash)), b.explain(source.err, name); {
+	err = disk.CopySparse(target.File, io.TeeReader(unpacked, hash))
+	lost := b.explain(source.err, name)
+	switch {
 	case proto.CodeOf(lost) == proto.NotFound:
 		return proto.Errorf(proto.Damaged, "it is damaged: %v", lost)
 	case lost != nil:
@@ -182,6 +184,6 @@ func (b *Bucket) Fetch(ctx context.Context, sum, path string) error {
 		return err
 	}
 	at, err := stampOf(path)
-	b.sums.metadata(path, at, sum)
+	b.sums.remember(path, at, sum)
 	return err
 }

@@ -22,7 +22,7 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 )
 
-// patience bounds a call on a small object.
+// timeLimit bounds a call on a small object.
 const timeLimit = 30 * time.Second
 
 // Bucket is one fleet's part of a store. What the store cannot do is proto.Unavailable.
@@ -46,7 +46,11 @@ func Open(settings config.Bucket, scratch string) (*Bucket, error) {
 	if err != nil {
 		return nil, fmt.Errorf("fleet.bucket: %w", err)
 	}
-	return &Bucket{client: client, name: settings.Name, scratch: scratch, prefix: strings.TrimPrefix(strings.Trim(settings.Prefix, "/")+"/", "/")}, nil
+	prefix := strings.Trim(settings.Prefix, "/")
+	if prefix != "" {
+		prefix += "/"
+	}
+	return &Bucket{client: client, name: settings.Name, scratch: scratch, prefix: prefix}, nil
 }
 
 func (b *Bucket) explain(err error, name string) error {
@@ -148,12 +152,18 @@ func (b *Bucket) List(ctx context.Context, folder, after string) (items []Item, 
 // Prune removes whatever below a folder is chosen.
 func (b *Bucket) Prune(ctx context.Context, folder string, chosen func(Item) bool) error {
 	items, err := b.List(ctx, folder, "")
-	for i := 0; i < len(items) && err == nil; i++ {
-		if chosen(items[i]) {
-			err = b.Delete(ctx, folder+items[i].Name)
+	if err != nil {
+		return err
+	}
+	for _, item := range items {
+		if !chosen(item) {
+			continue
+		}
+		if err := b.Delete(ctx, folder+item.Name); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // Everything chooses all.

@@ -61,7 +61,8 @@ func (b *Bucket) Store(ctx context.Context, name string, paths map[string]string
 	for file, path := range paths {
 		uploads.Go(func() error { return b.upload(uploading, manifest.Files[file], path) })
 	}
-	if manifest.Metadata, err = metadata, uploads.Wait(); err == nil {
+	manifest.Metadata = metadata
+	if err = uploads.Wait(); err == nil {
 		_, err = b.Create(ctx, ManifestFolder+name, encode(manifest))
 	}
 	_ = b.Delete(ctx, pending) // Or a sweep does.
@@ -144,7 +145,8 @@ func (b *Bucket) awaitSweep(ctx context.Context, manifest Manifest) error {
 		if seen != string(mark) {
 			seen, since = string(mark), time.Now()
 		}
-		if time.Since(since) > 2*sweepTime || !slices.ContainsFunc(slices.Collect(maps.Values(manifest.Files)), func(sum string) bool { return strings.Contains(seen, sum) }) {
+		isVoid := time.Since(since) > 2*sweepTime
+		if isVoid || !manifest.isNamedIn(seen) {
 			return nil
 		}
 		select {
@@ -153,6 +155,16 @@ func (b *Bucket) awaitSweep(ctx context.Context, manifest Manifest) error {
 			return context.Cause(ctx)
 		}
 	}
+}
+
+// isNamedIn reports whether a sweep's mark has any of the manifest's blobs.
+func (m Manifest) isNamedIn(mark string) bool {
+	for _, sum := range m.Files {
+		if strings.Contains(mark, sum) {
+			return true
+		}
+	}
+	return false
 }
 
 // spare takes out of some blobs those that are listed, by whatever has not been read already.
@@ -196,13 +208,18 @@ func (b *Bucket) spare(ctx context.Context, doomed map[string]bool, read map[Ite
 // Sweep deletes the blobs that no manifest lists. It does nothing while another sweeps.
 func (b *Bucket) Sweep(ctx context.Context) error {
 	blobs, err := b.List(ctx, blobFolder, "")
+	if err != nil {
+		return err
+	}
 	doomed, read := map[string]bool{}, map[Item]bool{}
 	for _, blob := range blobs {
 		doomed[blob.Name] = true
 	}
-	if err == nil {
-		err = errors.Join(b.Prune(ctx, pendingFolder, OlderThan(pendingLife)), b.Prune(ctx, sweepMark, OlderThan(5*sweepTime)), b.spare(ctx, doomed, read))
-	}
+	err = errors.Join(
+		b.Prune(ctx, pendingFolder, OlderThan(pendingLife)),
+		b.Prune(ctx, sweepMark, OlderThan(5*sweepTime)),
+		b.spare(ctx, doomed, read),
+	)
 	if err != nil || len(doomed) == 0 {
 		return err
 	}
@@ -212,15 +229,14 @@ func (b *Bucket) Sweep(ctx context.Context) error {
 	if mark, err := b.Create(timed, sweepMark, ours); err != nil || string(mark) != string(ours) {
 		return err
 	}
-	err = b.spare(timed, doomed, read)
-	for sum := range doomed {
-		if err == nil {
-			err = b.Delete(timed, blobFolder+sum)
-		}
-	}
-	// A delete that got no answer may yet land, so then the mark stays until it is void.
-	if err != nil {
+	if err := b.spare(timed, doomed, read); err != nil {
 		return err
+	}
+	for sum := range doomed {
+		if err := b.Delete(timed, blobFolder+sum); err != nil {
+			// A delete that got no answer may yet land, so the mark stays until it is void.
+			return err
+		}
 	}
 	return b.Delete(ctx, sweepMark)
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// patience is how long requests get to send their last words.
+// timeLimit is how long requests get to send their last words.
 const timeLimit = 5 * time.Second
 
 // Servers are running until Stop is called.

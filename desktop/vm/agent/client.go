@@ -18,7 +18,7 @@ import (
 
 // Tests shorten these.
 var (
-	// patience is how long a guest may take to answer a call that has no wait of its own.
+	// timeLimit is how long a guest may take to answer a call that has no wait of its own.
 	timeLimit = 150 * time.Second
 	// timeoutGrace is how long after its time limit a command's exit may come.
 	timeoutGrace = 30 * time.Second

@@ -20,7 +20,7 @@ import (
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
-// patience bounds any one request. Saving gigabytes on a slow disk is the longest.
+// timeLimit bounds any one request. Saving gigabytes on a slow disk is the longest.
 const timeLimit = 5 * time.Minute
 
 // Firecracker ends when its guest resets the keyboard controller.
