@@ -5,5 +5,5 @@ export default [
   { ignores: ["static", "eslint.config.js"] },
   js.configs.recommended,
   ...ts.configs.recommendedTypeChecked,
-  { languageOptions: { parserOptions: { projectService: true } } },
+  { languageOptions: { parserOptions: { projectService: true } }, rules: { curly: ["error", "multi-line"] } },
 ];

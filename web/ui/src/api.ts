@@ -11,14 +11,22 @@ const credential = (): string => location.hash.slice(1) || (localStorage.getItem
 export const isSignedIn = (): boolean => localStorage.getItem(storageKey) !== null;
 
 export class Problem extends Error {
-  constructor(readonly code: string, detail: string) {
+  constructor(
+    readonly code: string,
+    detail: string,
+  ) {
     super(detail);
   }
 }
 
 export const codeOf = (error: unknown): string => (error instanceof Problem ? error.code : "");
 
-export async function send(method: string, path: string, body?: BodyInit, authorization = `Link ${credential()}`): Promise<Response> {
+export async function send(
+  method: string,
+  path: string,
+  body?: BodyInit,
+  authorization = `Link ${credential()}`,
+): Promise<Response> {
   const response = await fetch(new URL(`v1${path}`, root), { method, body, headers: { Authorization: authorization } });
   if (!response.ok) {
     const problem = (await response.json().catch(() => ({}))) as { code?: string; detail?: string };
@@ -35,8 +43,11 @@ export async function call<T = unknown>(method: string, path: string, body?: unk
 /** Gathers every page of a list, or as many as make `most` items. */
 export async function list<T>(path: string, field: string, most = Infinity): Promise<T[]> {
   const items: T[] = [];
-  for (let after = ""; ; ) {
-    const page = await call<Record<string, unknown>>("GET", `${path}${path.includes("?") ? "&" : "?"}after=${encodeURIComponent(after)}`);
+  for (let after = ""; ;) {
+    const page = await call<Record<string, unknown>>(
+      "GET",
+      `${path}${path.includes("?") ? "&" : "?"}after=${encodeURIComponent(after)}`,
+    );
     items.push(...(page[field] as T[]));
     after = page.next as string;
     if (!after || items.length >= most) return items;
@@ -55,7 +66,8 @@ export function openSocket(id: string, route: string): WebSocket {
 }
 
 /** The address of a session's page, with this page's link if it has one. */
-export const pageOf = (page: "view" | "replay", id: string): string => new URL(`${page}/${encodeURIComponent(id)}${location.hash}`, root).href;
+export const pageOf = (page: "view" | "replay", id: string): string =>
+  new URL(`${page}/${encodeURIComponent(id)}${location.hash}`, root).href;
 
 /** Exchanges an invitation or the token for a credential that lasts some hours. Only that is kept. */
 export async function signIn(authorization: string): Promise<void> {

@@ -39,9 +39,24 @@ export class Card {
     state.dataset.state = state.textContent ?? "";
     this.element.dataset.state = session.state;
     this.element.classList.toggle("wanted", Boolean(session.held) || (help !== undefined && !person));
-    const driver = session.held ? tag("needs approval", "warm") : person ? tag("a person has control", "warm") : help === undefined ? h("span.tag.agent", {}, icon("agent"), "AI agent") : tag("needs a person", "warm", help);
-    fill(this.#caption, h("div.row", {}, h("h2.grow", {}, session.name ?? session.id), state),
-      h("div.row", {}, h("span.quiet.grow", {}, `${session.image} · ${age(session.created_at)}`), session.record && tag("recording", "bad"), driver));
+    const driver = session.held
+      ? tag("needs approval", "warm")
+      : person
+        ? tag("a person has control", "warm")
+        : help === undefined
+          ? h("span.tag.agent", {}, icon("agent"), "AI agent")
+          : tag("needs a person", "warm", help);
+    fill(
+      this.#caption,
+      h("div.row", {}, h("h2.grow", {}, session.name ?? session.id), state),
+      h(
+        "div.row",
+        {},
+        h("span.quiet.grow", {}, `${session.image} · ${age(session.created_at)}`),
+        session.record && tag("recording", "bad"),
+        driver,
+      ),
+    );
     this.#watch();
   }
 

@@ -35,7 +35,10 @@ export class Controls {
   #pasteKey?: Action;
 
   /** The field takes the keyboard, so that input methods and phones work. */
-  constructor(private canvas: HTMLCanvasElement, field: HTMLTextAreaElement) {
+  constructor(
+    private canvas: HTMLCanvasElement,
+    field: HTMLTextAreaElement,
+  ) {
     canvas.addEventListener("pointermove", (event) => this.#pointer(event));
     canvas.addEventListener("pointerdown", (event) => {
       if (!this.#socket) return;
@@ -49,7 +52,9 @@ export class Controls {
     canvas.addEventListener("pointercancel", () => this.#releaseAll());
     canvas.addEventListener("contextmenu", (event) => this.#socket && event.preventDefault());
     canvas.addEventListener("wheel", (event) => this.#socket && this.#scroll(event), { passive: false });
-    field.addEventListener("keydown", (event) => (event.shiftKey && event.key === "Escape" ? field.blur() : this.#keyDown(event)));
+    field.addEventListener("keydown", (event) =>
+      event.shiftKey && event.key === "Escape" ? field.blur() : this.#keyDown(event),
+    );
     field.addEventListener("keyup", (event) => this.#keyUp(event.code));
     field.addEventListener("paste", (event) => this.#paste(event));
     const flush = (): void => {
@@ -105,8 +110,12 @@ export class Controls {
 
   #place(event: MouseEvent): { x: number; y: number } {
     const box = this.canvas.getBoundingClientRect();
-    const scale = (offset: number, shown: number, real: number): number => Math.min(real - 1, Math.max(0, Math.floor((offset * real) / shown)));
-    return { x: scale(event.clientX - box.left, box.width, this.canvas.width), y: scale(event.clientY - box.top, box.height, this.canvas.height) };
+    const scale = (offset: number, shown: number, real: number): number =>
+      Math.min(real - 1, Math.max(0, Math.floor((offset * real) / shown)));
+    return {
+      x: scale(event.clientX - box.left, box.width, this.canvas.width),
+      y: scale(event.clientY - box.top, box.height, this.canvas.height),
+    };
   }
 
   /** A second button, pressed while the first is down, arrives as a move that names it. */
@@ -114,7 +123,9 @@ export class Controls {
     const button = buttons[event.button];
     if (button === undefined) {
       // A mouse that only passes over the picture must not move the agent's pointer.
-      if (this.#buttons.size > 0 || this.canvas.parentElement?.matches(":focus-within")) this.#send({ type: "move", ...this.#place(event) });
+      if (this.#buttons.size > 0 || this.canvas.parentElement?.matches(":focus-within")) {
+        this.#send({ type: "move", ...this.#place(event) });
+      }
     } else if (event.type !== "pointerdown" && this.#buttons.delete(button)) {
       this.#send({ type: "button_up", button, ...this.#place(event) });
     } else if (event.type !== "pointerup") {
@@ -138,7 +149,8 @@ export class Controls {
    */
   #keyDown(event: KeyboardEvent): void {
     const isCharacter = [...event.key].length === 1;
-    const isShortcut = (event.ctrlKey || event.metaKey || (event.altKey && !isMac)) && !event.getModifierState("AltGraph");
+    const isShortcut =
+      (event.ctrlKey || event.metaKey || (event.altKey && !isMac)) && !event.getModifierState("AltGraph");
     if (event.isComposing || localKeys.includes(event.key) || (isCharacter && !isShortcut)) return;
     const key = isCharacter ? event.key.toLowerCase() : isMac && event.key === "Meta" ? "Control" : event.key;
     const withCommand = isMac ? event.metaKey : event.ctrlKey;

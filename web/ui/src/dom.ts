@@ -53,7 +53,8 @@ const icons = {
 
 export type Icon = keyof typeof icons;
 
-export const icon = (name: Icon): SVGElement => svg("svg", { viewBox: "0 0 24 24", class: "icon", "aria-hidden": "true" }, svg("path", { d: icons[name] }));
+export const icon = (name: Icon): SVGElement =>
+  svg("svg", { viewBox: "0 0 24 24", class: "icon", "aria-hidden": "true" }, svg("path", { d: icons[name] }));
 
 export function bytes(count: number): string {
   const power = Math.min(3, Math.floor(Math.log2(Math.max(1, count)) / 10));
@@ -64,7 +65,14 @@ export const clock = (time: string): string => new Date(time).toLocaleTimeString
 
 export function age(time: string): string {
   const seconds = (Date.now() - Date.parse(time)) / 1000;
-  const [unit, size] = ([["day", 86400], ["hour", 3600], ["minute", 60]] as const).find(([, size]) => seconds >= size) ?? [];
+  const [unit, size] =
+    (
+      [
+        ["day", 86400],
+        ["hour", 3600],
+        ["minute", 60],
+      ] as const
+    ).find(([, size]) => seconds >= size) ?? [];
   return unit && size ? new Intl.RelativeTimeFormat("en").format(-Math.floor(seconds / size), unit) : "just now";
 }
 

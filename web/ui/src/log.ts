@@ -9,13 +9,18 @@ export class Log {
   #rows = new Map<number, HTMLElement>();
   #following = true;
 
-  constructor(label: string, empty: string, private render: (entry: Entry) => HTMLElement) {
+  constructor(
+    label: string,
+    empty: string,
+    private render: (entry: Entry) => HTMLElement,
+  ) {
     const list = (this.element = h("ol.list.scroll", { ariaLabel: label, tabIndex: 0 }));
     list.dataset.empty = empty;
     // Rows may arrive between a scroll and its event, so only a move upwards counts as scrolling away.
     let top = 0;
     list.onscroll = () => {
-      this.#following = list.scrollHeight - list.scrollTop - list.clientHeight < 40 || (this.#following && list.scrollTop >= top);
+      this.#following =
+        list.scrollHeight - list.scrollTop - list.clientHeight < 40 || (this.#following && list.scrollTop >= top);
       top = list.scrollTop;
     };
     new ResizeObserver(() => this.#follow()).observe(list);
@@ -33,7 +38,9 @@ export class Log {
     row.dataset.seq = String(entry.seq);
     this.#rows.set(entry.seq, row);
     let before = known ?? (this.element.lastElementChild as HTMLElement | null);
-    while (before && Number(before.dataset.seq) > entry.seq) before = before.previousElementSibling as HTMLElement | null;
+    while (before && Number(before.dataset.seq) > entry.seq) {
+      before = before.previousElementSibling as HTMLElement | null;
+    }
     this.element.insertBefore(row, before ? before.nextSibling : this.element.firstChild);
     known?.remove();
     if (this.#rows.size > mostRows) {

@@ -7,7 +7,12 @@ const keyOperations = ["type", "key", "key_down"];
 const pointerOperations = ["move", "click", "button_down", "button_up", "drag", "scroll"];
 
 export class Overlay {
-  #pointer = h("div.pointer", { hidden: true }, svg("svg", { viewBox: "0 0 16 20" }, svg("path", { d: "M1 1v15l4.5-4 3 7 2.5-1-3-7h6z" })), h("span", {}, "Agent"));
+  #pointer = h(
+    "div.pointer",
+    { hidden: true },
+    svg("svg", { viewBox: "0 0 16 20" }, svg("path", { d: "M1 1v15l4.5-4 3 7 2.5-1-3-7h6z" })),
+    h("span", {}, "Agent"),
+  );
   #keys = h("div.keys");
   #at: [number, number] = [0, 0];
   readonly element = h("div.overlay", { ariaHidden: "true" }, this.#pointer, this.#keys);
@@ -41,7 +46,15 @@ export class Overlay {
     this.#pointer.hidden = false;
     this.#put(this.#pointer, this.#at);
     if (path) {
-      this.#flash(this.element, svg("svg", { class: "trail", viewBox: `0 0 ${this.size().join(" ")}` }, svg("polyline", { points: path.join(" ") })), 1500);
+      this.#flash(
+        this.element,
+        svg(
+          "svg",
+          { class: "trail", viewBox: `0 0 ${this.size().join(" ")}` },
+          svg("polyline", { points: path.join(" ") }),
+        ),
+        1500,
+      );
     } else if (op === "click" || op === "button_down") {
       const ripple = h("div.ripple");
       this.#put(ripple, this.#at);

@@ -33,7 +33,11 @@ export function tabs(panels: Panel[]): HTMLElement {
       choose((next + panels.length) % panels.length);
       buttons.at(next % panels.length)?.focus();
     };
-    return h("button", { type: "button", role: "tab", id: `${panel.element.id}-tab`, onclick: () => choose(i), onkeydown }, panel.name);
+    return h(
+      "button",
+      { type: "button", role: "tab", id: `${panel.element.id}-tab`, onclick: () => choose(i), onkeydown },
+      panel.name,
+    );
   });
   choose(0);
   return h("aside", {}, h("div.tabs", { role: "tablist" }, ...buttons), ...panels.map((panel) => panel.element));

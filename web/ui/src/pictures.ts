@@ -10,24 +10,33 @@ export function fit(canvas: HTMLCanvasElement, width: number, height: number): C
 }
 
 /** A patch is a picture, or with no length a part of the canvas to copy. */
-type Patch = { x: number; y: number } & ({ bitmap: ImageBitmap } | { from: [x: number, y: number, width: number, height: number] });
+type Patch = { x: number; y: number } & (
+  { bitmap: ImageBitmap } | { from: [x: number, y: number, width: number, height: number] }
+);
 
 async function decode(frame: ArrayBuffer): Promise<Patch[]> {
   const view = new DataView(frame);
   const decoding: Promise<Patch>[] = [];
-  for (let at = 4; at < frame.byteLength; ) {
+  for (let at = 4; at < frame.byteLength;) {
     const word = (offset: number): number => view.getUint16(at + offset);
     const [x, y, length] = [word(0), word(2), view.getUint32(at + 4)];
-    decoding.push(length === 0
-      ? Promise.resolve({ x, y, from: [word(12), word(14), word(8), word(10)] })
-      : createImageBitmap(new Blob([new Uint8Array(frame, at + 8, length)])).then((bitmap) => ({ x, y, bitmap })));
+    decoding.push(
+      length === 0
+        ? Promise.resolve({ x, y, from: [word(12), word(14), word(8), word(10)] })
+        : createImageBitmap(new Blob([new Uint8Array(frame, at + 8, length)])).then((bitmap) => ({ x, y, bitmap })),
+    );
     at += 8 + (length || 8);
   }
   return Promise.all(decoding);
 }
 
 /** Keeps a canvas up to date until the socket is closed. */
-export function showPictures(id: string, canvas: HTMLCanvasElement, query: "?scrolls" | "?thumbnail", drawn?: () => void): WebSocket {
+export function showPictures(
+  id: string,
+  canvas: HTMLCanvasElement,
+  query: "?scrolls" | "?thumbnail",
+  drawn?: () => void,
+): WebSocket {
   const socket = openSocket(id, `/screen${query}`);
   let drawing = Promise.resolve();
   const draw = async (frame: ArrayBuffer): Promise<void> => {

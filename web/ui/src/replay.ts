@@ -18,7 +18,10 @@ const said = (step: Step) => ({ op: step.op, args: step.args ?? {}, actor: step.
 
 async function load(id: string): Promise<[Step[], Blob]> {
   const text = await (await send("GET", sessionPath(id, "/trajectory"))).text();
-  const steps = text.trim().split("\n").map((line) => JSON.parse(line) as Step);
+  const steps = text
+    .trim()
+    .split("\n")
+    .map((line) => JSON.parse(line) as Step);
   const failure = steps.at(-1)?.error;
   if (failure) throw new Problem("", failure.detail);
   return [steps, await (await send("GET", sessionPath(id, "/recording"))).blob()];
@@ -26,7 +29,12 @@ async function load(id: string): Promise<[Step[], Blob]> {
 
 function player(steps: Step[], recording: Blob): HTMLElement {
   const length = Math.max(1, ...steps.slice(-2).map((step) => step.video_ms));
-  const video = h("video", { src: URL.createObjectURL(recording), muted: true, playsInline: true, ariaLabel: "The session's recording" });
+  const video = h("video", {
+    src: URL.createObjectURL(recording),
+    muted: true,
+    playsInline: true,
+    ariaLabel: "The session's recording",
+  });
   const overlay = new Overlay(() => [video.videoWidth, video.videoHeight]);
   const frame = h("div.frame", {}, video, overlay.element);
   video.onresize = () => {
@@ -50,19 +58,34 @@ function player(steps: Step[], recording: Blob): HTMLElement {
       video.currentTime = step.video_ms / 1000;
       mark(index);
     };
-    return h("button.step", { type: "button", onclick }, h("time", {}, stamp(step.video_ms)), h(`span.who.${who}`, { title: who }, who !== "server" && icon(who)),
-      h("span.what", {}, h("b", {}, verbOf(said(step))), " ", h("code", {}, detailOf(said(step)))), (step.outcome ?? "ok") !== "ok" && tag(step.outcome ?? "", "bad"));
+    return h(
+      "button.step",
+      { type: "button", onclick },
+      h("time", {}, stamp(step.video_ms)),
+      h(`span.who.${who}`, { title: who }, who !== "server" && icon(who)),
+      h("span.what", {}, h("b", {}, verbOf(said(step))), " ", h("code", {}, detailOf(said(step)))),
+      (step.outcome ?? "ok") !== "ok" && tag(step.outcome ?? "", "bad"),
+    );
   });
   const list = h("ol.list.scroll.steps", { ariaLabel: "Timeline" });
   for (const row of rows) list.append(h("li", {}, row));
 
-  const scrubber = h("input", { type: "range", min: "0", max: String(length), step: "100", value: "0", ariaLabel: "Time" });
-  scrubber.oninput = () => (video.currentTime = scrubber.valueAsNumber / 1000);
-  const ticks = [...new Set(steps.slice(0, -1).map((step) => Math.round((mostTicks * step.video_ms) / length)))].map((place) => {
-    const tick = h("i");
-    tick.style.left = `${(100 * place) / mostTicks}%`;
-    return tick;
+  const scrubber = h("input", {
+    type: "range",
+    min: "0",
+    max: String(length),
+    step: "100",
+    value: "0",
+    ariaLabel: "Time",
   });
+  scrubber.oninput = () => (video.currentTime = scrubber.valueAsNumber / 1000);
+  const ticks = [...new Set(steps.slice(0, -1).map((step) => Math.round((mostTicks * step.video_ms) / length)))].map(
+    (place) => {
+      const tick = h("i");
+      tick.style.left = `${(100 * place) / mostTicks}%`;
+      return tick;
+    },
+  );
   const time = h("span.clock");
   const follow = (): void => {
     const now = Math.round(video.currentTime * 1000);
@@ -78,21 +101,37 @@ function player(steps: Step[], recording: Blob): HTMLElement {
     follow();
   };
   video.onseeked = video.onloadeddata = () => video.paused && follow();
-  const speed = h("select", { ariaLabel: "Speed", onchange: () => (video.playbackRate = Number(speed.value)) },
-    ...[1, 2, 4, 16].map((rate) => h("option", { value: String(rate) }, `${rate}×`)));
-  return h("div.split", {},
-    h("section.display", {}, h("div.stage", {}, frame), h("footer", {}, toggle, h("div.scrubber", {}, ...ticks, scrubber), time, speed)),
-    h("aside", {}, h("h2.pad", {}, `Timeline · ${steps.length - 1} steps`), h("section", {}, list)));
+  const speed = h(
+    "select",
+    { ariaLabel: "Speed", onchange: () => (video.playbackRate = Number(speed.value)) },
+    ...[1, 2, 4, 16].map((rate) => h("option", { value: String(rate) }, `${rate}×`)),
+  );
+  return h(
+    "div.split",
+    {},
+    h(
+      "section.display",
+      {},
+      h("div.stage", {}, frame),
+      h("footer", {}, toggle, h("div.scrubber", {}, ...ticks, scrubber), time, speed),
+    ),
+    h("aside", {}, h("h2.pad", {}, `Timeline · ${steps.length - 1} steps`), h("section", {}, list)),
+  );
 }
 
 export async function showReplay(id: string): Promise<void> {
   document.title = `Replay of ${id} · Carrel`;
   const title = [h("h1", {}, "Replay"), h("a.quiet", { href: pageOf("view", id) }, id), agentTag()];
-  const notice = (text: string): void => showPage(title, [], h("div.stage", {}, h("p.notice", { id: "notice", role: "alert" }, text)));
+  const notice = (text: string): void =>
+    showPage(title, [], h("div.stage", {}, h("p.notice", { id: "notice", role: "alert" }, text)));
   notice("Loading the recording");
   try {
     const [steps, recording] = await load(id);
-    showPage(title, [button("plain", "download", "Download", () => save(recording, `${id}.webm`))], player(steps, recording));
+    showPage(
+      title,
+      [button("plain", "download", "Download", () => save(recording, `${id}.webm`))],
+      player(steps, recording),
+    );
   } catch (error) {
     notice(error instanceof Error ? error.message : String(error));
   }

@@ -36,7 +36,14 @@ const transports: Record<Transport, string> = { video: "WebRTC", pictures: "HTTP
 
 class SessionPage {
   #canvas = h("canvas", { id: "screen", width: 1280, height: 800, role: "img", ariaLabel: "The session's screen" });
-  #field = h("textarea", { id: "keys", ariaLabel: "Keyboard input for the desktop. Shift+Escape leaves it.", autocapitalize: "off", autocomplete: "off", spellcheck: false, hidden: true });
+  #field = h("textarea", {
+    id: "keys",
+    ariaLabel: "Keyboard input for the desktop. Shift+Escape leaves it.",
+    autocapitalize: "off",
+    autocomplete: "off",
+    spellcheck: false,
+    hidden: true,
+  });
   #overlay = new Overlay(() => [this.#canvas.width, this.#canvas.height]);
   #controls = new Controls(this.#canvas, this.#field);
   #notice = h("p.notice", { id: "notice", role: "alert", hidden: true });
@@ -45,14 +52,40 @@ class SessionPage {
   #held = new Held();
   #state = h("span.state", { id: "status", role: "status" }, "Connecting");
   #transport = h("span", { id: "transport" });
-  #emulated = Object.assign(tag("software emulation", "plain", "This host has no KVM. The desktop is slow, and emulation is not a security boundary."), { id: "emulated", hidden: true });
+  #emulated = Object.assign(
+    tag(
+      "software emulation",
+      "plain",
+      "This host has no KVM. The desktop is slow, and emulation is not a security boundary.",
+    ),
+    { id: "emulated", hidden: true },
+  );
   #title = h("div.row");
   #tools = h("div.row");
   #hint = h("span.hint");
   #keyboard = button("bare.touch", "keyboard", "Show the keyboard", () => this.#field.focus());
   #stage = h("div.stage", {}, this.#frame, this.#notice);
-  #layout = h("div.split", {}, h("section.display", {}, this.#banner, this.#held.element, this.#stage,
-    h("footer", {}, this.#state, this.#transport, this.#emulated, this.#hint, this.#keyboard, button("bare", "expand", "Full screen", () => this.#stage.requestFullscreen()))));
+  #layout = h(
+    "div.split",
+    {},
+    h(
+      "section.display",
+      {},
+      this.#banner,
+      this.#held.element,
+      this.#stage,
+      h(
+        "footer",
+        {},
+        this.#state,
+        this.#transport,
+        this.#emulated,
+        this.#hint,
+        this.#keyboard,
+        button("bare", "expand", "Full screen", () => this.#stage.requestFullscreen()),
+      ),
+    ),
+  );
   #context?: Context;
   #panels: Panel[] = [];
 
@@ -76,8 +109,14 @@ class SessionPage {
     const { person, help } = status.control;
     const isMine = person === status.you;
     document.title = `${status.held > 0 || (help !== undefined && !person) ? "● " : ""}${name} · Carrel`;
-    fill(this.#title, h("h1", {}, name), name !== status.image && h("span.quiet.roomy", {}, status.image), agentTag(),
-      status.record && tag("recording", "bad"), !status.can_control && tag("view only"));
+    fill(
+      this.#title,
+      h("h1", {}, name),
+      name !== status.image && h("span.quiet.roomy", {}, status.image),
+      agentTag(),
+      status.record && tag("recording", "bad"),
+      !status.can_control && tag("view only"),
+    );
     const focused = this.#tools.contains(document.activeElement) ? document.activeElement?.id : undefined;
     fill(this.#tools, ...toolsFor(status, () => this.#field.focus()));
     if (focused) document.getElementById(focused)?.focus();
@@ -85,18 +124,41 @@ class SessionPage {
     this.#field.hidden = this.#keyboard.hidden = !status.can_control;
     this.#frame.hidden = !status.has_display;
     this.#layout.dataset.driver = isMine ? "you" : person ? "another" : "agent";
-    this.#hint.textContent = !status.can_control || !status.has_display ? "" : isMine ? "Shift+Esc leaves the desktop" : "Your input mixes with the agent’s until you take over";
-    this.#show(stateNames[status.state], notices[status.state] || (status.has_display ? "" : "This session has no display."));
+    this.#hint.textContent =
+      !status.can_control || !status.has_display
+        ? ""
+        : isMine
+          ? "Shift+Esc leaves the desktop"
+          : "Your input mixes with the agent’s until you take over";
+    this.#show(
+      stateNames[status.state],
+      notices[status.state] || (status.has_display ? "" : "This session has no display."),
+    );
     if (status.frozen) this.#show("Frozen", "This session is frozen. Nothing makes it run until it is thawed.");
     this.#held.update(status);
     this.#banner.hidden = !person && help === undefined;
     if (person) {
       this.#overlay.hide();
-      fill(this.#banner, icon("person"), h("p", {}, h("b", {}, isMine ? "You have control. " : "A person has control. "),
-        "The agent cannot see or touch this session. Programs that it started keep running.",
-        isMine && status.as_agent && " An agent made this link, so the journal counts what you type, and a policy may keep it.", help && h("q", {}, help)));
+      fill(
+        this.#banner,
+        icon("person"),
+        h(
+          "p",
+          {},
+          h("b", {}, isMine ? "You have control. " : "A person has control. "),
+          "The agent cannot see or touch this session. Programs that it started keep running.",
+          isMine &&
+            status.as_agent &&
+            " An agent made this link, so the journal counts what you type, and a policy may keep it.",
+          help && h("q", {}, help),
+        ),
+      );
     } else {
-      fill(this.#banner, icon("agent"), h("p", {}, h("b", {}, "The agent is asking for a person. "), help && h("q", {}, help)));
+      fill(
+        this.#banner,
+        icon("agent"),
+        h("p", {}, h("b", {}, "The agent is asking for a person. "), help && h("q", {}, help)),
+      );
     }
     if (this.#context) {
       this.#context.status = status;
@@ -108,7 +170,14 @@ class SessionPage {
   #addPanels(context: Context): void {
     if (!context.status.can_control) return;
     const clipboard = context.status.has_display ? [clipboardPanel(context)] : [];
-    this.#panels = [journalPanel(), networkPanel(context), terminalPanel(context), filesPanel(context), ...clipboard, snapshotsPanel(context)];
+    this.#panels = [
+      journalPanel(),
+      networkPanel(context),
+      terminalPanel(context),
+      filesPanel(context),
+      ...clipboard,
+      snapshotsPanel(context),
+    ];
     this.#layout.append(tabs(this.#panels));
   }
 
@@ -120,7 +189,10 @@ class SessionPage {
   #follow(status: Status, activity: WebSocket): () => void {
     let actions: WebSocket | undefined;
     if (status.can_control) {
-      call<{ entries: Entry[] }>("GET", sessionPath(this.id, "/journal?last=500")).then(({ entries }) => entries.forEach((entry) => this.#tell(entry)), complain);
+      call<{ entries: Entry[] }>("GET", sessionPath(this.id, "/journal?last=500")).then(
+        ({ entries }) => entries.forEach((entry) => this.#tell(entry)),
+        complain,
+      );
     }
     if (!status.has_display) return () => undefined;
     if (status.can_control) {
@@ -147,14 +219,17 @@ class SessionPage {
         this.#describe(status);
         stop ??= this.#follow(status, activity);
       } else if (entry) {
-        if (entry.outcome === "pending" && whoIs(entry) === "agent" && !this.#context?.status.control.person) this.#overlay.show(entry);
+        if (entry.outcome === "pending" && whoIs(entry) === "agent" && !this.#context?.status.control.person) {
+          this.#overlay.show(entry);
+        }
         this.#tell(entry);
       }
     };
     activity.onclose = async ({ reason }) => {
       stop?.();
       // A browser hides why a websocket was refused, so ask plainly.
-      const ending = endings[reason] ?? endings[await call("GET", sessionPath(this.id, "/control")).then(() => "", codeOf)];
+      const ending =
+        endings[reason] ?? endings[await call("GET", sessionPath(this.id, "/control")).then(() => "", codeOf)];
       this.#transport.textContent = "";
       this.#show(ending ? "Disconnected" : "Reconnecting", ending);
       if (ending) {

@@ -13,15 +13,31 @@ export function snapshotsPanel(context: Context): Panel {
 
   const restore = async (snapshot: Snapshot): Promise<void> => {
     const name = snapshot.name ?? snapshot.id;
-    if (await ask(`Restore ${name}?`, "Restore", h("p", {}, "All that has happened in the session since its latest snapshot will be lost."))) {
+    if (
+      await ask(
+        `Restore ${name}?`,
+        "Restore",
+        h("p", {}, "All that has happened in the session since its latest snapshot will be lost."),
+      )
+    ) {
       await call("POST", sessionPath(context.id, "/restore"), { snapshot: snapshot.id });
       say(`Restored ${name}`);
     }
   };
   const row = (snapshot: Snapshot, depth: number): HTMLElement => {
-    const item = h("li", { ariaLevel: String(depth + 1) }, h("span.node"),
-      h("div.what", {}, h("b", {}, snapshot.name ?? snapshot.id), h("small", {}, `${clock(snapshot.created_at)} · ${bytes(snapshot.size_bytes)}`)),
-      snapshot.id === current && tag("latest", "good"), context.status.can_manage && button("small", undefined, "Restore", () => restore(snapshot)));
+    const item = h(
+      "li",
+      { ariaLevel: String(depth + 1) },
+      h("span.node"),
+      h(
+        "div.what",
+        {},
+        h("b", {}, snapshot.name ?? snapshot.id),
+        h("small", {}, `${clock(snapshot.created_at)} · ${bytes(snapshot.size_bytes)}`),
+      ),
+      snapshot.id === current && tag("latest", "good"),
+      context.status.can_manage && button("small", undefined, "Restore", () => restore(snapshot)),
+    );
     item.style.setProperty("--depth", String(Math.min(depth, 8)));
     return item;
   };
@@ -36,7 +52,11 @@ export function snapshotsPanel(context: Context): Panel {
     for (let next = stack.pop(); next; next = stack.pop()) {
       const { snapshot, depth } = next;
       rows.push(row(snapshot, depth));
-      stack.push(...(children.get(snapshot.id) ?? []).reverse().map((child, i) => ({ snapshot: child, depth: depth + Math.min(i, 1) })));
+      stack.push(
+        ...(children.get(snapshot.id) ?? [])
+          .reverse()
+          .map((child, i) => ({ snapshot: child, depth: depth + Math.min(i, 1) })),
+      );
     }
     fill(tree, ...rows);
   };

@@ -13,7 +13,8 @@ function admitStyles(): void {
     if (tag === "style") element.nonce = nonce;
     if (tag === "span") {
       const set = element.setAttribute.bind(element);
-      element.setAttribute = (name, value) => (name === "style" ? void (element.style.cssText = value) : set(name, value));
+      element.setAttribute = (name, value) =>
+        name === "style" ? void (element.style.cssText = value) : set(name, value);
     }
     return element;
   };
@@ -26,7 +27,11 @@ export function terminalPanel({ id }: Context): Panel {
   const start = async (): Promise<void> => {
     const [{ Terminal }, { FitAddon }] = await Promise.all([import("@xterm/xterm"), import("@xterm/addon-fit")]);
     admitStyles();
-    const terminal = new Terminal({ fontSize: 13, fontFamily: getComputedStyle(surface).fontFamily, theme: { background: "#0d1418", foreground: "#dfe8ec" } });
+    const terminal = new Terminal({
+      fontSize: 13,
+      fontFamily: getComputedStyle(surface).fontFamily,
+      theme: { background: "#0d1418", foreground: "#dfe8ec" },
+    });
     const fitter = new FitAddon();
     terminal.loadAddon(fitter);
     terminal.open(surface);
@@ -46,7 +51,12 @@ export function terminalPanel({ id }: Context): Panel {
       socket.onopen = sendSize;
       socket.onmessage = ({ data }: MessageEvent<ArrayBuffer>) => terminal.write(new Uint8Array(data));
       socket.onclose = ({ reason }) => {
-        const why = ({ human_in_control: "Someone else has control.", conflict: "The session is not running." } as Record<string, string>)[reason];
+        const why = (
+          { human_in_control: "Someone else has control.", conflict: "The session is not running." } as Record<
+            string,
+            string
+          >
+        )[reason];
         fill(footer, why ?? "The shell has ended.", button("small", "terminal", "Start another", connect));
       };
     };

@@ -4,7 +4,8 @@ import { h } from "./dom";
 
 const connectMs = 8000;
 
-declare const MediaStreamTrackProcessor: (new (init: { track: MediaStreamTrack }) => { readable: ReadableStream<VideoFrame> }) | undefined;
+declare const MediaStreamTrackProcessor:
+  (new (init: { track: MediaStreamTrack }) => { readable: ReadableStream<VideoFrame> }) | undefined;
 
 type Draw = (frame: CanvasImageSource, width: number, height: number) => void;
 
@@ -35,7 +36,8 @@ export function showVideo(id: string, draw: Draw): WebSocket {
   let peer: RTCPeerConnection | undefined;
   const offer = async (iceServers: RTCIceServer[]): Promise<void> => {
     const connection = (peer = new RTCPeerConnection({ iceServers }));
-    connection.onconnectionstatechange = () => ["disconnected", "failed"].includes(connection.connectionState) && giveUp();
+    connection.onconnectionstatechange = () =>
+      ["disconnected", "failed"].includes(connection.connectionState) && giveUp();
     const { track } = connection.addTransceiver("video", { direction: "recvonly" }).receiver;
     forEachFrame(track, (...frame) => {
       clearTimeout(timer);

@@ -10,9 +10,21 @@ const mostRecordings = 24;
 
 function showSignIn(problem = ""): void {
   const token = h("input", { type: "password", autocomplete: "off", required: true });
-  const form = h("form.sign-in", {}, h("h1", {}, "Sign in"),
-    h("p", {}, "Run ", h("code", {}, "carrel view"), " and open its link, or paste the server’s token. The token is not kept."),
-    field("Token", token), problem && h("p.error", { role: "alert" }, problem), h("button.primary", {}, "Sign in"));
+  const form = h(
+    "form.sign-in",
+    {},
+    h("h1", {}, "Sign in"),
+    h(
+      "p",
+      {},
+      "Run ",
+      h("code", {}, "carrel view"),
+      " and open its link, or paste the server’s token. The token is not kept.",
+    ),
+    field("Token", token),
+    problem && h("p.error", { role: "alert" }, problem),
+    h("button.primary", {}, "Sign in"),
+  );
   form.onsubmit = (event) => {
     event.preventDefault();
     signIn(`Bearer ${token.value.trim()}`).then(showWall, (error: Error) => showSignIn(error.message));
@@ -25,21 +37,45 @@ async function newSession(): Promise<void> {
   const { images } = await call<{ images: { name: string }[] }>("GET", "/images");
   const image = h("select", {}, ...images.map(({ name }) => h("option", { selected: name === "desktop" }, name)));
   const [name, record] = [h("input"), h("input", { type: "checkbox" })];
-  if (await ask("New session", "Start", field("Image", image), field("Name, if you like", name), h("label.row", {}, record, "Record it"))) {
+  if (
+    await ask(
+      "New session",
+      "Start",
+      field("Image", image),
+      field("Name, if you like", name),
+      h("label.row", {}, record, "Record it"),
+    )
+  ) {
     say("Starting. An image’s first use takes minutes.");
     await call("POST", "/sessions", { image: image.value, name: name.value, record: record.checked });
   }
 }
 
 function matches(session: Session, words: string): boolean {
-  const text = [session.id, session.name, session.image, session.state, ...Object.entries(session.labels).map((pair) => pair.join("="))].join(" ").toLowerCase();
-  return words.toLowerCase().split(/\s+/).every((word) => text.includes(word));
+  const text = [
+    session.id,
+    session.name,
+    session.image,
+    session.state,
+    ...Object.entries(session.labels).map((pair) => pair.join("=")),
+  ]
+    .join(" ")
+    .toLowerCase();
+  return words
+    .toLowerCase()
+    .split(/\s+/)
+    .every((word) => text.includes(word));
 }
 
 class Wall {
   #cards = new Map<string, Card>();
   #sessions: Session[] = [];
-  #filter = h("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter by name, image, state or label", oninput: () => this.#arrange() });
+  #filter = h("input", {
+    type: "search",
+    placeholder: "Filter",
+    ariaLabel: "Filter by name, image, state or label",
+    oninput: () => this.#arrange(),
+  });
   #count = h("span.quiet", { role: "status" });
   #grid = h("div.grid");
   #recordings = h("section.recordings");
@@ -47,14 +83,23 @@ class Wall {
 
   constructor() {
     this.#grid.dataset.empty = "There are no sessions. “carrel new” starts one.";
-    showPage([h("h1", {}, "Sessions"), this.#count], [this.#filter, button("primary", "plus", "New session", newSession), button("plain", undefined, "Sign out", signOut)],
-      h("div.wall", {}, this.#grid, this.#recordings));
+    showPage(
+      [h("h1", {}, "Sessions"), this.#count],
+      [
+        this.#filter,
+        button("primary", "plus", "New session", newSession),
+        button("plain", undefined, "Sign out", signOut),
+      ],
+      h("div.wall", {}, this.#grid, this.#recordings),
+    );
   }
 
   /** Those that need a person come first. */
   #arrange(): void {
     const isWanted = ({ control }: Session): number => Number(control?.help !== undefined && !control.person);
-    const shown = this.#sessions.filter((session) => matches(session, this.#filter.value)).sort((a, b) => isWanted(b) - isWanted(a));
+    const shown = this.#sessions
+      .filter((session) => matches(session, this.#filter.value))
+      .sort((a, b) => isWanted(b) - isWanted(a));
     const ids = new Set(shown.map(({ id }) => id));
     for (const [id, card] of this.#cards) {
       if (!ids.has(id) && this.#cards.delete(id)) card.remove();
@@ -76,13 +121,26 @@ class Wall {
   }
 
   #shelve(recordings: Recording[]): void {
-    const ended = recordings.filter(({ session }) => !this.#sessions.some(({ id }) => id === session)).slice(-mostRecordings).reverse();
+    const ended = recordings
+      .filter(({ session }) => !this.#sessions.some(({ id }) => id === session))
+      .slice(-mostRecordings)
+      .reverse();
     const key = ended.map(({ session }) => session).join();
     if (key === this.#shelved) return;
     this.#shelved = key;
     const link = ({ session, started_at, size_bytes }: Recording): HTMLElement =>
-      h("a.button.plain", { href: pageOf("replay", session) }, icon("replay"), h("code", {}, session), h("span.quiet", {}, `${age(started_at)} · ${bytes(size_bytes)}`));
-    fill(this.#recordings, ended.length > 0 && h("h2", {}, "Recordings of ended sessions"), h("div.row.wrap", {}, ...ended.map(link)));
+      h(
+        "a.button.plain",
+        { href: pageOf("replay", session) },
+        icon("replay"),
+        h("code", {}, session),
+        h("span.quiet", {}, `${age(started_at)} · ${bytes(size_bytes)}`),
+      );
+    fill(
+      this.#recordings,
+      ended.length > 0 && h("h2", {}, "Recordings of ended sessions"),
+      h("div.row.wrap", {}, ...ended.map(link)),
+    );
   }
 
   async refresh(): Promise<void> {
@@ -90,7 +148,9 @@ class Wall {
       const before = this.#sessions.map(({ id }) => id).join();
       this.#sessions = await list<Session>("/sessions", "sessions");
       this.#arrange();
-      if (before === "" || before !== this.#sessions.map(({ id }) => id).join()) this.#shelve(await list<Recording>("/recordings", "recordings"));
+      if (before === "" || before !== this.#sessions.map(({ id }) => id).join()) {
+        this.#shelve(await list<Recording>("/recordings", "recordings"));
+      }
     } catch (error) {
       if (codeOf(error) === "unauthorized") {
         for (const card of this.#cards.values()) card.remove();

@@ -2,7 +2,13 @@
 
 export type State = "running" | "paused" | "stopped" | "failed" | "lost";
 
-export const stateNames: Record<State, string> = { running: "Live", paused: "Paused", stopped: "Stopped", failed: "Failed", lost: "Lost" };
+export const stateNames: Record<State, string> = {
+  running: "Live",
+  paused: "Paused",
+  stopped: "Stopped",
+  failed: "Failed",
+  lost: "Lost",
+};
 
 export interface Control {
   person?: string;

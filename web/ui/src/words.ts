@@ -9,13 +9,37 @@ export function whoIs({ actor, args }: Pick<Entry, "actor" | "args">): "agent" |
 }
 
 const verbs: Record<string, string> = {
-  ask_for_help: "Ask for a person", take_over: "Take over", hand_back: "Hand back", take_back: "Take control back", exec: "Run",
-  egress_set: "Change the network rules", file_pack: "Read folder", file_unpack: "Write folder", file_read: "Read file", file_write: "Write file",
-  file_list: "List folder", clipboard_get: "Read the clipboard", clipboard_set: "Set the clipboard", link: "Make a link", terminal: "Open a terminal",
-  code: "Run Python", tree: "Read the controls", wait_window: "Wait for a window", wait_element: "Wait for a control",
-  safety_acknowledge: "Agree to a safety check", context_create: "Start Python", context_list: "List Python contexts",
-  context_restart: "Restart Python", context_delete: "End Python", ask: "Await approval", approve: "Answer", egress: "Connect",
-  policy_set: "Change the policy", budget_set: "Change the budget", volume_write: "Write a volume", volume_attach: "Attach a volume",
+  ask_for_help: "Ask for a person",
+  take_over: "Take over",
+  hand_back: "Hand back",
+  take_back: "Take control back",
+  exec: "Run",
+  egress_set: "Change the network rules",
+  file_pack: "Read folder",
+  file_unpack: "Write folder",
+  file_read: "Read file",
+  file_write: "Write file",
+  file_list: "List folder",
+  clipboard_get: "Read the clipboard",
+  clipboard_set: "Set the clipboard",
+  link: "Make a link",
+  terminal: "Open a terminal",
+  code: "Run Python",
+  tree: "Read the controls",
+  wait_window: "Wait for a window",
+  wait_element: "Wait for a control",
+  safety_acknowledge: "Agree to a safety check",
+  context_create: "Start Python",
+  context_list: "List Python contexts",
+  context_restart: "Restart Python",
+  context_delete: "End Python",
+  ask: "Await approval",
+  approve: "Answer",
+  egress: "Connect",
+  policy_set: "Change the policy",
+  budget_set: "Change the budget",
+  volume_write: "Write a volume",
+  volume_attach: "Attach a volume",
 };
 
 export function verbOf({ op, args }: Said): string {
@@ -34,12 +58,33 @@ export function detailOf({ op, args, text }: Said): string {
   const place = args.x === undefined ? undefined : `${args.x}, ${args.y}`;
   if (op === "scroll") {
     const [dx, dy] = [args.dx ?? 0, args.dy ?? 0];
-    return [dy && `${dy > 0 ? "down" : "up"} ${Math.abs(dy)}`, dx && `${dx > 0 ? "right" : "left"} ${Math.abs(dx)}`].filter(Boolean).join(", ");
+    return [dy && `${dy > 0 ? "down" : "up"} ${Math.abs(dy)}`, dx && `${dx > 0 ? "right" : "left"} ${Math.abs(dx)}`]
+      .filter(Boolean)
+      .join(", ");
   }
-  const path = Array.isArray(args.path) ? [args.path[0], args.path.at(-1)].map((point) => point?.join(", ")).join(" → ") : args.path;
+  const path = Array.isArray(args.path)
+    ? [args.path[0], args.path.at(-1)].map((point) => point?.join(", ")).join(" → ")
+    : args.path;
   const parts = [
-    typed({ text, ...args }), args.key, args.command, args.code, args.argv?.join(" "), args.open, path, place, args.reason,
-    args.name, args.title, args.role, args.ref, args.context, args.snapshot, args.image, args.volume, args.op, args.decision,
+    typed({ text, ...args }),
+    args.key,
+    args.command,
+    args.code,
+    args.argv?.join(" "),
+    args.open,
+    path,
+    place,
+    args.reason,
+    args.name,
+    args.title,
+    args.role,
+    args.ref,
+    args.context,
+    args.snapshot,
+    args.image,
+    args.volume,
+    args.op,
+    args.decision,
   ];
   return op === "terminal" ? "" : (parts.find(Boolean) ?? "");
 }
