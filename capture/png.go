@@ -46,7 +46,9 @@ var compressors = sync.Pool{New: func() any {
 }}
 
 func (c *compressor) compress(p picture, index int) band {
-	first, end, rowSize := index*bandHeight, min((index+1)*bandHeight, p.height), 1+3*p.width
+	first := index * bandHeight
+	end := min((index+1)*bandHeight, p.height)
+	rowSize := 1 + 3*p.width
 	c.filtered = slices.Grow(c.filtered[:0], (end-first)*rowSize)[:(end-first)*rowSize]
 	for y := first; y < end; y++ {
 		out, row := c.filtered[(y-first)*rowSize:][:rowSize], p.row(y)
@@ -138,7 +140,10 @@ func appendChunk(out []byte, kind string, data []byte) []byte {
 // combineAdler gives the Adler-32 of two strings laid end to end, from theirs and the second's length.
 func combineAdler(first, second uint32, secondSize int) uint32 {
 	const modulus = 65521
-	a1, b1, a2, b2 := uint64(first&0xffff), uint64(first>>16), uint64(second&0xffff), uint64(second>>16)
+	a1 := uint64(first & 0xffff)
+	b1 := uint64(first >> 16)
+	a2 := uint64(second & 0xffff)
+	b2 := uint64(second >> 16)
 	a := (a1 + a2 + modulus - 1) % modulus
 	b := (b1 + b2 + uint64(secondSize)*(a1+modulus-1)) % modulus
 	return uint32(b<<16 | a)

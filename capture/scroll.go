@@ -80,7 +80,9 @@ func tilesWhere(box image.Rectangle, passes func(image.Rectangle) bool) (boxes [
 				if !joins {
 					i, boxes = len(boxes), append(boxes, run)
 				}
-				boxes[i].Max.Y, above[edge(run, run.Max.Y)], run = run.Max.Y, i, image.Rectangle{}
+				boxes[i].Max.Y = run.Max.Y
+				above[edge(run, run.Max.Y)] = i
+				run = image.Rectangle{}
 			}
 		}
 	}

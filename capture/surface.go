@@ -38,7 +38,9 @@ func (s *surface) resize(size guest.Size, next Version) {
 
 // put writes part of a row. Where that changes a pixel, the version becomes next.
 func (s *surface) put(y, left int, rgb []byte, next Version) {
-	row, tiles, right := s.picture.row(y), s.tiles[y/bandHeight*s.columns():], left+len(rgb)/3
+	row := s.picture.row(y)
+	tiles := s.tiles[y/bandHeight*s.columns():]
+	right := left + len(rgb)/3
 	for x := left; x < right; {
 		end := min(right, (x/tileWidth+1)*tileWidth)
 		if piece := rgb[3*(x-left) : 3*(end-left)]; !bytes.Equal(row[3*x:3*end], piece) {

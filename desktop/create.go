@@ -177,7 +177,9 @@ func (c *Caller) startSession(ctx context.Context, pending *session.Pending, cr 
 		return err
 	}
 	pending.Edit(func(rec *state.Record) {
-		rec.Name, rec.Labels, rec.Lifetime = cr.Name, cr.Labels, cr.Lifetime
+		rec.Name = cr.Name
+		rec.Labels = cr.Labels
+		rec.Lifetime = cr.Lifetime
 		rec.OneShot, rec.Record = cr.oneShot, cr.Record
 		rec.Env = proto.Merge(rec.Env, cr.Env)
 	})

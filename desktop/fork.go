@@ -201,7 +201,9 @@ func (c *Caller) startChild(ctx context.Context, request proto.Fork, from herita
 	}
 	m := from.manifest
 	child.Edit(func(rec *state.Record) {
-		rec.Labels, rec.Record, rec.Durable = request.Labels, request.Record, request.Durable
+		rec.Labels = request.Labels
+		rec.Record = request.Record
+		rec.Durable = request.Durable
 		rec.Lifetime, rec.ForkedFrom = m.Lifetime, m.Session
 	})
 	if _, err := c.core.Stores.Keys.Enrol(child.Tenant(), child.ID(), request.Labels); err != nil {

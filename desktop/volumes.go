@@ -43,7 +43,8 @@ func (h *Handle) WriteVolume(ctx context.Context, request proto.WriteVolume) (pr
 		if err := h.checkMayStore(ctx); err != nil {
 			return err
 		}
-		limitMB, folder := h.limits().VolumeMB, guest.FileArgs{Path: []byte(request.Path)}
+		limitMB := h.limits().VolumeMB
+		folder := guest.FileArgs{Path: []byte(request.Path)}
 		v, err = h.core.Stores.Volumes.Add(v, func(w io.Writer) error {
 			// The agent's own limit is the looser, so that the error names the setting.
 			return inst.Agent.Download(ctx, guest.OpPack, folder, volume.Limit(w, limitMB), 2*int64(limitMB)<<20+guest.MaxChunk)

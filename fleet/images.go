@@ -35,7 +35,9 @@ func (c imageCache) ProvideFiles(ctx context.Context, image images.Image, progre
 // provideFile leaves the library with the same file as the bucket. Two builds of a root differ, and a disk fits only the
 // one that it was written over, so all nodes use the first that was stored.
 func (c imageCache) provideFile(ctx context.Context, image images.Image, path string, progress images.Progress) error {
-	library, name, file := c.core.Library, c.imageName(path), filepath.Base(path)
+	library := c.core.Library
+	name := c.imageName(path)
+	file := filepath.Base(path)
 	err := c.bucket.FetchOne(ctx, name, path)
 	if proto.CodeOf(err) == proto.NotFound && path == library.RootPath(image.Root.Key()) {
 		_, err = library.BuildRoot(ctx, image, progress)

@@ -136,7 +136,9 @@ func (o *ownership) Publish(ctx context.Context, l session.Locked) error {
 
 // ClaimRun has the object say that the session runs, before it does.
 func (o *ownership) ClaimRun(ctx context.Context, l session.Locked, memoryMB int) (_ context.Context, done func(), _ error) {
-	term, rec, hasVM := o.node.lease.Term(), l.Record(), l.VM() != nil
+	term := o.node.lease.Term()
+	rec := l.Record()
+	hasVM := l.VM() != nil
 	if !hasVM && rec.State != proto.Running && !o.node.open.Load() {
 		return nil, nil, errDraining
 	}

@@ -91,7 +91,8 @@ func (n *Node) expireJournals(ctx context.Context, inUse bucketUse) error {
 // expireJournal is for a session that was not listed.
 func (n *Node) expireJournal(ctx context.Context, session string, items []objstore.Item, needsKey bool) error {
 	folder := journalFolder + session + "/"
-	marked, due := slices.ContainsFunc(items, isEndMark), journalIsDue(items, n.core.Config.Retention.Journal.Duration())
+	marked := slices.ContainsFunc(items, isEndMark)
+	due := journalIsDue(items, n.core.Config.Retention.Journal.Duration())
 	if onlyKeyIsLeft := needsKey && len(items) == 1; marked && (!due || onlyKeyIsLeft) {
 		return nil
 	}

@@ -41,7 +41,9 @@ func (o *ownership) storeSnapshot(ctx context.Context, l session.Locked, m *snap
 	}
 	described := *m
 	described.Content, described.Devices = m.WithoutLayers(), snapshot.Layer{}
-	described.Env, described.Labels, described.Addresses = nil, nil, nil
+	described.Env = nil
+	described.Labels = nil
+	described.Addresses = nil
 	_, err := n.cluster.Snapshots.Put(ctx, kube.Named(m.ID, kube.Snapshot{
 		Node:     n.name,
 		Tenant:   l.Tenant(),

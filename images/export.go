@@ -69,7 +69,10 @@ func (l *Library) adopt(ctx context.Context, name string, source *oci.Image, lim
 			return errors.Join(err, file.Close())
 		}
 	}
-	image.Name, image.Root, image.RootStamp, image.DiskMB = name, (Root{}), "", 0
+	image.Name = name
+	image.Root = Root{}
+	image.RootStamp = ""
+	image.DiskMB = 0
 	if image.Firmware == "" {
 		image.Root, err = l.AddRoot(ctx, extract(exportedRoot))
 	}

@@ -86,7 +86,10 @@ func extend(base Image, r *Recipe, desktop Image) (Image, error) {
 		return Image{}, r.source.At(fmt.Errorf("%q is a stock guest, with no agent to follow a recipe; set a session up by hand, and save that", base.Name), "base")
 	}
 	image := base
-	image.Name, image.Description, image.BuiltIn, image.Env = r.Name, r.Description, false, map[string]string{}
+	image.Name = r.Name
+	image.Description = r.Description
+	image.BuiltIn = false
+	image.Env = map[string]string{}
 	maps.Copy(image.Env, base.Env)
 	maps.Copy(image.Env, r.Env)
 	if err := proto.CheckEnv(image.Env); err != nil {

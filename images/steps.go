@@ -154,7 +154,8 @@ func (l *Library) RunSteps(ctx context.Context, image Image, runner StepRunner, 
 			return image, err
 		}
 		// What a step fetched may be what only its tenant can reach.
-		key, ran := Digest(stepRecipe, l.tenant+l.Builder, image.Root.Key(), image.RootStamp, image.Disk, diskMB, step), false
+		key := Digest(stepRecipe, l.tenant+l.Builder, image.Root.Key(), image.RootStamp, image.Disk, diskMB, step)
+		ran := false
 		err := once(ctx, l.DiskPath(key), func(partial string) error {
 			progress(step.Title)
 			ran = true

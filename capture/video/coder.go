@@ -114,7 +114,9 @@ func (c *Coder) read() (active []byte, resized, scrolled bool) {
 		columns := blocks(bounds.Dx())
 		active = make([]byte, columns*blocks(bounds.Dy()))
 		if resized = c.picture == nil || c.picture.Rect != bounds; resized {
-			c.picture, c.version, c.roughSince = image.NewYCbCr(bounds, image.YCbCrSubsampleRatio420), 0, make([]time.Time, len(active))
+			c.picture = image.NewYCbCr(bounds, image.YCbCrSubsampleRatio420)
+			c.version = 0
+			c.roughSince = make([]time.Time, len(active))
 		}
 		for _, box := range view.Changes(c.version) {
 			convert(c.picture, view, box)

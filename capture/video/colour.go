@@ -17,7 +17,10 @@ func convert(to *image.YCbCr, from capture.View, box image.Rectangle) {
 		cb, cr := to.Cb[y/2*to.CStride:], to.Cr[y/2*to.CStride:]
 		for x := box.Min.X; x < box.Max.X; x += 2 {
 			next := min(x+1, box.Max.X-1)
-			p, q, s, t := (*[3]byte)(upper[3*x:]), (*[3]byte)(upper[3*next:]), (*[3]byte)(lower[3*x:]), (*[3]byte)(lower[3*next:])
+			p := (*[3]byte)(upper[3*x:])
+			q := (*[3]byte)(upper[3*next:])
+			s := (*[3]byte)(lower[3*x:])
+			t := (*[3]byte)(lower[3*next:])
 			upperY[x], upperY[next], lowerY[x], lowerY[next] = luma(p), luma(q), luma(s), luma(t)
 			r := int32(p[0]) + int32(q[0]) + int32(s[0]) + int32(t[0])
 			g := int32(p[1]) + int32(q[1]) + int32(s[1]) + int32(t[1])
@@ -38,7 +41,9 @@ func ToRGB(from *image.YCbCr) *image.RGBA {
 	for y := range from.Rect.Dy() {
 		for x := range from.Rect.Dx() {
 			at := y/2*from.CStride + x/2
-			l, cb, cr := 298*(int32(from.Y[y*from.YStride+x])-16)+128, int32(from.Cb[at])-128, int32(from.Cr[at])-128
+			l := 298*(int32(from.Y[y*from.YStride+x])-16) + 128
+			cb := int32(from.Cb[at]) - 128
+			cr := int32(from.Cr[at]) - 128
 			*(*[4]byte)(to.Pix[y*to.Stride+4*x:]) = [4]byte{clamp(l + 409*cr), clamp(l - 100*cb - 208*cr), clamp(l + 516*cb), 0xff}
 		}
 	}

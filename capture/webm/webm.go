@@ -128,7 +128,8 @@ func Scan(file io.ReaderAt) (x Index, err error) {
 		return x, err
 	}
 	x.End = int64(headSize)
-	reader, head := bufio.NewReaderSize(io.NewSectionReader(file, x.End, math.MaxInt64-x.End), 256<<10), make([]byte, clusterHead)
+	reader := bufio.NewReaderSize(io.NewSectionReader(file, x.End, math.MaxInt64-x.End), 256<<10)
+	head := make([]byte, clusterHead)
 	for {
 		if _, err = io.ReadFull(reader, head); err != nil {
 			break

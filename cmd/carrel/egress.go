@@ -105,9 +105,11 @@ func printDenied(id string, entries []proto.Entry) error {
 	var rows []row
 	for _, e := range entries {
 		text := func(key string) string { value, _ := e.Args[key].(string); return value }
-		r, count := row{kind: e.Op, what: text("path") + text("command"), reason: cmp.Or(e.Why, "not allowed to "+e.Actor)}, 1
+		r := row{kind: e.Op, what: text("path") + text("command"), reason: cmp.Or(e.Why, "not allowed to "+e.Actor)}
+		count := 1
 		if times, ok := e.Args["count"].(float64); ok && e.Op == proto.OpEgress {
-			r, count = row{text("kind"), text("host"), cmp.Or(text("reason"), "they came too quickly to be recorded one by one"), text("allow")}, int(times)
+			r = row{text("kind"), text("host"), cmp.Or(text("reason"), "they came too quickly to be recorded one by one"), text("allow")}
+			count = int(times)
 			if port, ok := e.Args["port"].(float64); ok {
 				r.what += fmt.Sprint(":", port)
 			}

@@ -94,7 +94,8 @@ func buildImage(ctx context.Context, c *carrel.Client, what string, request prot
 			return fmt.Errorf("%s: %w", what, err)
 		}
 		// An empty recipe must not be taken for none.
-		request.Name, request.Recipe = cmp.Or(request.Name, strings.TrimSuffix(filepath.Base(what), extension)), cmp.Or(string(data), "\n")
+		request.Name = cmp.Or(request.Name, strings.TrimSuffix(filepath.Base(what), extension))
+		request.Recipe = cmp.Or(string(data), "\n")
 	}
 	image, err := c.BuildImage(ctx, request, showProgress)
 	if err != nil && isRecipe {

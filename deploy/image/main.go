@@ -55,7 +55,8 @@ func build(ctx context.Context, library *images.Library, included []string, dist
 		return err
 	}
 	defer os.RemoveAll(work)
-	system, guests := filepath.Join(work, "system.tar"), filepath.Join(work, "guests.tar")
+	system := filepath.Join(work, "system.tar")
+	guests := filepath.Join(work, "guests.tar")
 	if err := writeSystem(ctx, system, filepath.Join(dist, "carrel_"+proto.Version+"_amd64.deb"), library); err != nil {
 		return err
 	}

@@ -68,7 +68,9 @@ func (c *Caller) pendingOf(r Request, verdict policy.Verdict) *approval.Pending 
 
 func (c *Caller) waitEntry(r Request, pending *approval.Pending) proto.Entry {
 	entry := c.EntryOf(r)
-	entry.Op, entry.Decision, entry.Why = "ask", proto.EffectAsk, pending.Why
+	entry.Op = "ask"
+	entry.Decision = proto.EffectAsk
+	entry.Why = pending.Why
 	entry.Args = journal.Args{"approval": pending.ID, "op": r.Op.Name, "args": pending.Args, "expires_at": pending.ExpiresAt}
 	return entry
 }

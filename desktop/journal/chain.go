@@ -25,7 +25,9 @@ func (j *Journal) links(ctx context.Context, tenant, session string, after, upTo
 	scan, _ := bounded(func(rows *sql.Rows) (r row, err error) {
 		err = r.scan(rows, &r.N, &r.Phase, &r.Hash)
 		if r.Phase == proto.PhaseIntent {
-			r.Outcome, r.DurationNS, r.result = proto.OutcomePending, 0, nil
+			r.Outcome = proto.OutcomePending
+			r.DurationNS = 0
+			r.result = nil
 		}
 		return r, err
 	})

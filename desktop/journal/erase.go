@@ -65,7 +65,8 @@ func (j *Journal) trim(ctx context.Context, head proto.AuditHead, before time.Ti
 		// The new start is signed before the links go, so that no crash leaves a gap.
 		if more {
 			j.mu.Lock()
-			j.chains[head.Tenant].Start, j.chains[head.Tenant].StartHash = head.Start, head.StartHash
+			j.chains[head.Tenant].Start = head.Start
+			j.chains[head.Tenant].StartHash = head.StartHash
 			j.mu.Unlock()
 			if err := j.Sign(); err != nil {
 				return err

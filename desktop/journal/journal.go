@@ -233,7 +233,9 @@ func (j *Journal) append(r *proto.AuditRecord, write func(*sql.Tx) error) error 
 	if err != nil {
 		return err
 	}
-	j.seq, c.N, c.Hash = max(j.seq, r.Seq), r.N, r.Hash
+	j.seq = max(j.seq, r.Seq)
+	c.N = r.N
+	c.Hash = r.Hash
 	if c.grown != nil {
 		close(c.grown)
 		c.grown = nil

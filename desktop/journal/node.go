@@ -97,7 +97,9 @@ func (j *Journal) Since(ctx context.Context, tenant string, after int64) (entrie
 			if err != nil {
 				return nil, after, err
 			}
-			entries, last, size = append(entries, entry), r.N, size+len(r.content)+len(r.result)
+			entries = append(entries, entry)
+			last = r.N
+			size = size + len(r.content) + len(r.result)
 		}
 	}
 	return entries, last, nil

@@ -164,7 +164,8 @@ func (l Locked) keepOnlyDisk(e state.Event) {
 	err := l.Transition(e, func(rec *state.Record) {
 		rec.VM, rec.Pause, rec.Stacks.Memory = "", "", nil
 		if l.inst != nil {
-			rec.Stacks.Disk, rec.Stacks.Writable = l.inst.Stacks.Disk, l.inst.Stacks.Writable
+			rec.Stacks.Disk = l.inst.Stacks.Disk
+			rec.Stacks.Writable = l.inst.Stacks.Writable
 		}
 	})
 	if err != nil {

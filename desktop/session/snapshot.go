@@ -22,8 +22,12 @@ func (l Locked) capture(ctx context.Context, options instance.CaptureOptions) (*
 		return nil, nil, err
 	}
 	rec := l.Record()
-	m.Session, m.Tenant, m.Parent = l.id, l.tenant, rec.Snapshot
-	m.Env, m.Labels, m.Lifetime = rec.Env, rec.Labels, rec.Lifetime
+	m.Session = l.id
+	m.Tenant = l.tenant
+	m.Parent = rec.Snapshot
+	m.Env = rec.Env
+	m.Labels = rec.Labels
+	m.Lifetime = rec.Lifetime
 	m.Start.Screen = l.Screen()
 	m.Addresses = l.gateway.Ledger()[egress.Addresses]
 	m.Online = rec.Egress != nil

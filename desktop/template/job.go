@@ -41,7 +41,10 @@ func (j *job) finish(err error) { j.update(func() { j.done, j.err = true, err })
 func (j *job) follow(ctx context.Context, progress images.Progress) error {
 	for seen := 0; ; {
 		j.mu.Lock()
-		messages, done, err, changed := j.messages, j.done, j.err, j.changed
+		messages := j.messages
+		done := j.done
+		err := j.err
+		changed := j.changed
 		j.mu.Unlock()
 		for ; progress != nil && seen < len(messages); seen++ {
 			progress(messages[seen])

@@ -131,7 +131,8 @@ func (l *Lease) write(ctx context.Context, holder string) (err error) {
 		}
 	}
 	status, _ := json.Marshal(l.Describe()) // Its fields are plain.
-	o.Labels, o.Annotations = map[string]string{nodeLabel: "true"}, map[string]string{statusAnnotation: string(status)}
+	o.Labels = map[string]string{nodeLabel: "true"}
+	o.Annotations = map[string]string{statusAnnotation: string(status)}
 	o.Spec = leaseSpec{holder, int64(l.Duration / time.Second), time.Now().UTC().Format(metav1.RFC3339Micro)}
 	if o, err = leases.Put(ctx, o); err == nil {
 		l.object = o

@@ -34,7 +34,10 @@ func StartWatchdog(home, driver string, lease time.Duration) (*Watchdog, error) 
 	defer theirs.Close()
 	id := rand.Text()
 	cmd := exec.Command("/proc/self/exe", WatchdogCommand, home, driver, id, Part(lease, WatchdogPart).String())
-	cmd.Args[0], cmd.Stdin, cmd.Stderr, cmd.SysProcAttr = "carrel", theirs, os.Stderr, &syscall.SysProcAttr{Setsid: true}
+	cmd.Args[0] = "carrel"
+	cmd.Stdin = theirs
+	cmd.Stderr = os.Stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err = cmd.Start(); err == nil {
 		go func() { _ = cmd.Wait() }() // It ends after this process does, unless it is killed, which Beat reports.
 		err = renameio.WriteFile(filepath.Join(home, watchdogFile), []byte(id), 0o600)

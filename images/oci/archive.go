@@ -169,7 +169,9 @@ func (a *archive) choose() (chosen listed, config *v1.ConfigFile, id string, err
 		err = bad("the archive has neither manifest.json nor index.json, so it is not from docker save and not an OCI layout")
 	}
 	for i := 0; i < len(s.found) && err == nil; i++ {
-		image, its, itsID := s.found[i], new(v1.ConfigFile), ""
+		image := s.found[i]
+		its := new(v1.ConfigFile)
+		itsID := ""
 		if itsID, err = a.decode(image.Config, its); err != nil || itsID == id {
 			continue
 		}

@@ -230,7 +230,10 @@ func (t *tree) write(to *tar.Writer, name string, n *node) error {
 		Linkname: n.target, Devmajor: int64(n.major), Devminor: int64(n.minor), Size: n.content.size, PAXRecords: n.xattrs,
 	}
 	if n.writtenAs != "" {
-		h.Typeflag, h.Linkname, h.Size, h.PAXRecords = tar.TypeLink, n.writtenAs, 0, nil
+		h.Typeflag = tar.TypeLink
+		h.Linkname = n.writtenAs
+		h.Size = 0
+		h.PAXRecords = nil
 	} else if n.writtenAs = name; len(name) > maxPath {
 		return bad("the image has a path that is too long: %s", proto.Quote(name))
 	}

@@ -26,7 +26,8 @@ func Write(to io.Writer, tag string, labels map[string]string, files []File) err
 		if err != nil {
 			return err
 		}
-		manifest.Layers, config.RootFS.DiffIDs = append(manifest.Layers, name), append(config.RootFS.DiffIDs, digest)
+		manifest.Layers = append(manifest.Layers, name)
+		config.RootFS.DiffIDs = append(config.RootFS.DiffIDs, digest)
 	}
 	document := func(name string, value any) error {
 		data, err := json.Marshal(value)

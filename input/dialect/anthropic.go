@@ -87,7 +87,8 @@ var anthropicVerbs = map[string]func(*script, anthropicInput){
 	"type":            func(s *script, in anthropicInput) { s.text(in.Text) },
 	"wait":            func(s *script, in anthropicInput) { s.wait("duration", in.Duration) },
 	"left_click_drag": func(s *script, in anthropicInput) {
-		from, to := s.pair("start_coordinate", in.Start, false), s.pair("coordinate", in.Coordinate, true)
+		from := s.pair("start_coordinate", in.Start, false)
+		to := s.pair("coordinate", in.Coordinate, true)
 		if from == nil {
 			s.add(at(proto.Action{Type: "drag", Keys: in.held()}, to))
 		} else {

@@ -81,7 +81,8 @@ func (s Space) BoxInPicture(box proto.Region) proto.Region {
 		return nil
 	}
 	x, y := s.ToPicture(box[0], box[1])
-	right, bottom := scale(float64(box[0]+box[2]), s.Screen.Width, s.Picture.Width), scale(float64(box[1]+box[3]), s.Screen.Height, s.Picture.Height)
+	right := scale(float64(box[0]+box[2]), s.Screen.Width, s.Picture.Width)
+	bottom := scale(float64(box[1]+box[3]), s.Screen.Height, s.Picture.Height)
 	return proto.Region{x, y, max(1, right-x), max(1, bottom-y)}
 }
 

@@ -131,11 +131,15 @@ func (t *trial) runAgent(ctx context.Context, token string) error {
 		return err
 	}
 	defer log.Close()
-	stdout, stderr := &output{log: log, room: maxLog}, &output{log: log, room: maxLog}
+	stdout := &output{log: log, room: maxLog}
+	stderr := &output{log: log, room: maxLog}
 	cmd, endAll := shellCommand(ctx, t.Agent)
 	cmd.Env = append(os.Environ(), "CARREL_URL="+t.client.URL, "CARREL_TOKEN="+token, "CARREL_SESSION="+t.stage.ID, "CARREL_TENANT=",
 		"CARREL_TASK="+t.result.Task, "CARREL_TRIAL="+strconv.Itoa(t.result.Trial))
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = strings.NewReader(t.stage.task.Instruction), stdout, stderr, time.Second
+	cmd.Stdin = strings.NewReader(t.stage.task.Instruction)
+	cmd.Stdout = stdout
+	cmd.Stderr = stderr
+	cmd.WaitDelay = time.Second
 	if err := cmd.Start(); err != nil {
 		return err
 	}

@@ -45,7 +45,8 @@ func (d disturbance) strike(ctx context.Context, s *stage) (what string, err err
 		return fmt.Sprintf("a pop-up at %d,%d", x, y), err
 	case "resolution":
 		percent := 60 + 10*d.random.IntN(3)
-		width, height = max(proto.MinScreenWidth, width*percent/100), max(proto.MinScreenHeight, height*percent/100)
+		width = max(proto.MinScreenWidth, width*percent/100)
+		height = max(proto.MinScreenHeight, height*percent/100)
 		_, err = s.Act(ctx, proto.Action{Type: "resize", Width: width, Height: height})
 		s.info.Width, s.info.Height = width, height
 		return fmt.Sprintf("a screen of %dx%d", width, height), err

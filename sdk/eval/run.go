@@ -199,7 +199,10 @@ func (p *prepared) release(ctx context.Context, r *run) {
 
 func (r *run) setUp(ctx context.Context, t *Task) (*start, error) {
 	request := r.request(time.Duration(len(t.Config)) * stepTimeout)
-	request.Image, request.Width, request.Height, request.Shape = t.Image, r.suite.Width, r.suite.Height, proto.Shape{CPUs: r.suite.CPUs, MemoryMB: r.suite.MemoryMB}
+	request.Image = t.Image
+	request.Width = r.suite.Width
+	request.Height = r.suite.Height
+	request.Shape = proto.Shape{CPUs: r.suite.CPUs, MemoryMB: r.suite.MemoryMB}
 	session, err := r.client.Create(ctx, request)
 	if err != nil {
 		return nil, err

@@ -28,7 +28,8 @@ func (t *Tally) add(r Result) {
 func (t Tally) Interval() (low, high float64) {
 	const z = 1.959964
 	n, passed := float64(t.Scored), float64(t.Passed)
-	middle, spread := (passed+z*z/2)/(n+z*z), z/(n+z*z)*math.Sqrt(passed*(n-passed)/n+z*z/4)
+	middle := (passed + z*z/2) / (n + z*z)
+	spread := z / (n + z*z) * math.Sqrt(passed*(n-passed)/n+z*z/4)
 	return 100 * max(0, middle-spread), 100 * min(1, middle+spread)
 }
 

@@ -70,12 +70,14 @@ func (t *trial) attempt(ctx context.Context, p *prepared) (phase string, err err
 		return phaseSetUp, err
 	}
 	request := t.request(t.Timeout)
-	request.Snapshot, request.Record = from.snapshot, t.Record && from.info.Width > 0
+	request.Snapshot = from.snapshot
+	request.Record = t.Record && from.info.Width > 0
 	session, err := t.client.Create(ctx, request)
 	if err != nil {
 		return phaseStart, err
 	}
-	t.stage, t.result.Session = &stage{session, t.suite, p.task, from.info, maps.Clone(from.kept)}, session.ID
+	t.stage = &stage{session, t.suite, p.task, from.info, maps.Clone(from.kept)}
+	t.result.Session = session.ID
 	defer remove(ctx, session)
 	// Until the journal says otherwise, the agent may have acted.
 	t.result.Steps = -1

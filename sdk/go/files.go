@@ -107,7 +107,8 @@ func (s *Session) Download(ctx context.Context, remote, local string) error {
 // SaveWhole writes all of some content to a local file, or leaves the file as it was.
 func SaveWhole(path string, content io.Reader, mode fs.FileMode) error {
 	// A device or a pipe, such as /dev/stdout, is written to and not replaced.
-	flags, target := os.O_CREATE|os.O_EXCL, filepath.Join(filepath.Dir(path), ".carrel-"+rand.Text())
+	flags := os.O_CREATE | os.O_EXCL
+	target := filepath.Join(filepath.Dir(path), ".carrel-"+rand.Text())
 	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
 		flags, target = os.O_CREATE|os.O_TRUNC, path
 	}

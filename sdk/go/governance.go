@@ -11,7 +11,9 @@ import (
 // WithToken returns a client like this one, that sends another token.
 func (c *Client) WithToken(token string) *Client {
 	other := *c
-	other.Token, other.link, other.Tenant = token, "", ""
+	other.Token = token
+	other.link = ""
+	other.Tenant = ""
 	return &other
 }
 

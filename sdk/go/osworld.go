@@ -97,7 +97,8 @@ func forSameUserOnly(server *http.Server) {
 // forProgramsOnly refuses what a browser sends for a page: another Host after DNS rebinding, an Origin, or its word on where the request came from.
 func forProgramsOnly(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		host, site := (&url.URL{Host: r.Host}).Hostname(), r.Header.Get("Sec-Fetch-Site")
+		host := (&url.URL{Host: r.Host}).Hostname()
+		site := r.Header.Get("Sec-Fetch-Site")
 		switch {
 		case host != "127.0.0.1" && !strings.EqualFold(host, "localhost"):
 			http.Error(w, "denied: the Host must be 127.0.0.1 or localhost", http.StatusForbidden)

@@ -53,7 +53,9 @@ func (c *Client) upgrade(ctx context.Context, path string) (*websocket.Conn, err
 	dialer := *websocket.DefaultDialer
 	if c.HTTP != nil {
 		if transport, ok := c.HTTP.Transport.(*http.Transport); ok {
-			dialer.TLSClientConfig, dialer.NetDialContext, dialer.Proxy = transport.TLSClientConfig, transport.DialContext, transport.Proxy
+			dialer.TLSClientConfig = transport.TLSClientConfig
+			dialer.NetDialContext = transport.DialContext
+			dialer.Proxy = transport.Proxy
 		}
 	}
 	conn, response, err := dialer.DialContext(ctx, address, c.Header())

@@ -25,12 +25,16 @@ func (b *eitherBatch) UnmarshalJSON(data []byte) error {
 	if json.Unmarshal(data, &head) != nil || head.Dialect == nil {
 		var request proto.SocketRequest
 		err := proto.Decode(data, &request, len(data))
-		b.id, b.native, b.headers = request.ID, request.Actions, request.FrameHeaders
+		b.id = request.ID
+		b.native = request.Actions
+		b.headers = request.FrameHeaders
 		return err
 	}
 	var request proto.ModelRequest
 	err := proto.Decode(data, &request, len(data))
-	b.id, b.model, b.headers = request.ID, &request.ModelBatch, request.FrameHeaders
+	b.id = request.ID
+	b.model = &request.ModelBatch
+	b.headers = request.FrameHeaders
 	return err
 }
 

@@ -46,7 +46,8 @@ func selectorsOf(metadata string) (selectors []string, err error) {
 	for key := range pairs {
 		name, badName := url.PathUnescape(key)
 		value, badValue := url.PathUnescape(pairs.Get(key))
-		selectors, err = append(selectors, name+"="+value), cmp.Or(err, badName, badValue)
+		selectors = append(selectors, name+"="+value)
+		err = cmp.Or(err, badName, badValue)
 	}
 	if err != nil {
 		return nil, proto.Errorf(proto.Invalid, "metadata is not properly escaped: %.200s", err)
@@ -68,7 +69,8 @@ func listSandboxes(ctx context.Context, r *request, _ none) (int, any, error) {
 	if err != nil {
 		return 0, nil, err
 	}
-	states, template := strings.Split(cmp.Or(strings.Join(query["state"], ","), "running,paused"), ","), query.Get("template")
+	states := strings.Split(cmp.Or(strings.Join(query["state"], ","), "running,paused"), ",")
+	template := query.Get("template")
 	sessions := slices.DeleteFunc(list.Sessions, func(s proto.Session) bool {
 		return !slices.Contains(states, string(stateOf(s))) || s.CreatedAt.Before(after) || template != "" && s.Image != template && s.Image != templateImages[template]
 	})

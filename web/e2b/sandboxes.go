@@ -93,7 +93,9 @@ func create(ctx context.Context, r *request, in creation) (int, any, error) {
 	}
 	var h *desktop.Handle
 	for _, from := range []proto.CreateSession{{Image: in.TemplateID}, {Image: templateImages[in.TemplateID]}, {Snapshot: in.TemplateID}} {
-		from.Labels, from.Env, from.Egress = in.Metadata, in.EnvVars, &egress
+		from.Labels = in.Metadata
+		from.Env = in.EnvVars
+		from.Egress = &egress
 		if from.Image+from.Snapshot == "" {
 			continue
 		}

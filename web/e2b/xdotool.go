@@ -76,7 +76,8 @@ func xdotool(line words, width, height int) (actions []proto.Action) {
 				action = proto.Action{Type: heldActions[command], Button: button}
 			}
 		case "type":
-			action, line = proto.Action{Type: "type", Text: new(strings.Join(line, ""))}, nil
+			action = proto.Action{Type: "type", Text: new(strings.Join(line, ""))}
+			line = nil
 		case "key", "keydown", "keyup":
 			// The keys go on up to the next command.
 			for isChord(line[0]) {

@@ -33,12 +33,16 @@ func (v *viewer) servePictures(ctx context.Context) error {
 		}
 	})
 	v.also(func() error { return v.describe(ctx, func(s status) any { return s }) })
-	query, how, interval := v.request.URL.Query(), "pictures", frameInterval
+	query := v.request.URL.Query()
+	how := "pictures"
+	interval := frameInterval
 	next := func(feed *capture.Feed, ctx context.Context, since capture.Version) (capture.Update, error) {
 		return feed.Next(ctx, since, query.Has("scrolls"))
 	}
 	if query.Has("thumbnail") {
-		how, next, interval = "thumbnail", (*capture.Feed).Thumbnail, thumbnailInterval
+		how = "thumbnail"
+		next = (*capture.Feed).Thumbnail
+		interval = thumbnailInterval
 	}
 	return v.session.Watch(ctx, how, func(ctx context.Context, screen desktop.Screen) error {
 		// A write to a viewer that has stopped reading ends only with the socket.

@@ -52,11 +52,16 @@ func (x *exchange) keepBody(needed bool) {
 func (x *exchange) send(ctx context.Context, node kube.Node) (*http.Response, error) {
 	x.keepBody(false)
 	out := x.r.Clone(ctx)
-	out.URL.Scheme, out.URL.Host, out.RequestURI, out.Close = "https", node.Address, "", false
+	out.URL.Scheme = "https"
+	out.URL.Host = node.Address
+	out.RequestURI = ""
+	out.Close = false
 	// With no way to get the body again, the transport itself repeats only what has none.
 	out.Body = io.NopCloser(io.MultiReader(bytes.NewReader(x.body), x.r.Body))
 	if x.whole {
-		out.Body, out.ContentLength, out.TransferEncoding = io.NopCloser(bytes.NewReader(x.body)), int64(len(x.body)), nil
+		out.Body = io.NopCloser(bytes.NewReader(x.body))
+		out.ContentLength = int64(len(x.body))
+		out.TransferEncoding = nil
 		if len(x.body) == 0 {
 			out.Body = nil
 		}

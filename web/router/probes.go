@@ -31,7 +31,8 @@ var (
 )
 
 func (g *Gateway) collect(to chan<- prometheus.Metric) {
-	nodes, demand := map[proto.NodeState]int{proto.NodeReady: 0, proto.NodeDraining: 0, proto.NodeDown: 0}, 0.0
+	nodes := map[proto.NodeState]int{proto.NodeReady: 0, proto.NodeDraining: 0, proto.NodeDown: 0}
+	demand := 0.0
 	for _, node := range g.nodeList.All() {
 		nodes[node.State]++
 		if node.State != proto.NodeDown {

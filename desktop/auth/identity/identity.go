@@ -121,7 +121,8 @@ func (who Identity) AgentBehind() string {
 func (who Identity) AsMaker() Grant {
 	maker := who.Grant
 	if who.Role == SignedIn {
-		maker.SignIn, maker.Until = strings.TrimPrefix(who.Name, linkPrefix), who.Expires
+		maker.SignIn = strings.TrimPrefix(who.Name, linkPrefix)
+		maker.Until = who.Expires
 	}
 	return maker
 }

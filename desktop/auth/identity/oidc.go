@@ -84,7 +84,8 @@ func (i *issuer) check(ctx context.Context, text string) (Identity, error) {
 	if err != nil {
 		return refuse("%v", err)
 	}
-	nameClaim, tenant := cmp.Or(i.NameClaim, "sub"), cmp.Or(i.Tenant, proto.DefaultTenant)
+	nameClaim := cmp.Or(i.NameClaim, "sub")
+	tenant := cmp.Or(i.Tenant, proto.DefaultTenant)
 	name, _ := claims[nameClaim].(string)
 	if name == "" || len(name) > 255 || strings.ContainsFunc(name, unicode.IsControl) {
 		return refuse("its claim %s is not a name", nameClaim)

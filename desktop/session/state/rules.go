@@ -111,7 +111,10 @@ var rules = [kinds]rule{
 
 // become puts a session in a state, and clears what held only of the one before.
 func (s *Status) become(state proto.State, reason string) {
-	s.State, s.Reason, s.WakeOnUse, s.Displaced = state, reason, false, false
+	s.State = state
+	s.Reason = reason
+	s.WakeOnUse = false
+	s.Displaced = false
 }
 
 func pause(s *Status, _ Event) { s.become(proto.Paused, "") }

@@ -93,7 +93,8 @@ func (l *Log) Truncate(size int64) error {
 			return err
 		}
 	}
-	l.ends, l.cachedEnd = l.ends[:sort.Search(len(l.ends), func(i int) bool { return l.ends[i] > size })], 0
+	l.ends = l.ends[:sort.Search(len(l.ends), func(i int) bool { return l.ends[i] > size })]
+	l.cachedEnd = 0
 	_, stored := l.start(len(l.ends))
 	return l.file.Truncate(stored)
 }

@@ -141,7 +141,8 @@ func (l *Layers) index(layer Layer) (x *index, err error) {
 	}
 	x = &index{entries: make([]entry, pages), key: key}
 	for i := range x.entries {
-		x.entries[i], data = entry{binary.LittleEndian.Uint32(data), binary.LittleEndian.Uint64(data[4:])}, data[entrySize:]
+		x.entries[i] = entry{binary.LittleEndian.Uint32(data), binary.LittleEndian.Uint64(data[4:])}
+		data = data[entrySize:]
 	}
 	for ; len(data) > 0; data = data[4:] {
 		x.stored = append(x.stored, binary.LittleEndian.Uint32(data))
@@ -310,7 +311,8 @@ func (r *pageReader) readLayer(path string, x *index) error {
 }
 
 func (r *pageReader) readBlock(file *os.File, key *crypt.Key, offset int64, stored int, entries []entry) (err error) {
-	block, sealed := r.buffers.compressed[:stored], r.buffers.encrypted[:stored+crypt.Overhead]
+	block := r.buffers.compressed[:stored]
+	sealed := r.buffers.encrypted[:stored+crypt.Overhead]
 	if key == nil {
 		_, err = file.ReadAt(block, offset)
 	} else if _, err = file.ReadAt(sealed, offset); err == nil {

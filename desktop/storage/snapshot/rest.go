@@ -127,7 +127,8 @@ func (l *Layers) rest(id string) error {
 		return nil
 	}
 	state.holds++
-	layer, hold := Layer{ID: id, Key: state.key}, &Hold{layers: l, ids: []string{id}, atRest: true}
+	layer := Layer{ID: id, Key: state.key}
+	hold := &Hold{layers: l, ids: []string{id}, atRest: true}
 	l.mu.Unlock()
 	defer hold.Release()
 	// While it is open, unlinking it frees nothing, and so is quick enough to do under the lock.

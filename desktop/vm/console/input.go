@@ -36,7 +36,8 @@ type hands struct {
 
 func check(events []guest.Event) error {
 	for _, e := range events {
-		isKey, isButton := e.Kind == guest.KeyDown || e.Kind == guest.KeyUp, e.Kind == guest.ButtonDown || e.Kind == guest.ButtonUp
+		isKey := e.Kind == guest.KeyDown || e.Kind == guest.KeyUp
+		isButton := e.Kind == guest.ButtonDown || e.Kind == guest.ButtonUp
 		if isKey && e.Code > '~' && e.Code>>8 != 0xff {
 			return proto.Errorf(proto.Unsupported, "a stock guest has a US keyboard, which has no key for the keysym %#x; nothing was sent", e.Code)
 		}

@@ -85,7 +85,8 @@ func (s *screen) resize(width, height uint16) error {
 	if min(width, height) < 1 || max(width, height) > proto.MaxScreenSide {
 		return fmt.Errorf("a screen of %dx%d", width, height)
 	}
-	s.size, s.pixels = guest.Size{Width: int(width), Height: int(height)}, make([]byte, 4*int(width)*int(height))
+	s.size = guest.Size{Width: int(width), Height: int(height)}
+	s.pixels = make([]byte, 4*int(width)*int(height))
 	s.changed = s.bounds()
 	return nil
 }

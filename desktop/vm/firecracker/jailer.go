@@ -143,7 +143,11 @@ func (m *machine) launch(ctx context.Context, d *Driver, spec vm.Spec) error {
 	defer console.Close()
 	pidfd := -1
 	cmd := exec.Command(d.jailer, m.arguments(d, spec.Hardware)...)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = m.dir, []string{}, console, lock, &syscall.SysProcAttr{Setsid: true, PidFD: &pidfd}
+	cmd.Dir = m.dir
+	cmd.Env = []string{}
+	cmd.Stdout = console
+	cmd.Stderr = lock
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, PidFD: &pidfd}
 	if err := inNewNetwork(m.record.User, cmd.Start); err != nil {
 		return err
 	}

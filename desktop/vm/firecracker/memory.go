@@ -41,7 +41,8 @@ func (m *machine) writeMemory(base *os.File, pages func(vm.PageWriter) error) er
 				return fmt.Errorf("page %d is outside the guest's memory", first)
 			}
 			for i := range len(data) / vm.PageSize {
-				m.memory.sums[first+i], m.memory.own[first+i] = sumOf(data[i*vm.PageSize:][:vm.PageSize]), own
+				m.memory.sums[first+i] = sumOf(data[i*vm.PageSize:][:vm.PageSize])
+				m.memory.own[first+i] = own
 			}
 			_, err := file.WriteAt(data, int64(first)*vm.PageSize)
 			return err
@@ -101,7 +102,8 @@ func (m *machine) changedPages(sinceLast bool) (changed vm.Pages, err error) {
 		sum := sumOf(page)
 		differs := unknown || sum != known.sums[n]
 		if known.sums[n], known.own[n] = sum, known.own[n] || differs; differs || known.own[n] && !sinceLast {
-			changed.Numbers, changed.Data = append(changed.Numbers, uint32(n)), append(changed.Data, page...)
+			changed.Numbers = append(changed.Numbers, uint32(n))
+			changed.Data = append(changed.Data, page...)
 		}
 	}
 	m.memory = known

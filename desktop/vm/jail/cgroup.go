@@ -66,7 +66,8 @@ func (c cgroups) create(home string, limits Limits) (dirs []string, err error) {
 	if err := os.WriteFile(filepath.Join(home, cgroupsFile), []byte(strings.Join(dirs, "\n")), 0o600); err != nil {
 		return nil, err
 	}
-	memory, quota := strconv.Itoa(limits.MemoryMB<<20), strconv.Itoa(limits.CPUs*cpuPeriod)
+	memory := strconv.Itoa(limits.MemoryMB << 20)
+	quota := strconv.Itoa(limits.CPUs * cpuPeriod)
 	for _, dir := range dirs {
 		if err := os.Mkdir(dir, 0o755); err != nil {
 			return nil, err

@@ -93,7 +93,9 @@ func New(ctx context.Context, options Options) (*Jail, string, error) {
 func (j *Jail) try(ctx context.Context, dir string, args []string) (string, error) {
 	var output, complaint strings.Builder
 	cmd := exec.CommandContext(ctx, self)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, &output, &complaint
+	cmd.Dir = dir
+	cmd.Stdout = &output
+	cmd.Stderr = &complaint
 	defer Release(dir)
 	err := j.Start(cmd, args, Limits{MemoryMB: 512, CPUs: 1})
 	if err == nil {
@@ -142,7 +144,8 @@ func (j *Jail) Start(cmd *exec.Cmd, args []string, limits Limits) error {
 	}
 	p := launcher.Plan{OwnUser: j.noUser == nil, Group: j.group}
 	if j.noLandlock == nil {
-		p.Ruleset, cmd.ExtraFiles = 3+len(cmd.ExtraFiles), append(cmd.ExtraFiles, j.ruleset)
+		p.Ruleset = 3 + len(cmd.ExtraFiles)
+		cmd.ExtraFiles = append(cmd.ExtraFiles, j.ruleset)
 	}
 	if j.noNamespace == nil {
 		cmd.SysProcAttr.Cloneflags |= unix.CLONE_NEWNET | unix.CLONE_NEWIPC

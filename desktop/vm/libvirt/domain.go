@@ -108,7 +108,8 @@ func (m *machine) addAgentDevices(domain *x.Domain, h vm.Hardware, image string,
 	if boot.Kernel != "" {
 		domain.OS.Kernel, domain.OS.Initrd, domain.OS.Cmdline = boot.Kernel, boot.Initramfs, h.KernelArguments()
 	}
-	root, disk := m.diskOf([]string{image}, "vda", "virtio"), m.diskOf(m.record.Layers, m.target(), "virtio")
+	root := m.diskOf([]string{image}, "vda", "virtio")
+	disk := m.diskOf(m.record.Layers, m.target(), "virtio")
 	root.ReadOnly, root.Address, disk.Address = &x.DomainDiskReadOnly{}, slot(2, 0), slot(3, 0)
 	devices := domain.Devices
 	devices.Disks = []x.DomainDisk{root, disk}

@@ -58,7 +58,8 @@ func arguments(spec vm.Spec, memoryPath string, given *handover) []string {
 	}
 	below := ""
 	for _, layer := range spec.Frozen {
-		args, below = append(args, "-blockdev", encode(layerNode(layer, given.paths[layer], below))), layer
+		args = append(args, "-blockdev", encode(layerNode(layer, given.paths[layer], below)))
+		below = layer
 	}
 	args = append(args, "-blockdev", encode(writableNode(spec.Writable, given.paths[spec.Writable], below, spec.Durable)))
 	for _, device := range h.Devices {

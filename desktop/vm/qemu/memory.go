@@ -93,7 +93,10 @@ func (m memory) scan(kind scanKind) ([]uint32, error) {
 	case scanNew:
 		arg.flags, arg.all = protect|needTracking, isFile|isWritten
 	case scanNothing:
-		arg.flags, arg.end, arg.inverted, arg.anyOf = needTracking, base+vm.PageSize, 0, 0
+		arg.flags = needTracking
+		arg.end = base + vm.PageSize
+		arg.inverted = 0
+		arg.anyOf = 0
 	}
 	var pages []uint32
 	for arg.start < arg.end {

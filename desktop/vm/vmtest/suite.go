@@ -234,7 +234,9 @@ func (s *suite) layersAreReplacedInPlace(r running) {
 	s.Log("a running machine moves onto a merged layer")
 	s.capture(r, vm.CaptureRequest{})
 	frozen := s.frozen(r)
-	run, top, merged := frozen[1:len(frozen)-1], frozen[len(frozen)-1], s.path(".qcow2")
+	run := frozen[1 : len(frozen)-1]
+	top := frozen[len(frozen)-1]
+	merged := s.path(".qcow2")
 	require.NoError(s, disk.Merge(s.Context(), merged, run))
 	require.NoError(s, r.Rebase(s.Context(), run, merged))
 	require.Equal(s, []string{merged, top}, s.frozen(r)[1:])

@@ -50,7 +50,11 @@ func (p *path) sent(now time.Time, bytes int) uint16 {
 }
 
 func (p *path) restart(now time.Time) {
-	p.since, p.reported, p.received, p.bytes, p.queued = now, 0, 0, 0, false
+	p.since = now
+	p.reported = 0
+	p.received = 0
+	p.bytes = 0
+	p.queued = false
 }
 
 // isClear reports whether another frame would not just wait in a queue.

@@ -266,7 +266,11 @@ func (c *connection) sendUpdates(ctx context.Context) error {
 			return err
 		}
 		pace := time.After(frameInterval)
-		c.locked(func() { wish, c.wishes.pending, c.wishes.whole = c.wishes, false, image.Rectangle{} })
+		c.locked(func() {
+			wish = c.wishes
+			c.wishes.pending = false
+			c.wishes.whole = image.Rectangle{}
+		})
 		encoder.begin(wish)
 		if !sentCursor && slices.Contains(wish.encodings, cursorEncoding) {
 			encoder.cursor()
