@@ -57,6 +57,18 @@ func auditCommand() *cobra.Command {
 	return parentCommand("audit", "Export and verify the journal's hash chain", export, head, verifyCommand())
 }
 
+// openExport opens the file that is named or, with none, the server's journal.
+func openExport(ctx context.Context, args []string) (io.ReadCloser, error) {
+	if len(args) > 0 {
+		return openInput(args[0])
+	}
+	c, err := carrel.FromEnv()
+	if err != nil {
+		return nil, err
+	}
+	return c.Audit(ctx)
+}
+
 func verifyCommand() *cobra.Command {
 	var trust audit.Trust
 	var headsFile string
@@ -67,14 +79,7 @@ func verifyCommand() *cobra.Command {
 				return err
 			}
 		}
-		var export io.ReadCloser
-		if len(args) > 0 {
-			export, err = openInput(args[0])
-		} else if c, noClient := carrel.FromEnv(); noClient != nil {
-			return noClient
-		} else {
-			export, err = c.Audit(cmd.Context())
-		}
+		export, err := openExport(cmd.Context(), args)
 		if err != nil {
 			return err
 		}

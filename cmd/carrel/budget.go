@@ -72,13 +72,16 @@ func budgetCommand() *cobra.Command {
 			}
 		}
 		usage, err := of.Usage(ctx)
-		if err == nil && settings != nil {
-			if err = changeBudget(&usage.Budget, settings); err == nil {
-				err = of.SetBudget(ctx, usage.Budget)
-			}
-		}
 		if err != nil {
 			return err
+		}
+		if settings != nil {
+			if err := changeBudget(&usage.Budget, settings); err != nil {
+				return err
+			}
+			if err := of.SetBudget(ctx, usage.Budget); err != nil {
+				return err
+			}
 		}
 		if l.asJSON {
 			return printJSON(usage)

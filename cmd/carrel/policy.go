@@ -36,14 +36,17 @@ func readPolicy(path string) (proto.PolicyText, error) {
 	defer file.Close()
 	// The server refuses one that is cut short here, since its own limit is lower.
 	data, err := io.ReadAll(io.LimitReader(file, 1<<20))
-	if err == nil {
-		data, err = asUTF8(data)
+	if err != nil {
+		return "", err
+	}
+	if data, err = asUTF8(data); err != nil {
+		return "", err
 	}
 	// A failed export leaves an empty file, which must not lift every rule.
-	if err == nil && len(bytes.TrimSpace(data)) == 0 {
-		err = fmt.Errorf("the policy in %s is empty; carrel policy rm removes a policy", path)
+	if len(bytes.TrimSpace(data)) == 0 {
+		return "", fmt.Errorf("the policy in %s is empty; carrel policy rm removes a policy", path)
 	}
-	return proto.PolicyText(data), err
+	return proto.PolicyText(data), nil
 }
 
 // levelFlags pick one of the three policies.
@@ -104,19 +107,19 @@ func checkCommand() *cobra.Command {
 			}
 		}
 		ruling, err := c.CheckPolicy(ctx, request)
-		if err == nil && l.asJSON {
-			err = printJSON(ruling)
-		} else if err == nil {
-			fmt.Println(ruling.Effect)
-			if len(ruling.Levels) == 0 {
-				fmt.Println("  no policy is in force")
-			}
-			for _, finding := range ruling.Levels {
-				fmt.Printf("  %-5s  %s\n", finding.Effect, printable(finding.Why, ""))
-			}
+		if err != nil {
+			return err
 		}
-		if code := map[proto.Effect]exitCode{proto.EffectDeny: 1, proto.EffectAsk: 2}[ruling.Effect]; code != 0 {
-			return code
+		if l.asJSON {
+			err = printJSON(ruling)
+		} else {
+			printRuling(ruling)
+		}
+		switch ruling.Effect {
+		case proto.EffectDeny:
+			return exitCode(1)
+		case proto.EffectAsk:
+			return exitCode(2)
 		}
 		return err
 	}))
@@ -167,4 +170,14 @@ func optional(args []string) string {
 		return ""
 	}
 	return args[0]
+}
+
+func printRuling(ruling proto.Ruling) {
+	fmt.Println(ruling.Effect)
+	if len(ruling.Levels) == 0 {
+		fmt.Println("  no policy is in force")
+	}
+	for _, finding := range ruling.Levels {
+		fmt.Printf("  %-5s  %s\n", finding.Effect, printable(finding.Why, ""))
+	}
 }

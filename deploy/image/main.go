@@ -67,17 +67,17 @@ func build(ctx context.Context, library *images.Library, included []string, dist
 		User: user + ":" + user, Entrypoint: []string{"/usr/bin/carrel"}, Cmd: []string{"serve"},
 		Env: []string{"PATH=/usr/sbin:/usr/bin", "CARREL_HOME=/var/lib/carrel"},
 	}})
-	for _, file := range []string{guests, system} {
-		var layer v1.Layer
-		if err == nil {
-			layer, err = tarball.LayerFromFile(file)
-		}
-		if err == nil {
-			image, err = mutate.AppendLayers(image, layer)
-		}
-	}
 	if err != nil {
 		return err
+	}
+	for _, file := range []string{guests, system} {
+		layer, err := tarball.LayerFromFile(file)
+		if err != nil {
+			return err
+		}
+		if image, err = mutate.AppendLayers(image, layer); err != nil {
+			return err
+		}
 	}
 	target := filepath.Join(dist, "carrel-"+proto.Version+"-image.tar")
 	defer fmt.Println(target)
@@ -154,11 +154,12 @@ func addFile(archive *tar.Writer, name, from string) error {
 	}
 	defer file.Close()
 	info, err := file.Stat()
-	if err == nil {
-		err = archive.WriteHeader(&tar.Header{Name: name, Mode: 0o444, Size: info.Size()})
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = io.Copy(archive, file)
+	if err := archive.WriteHeader(&tar.Header{Name: name, Mode: 0o444, Size: info.Size()}); err != nil {
+		return err
 	}
+	_, err = io.Copy(archive, file)
 	return err
 }

@@ -67,13 +67,9 @@ func (e Egress) PrivateRanges() []netip.Prefix {
 func (e *Egress) check(source yamlfile.Document) error {
 	seen := map[string]bool{}
 	for key, host := range e.Hosts {
-		pattern, err := rules.ParsePattern(key)
-		if err == nil && pattern.Name == "" {
-			err = errors.New("it must be a name; egress.private opens addresses")
-		} else if err == nil && seen[pattern.String()] {
-			err = errors.New("it is there twice, in different spellings")
-		} else if err == nil {
-			seen[pattern.String()], err = true, host.check()
+		err := checkHostKey(key, seen)
+		if err == nil {
+			err = host.check()
 		}
 		if err != nil {
 			return source.At(fmt.Errorf("egress.hosts %s: %w", proto.Quote(key), err), "egress", "hosts", key)
@@ -105,5 +101,20 @@ func (h Host) check() error {
 	if _, notName := rules.ParseName(name); notAddress != nil && notName != nil || slices.ContainsFunc(ports, func(port int) bool { return port < 1 || port > 65535 }) {
 		return fmt.Errorf("its address %s must be HOST or HOST:PORT, and its ports from 1 to 65535", proto.Quote(h.Address))
 	}
+	return nil
+}
+
+// checkHostKey checks a key of egress.hosts, and adds it to those seen.
+func checkHostKey(key string, seen map[string]bool) error {
+	pattern, err := rules.ParsePattern(key)
+	switch {
+	case err != nil:
+		return err
+	case pattern.Name == "":
+		return errors.New("it must be a name; egress.private opens addresses")
+	case seen[pattern.String()]:
+		return errors.New("it is there twice, in different spellings")
+	}
+	seen[pattern.String()] = true
 	return nil
 }

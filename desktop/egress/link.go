@@ -150,7 +150,9 @@ func (l *link) receiveUDP(packet header.IPv4) {
 	if port := datagram.DestinationPort(); port != dnsPort {
 		l.recorder.record(decisionOn("udp", l.target(packet.DestinationAddress(), port), denial{reason: "only TCP leaves a session"}))
 		l.refuse(packet, header.ICMPv4PortUnreachable)
-	} else if answer := l.answerDNS(datagram.Payload()); answer != nil {
+		return
+	}
+	if answer := l.answerDNS(datagram.Payload()); answer != nil {
 		l.sendUDP(packet.DestinationAddress(), guestAddress, dnsPort, datagram.SourcePort(), answer)
 	}
 }

@@ -63,17 +63,20 @@ func (j *Journal) Stream(ctx context.Context, tenant, session string, cursor int
 	if j.Node != "" && session == "" {
 		pulse.Reset(nodeHeartbeat)
 	}
-	for err, beat := emit(proto.Event{Cursor: cursor, Node: j.Node}), false; ; {
-		head, now, grown := j.position(tenant)
-		if err == nil {
-			err = j.eachLink(ctx, tenant, session, after, head.N, func(r row) error {
-				entry, err := j.entryOf(r)
-				if err != nil {
-					return err
-				}
-				return emit(proto.Event{Cursor: j.cursorOf(r), Node: j.Node, Phase: r.Phase, Entry: &entry})
-			})
+	emitRow := func(r row) error {
+		entry, err := j.entryOf(r)
+		if err != nil {
+			return err
 		}
+		return emit(proto.Event{Cursor: j.cursorOf(r), Node: j.Node, Phase: r.Phase, Entry: &entry})
+	}
+	if err := emit(proto.Event{Cursor: cursor, Node: j.Node}); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	beat := false
+	for {
+		head, now, grown := j.position(tenant)
+		err := j.eachLink(ctx, tenant, session, after, head.N, emitRow)
 		if err == nil && beat {
 			err = emit(proto.Event{Cursor: now, Node: j.Node})
 		}

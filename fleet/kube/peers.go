@@ -118,18 +118,19 @@ func (p *Peers) dial(ctx context.Context, network, address string) (net.Conn, er
 	alive := net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 5 * time.Second, Count: 3}
 	dialer, _ := p.dialers.LoadOrStore(address, connrotation.NewDialer((&net.Dialer{KeepAliveConfig: alive}).DialContext))
 	own, err := p.load()
-	var conn net.Conn
-	if err == nil {
-		conn, err = dialer.(*connrotation.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnreached, err)
 	}
-	if err == nil {
-		secure := tls.Client(conn, own)
-		if err = secure.HandshakeContext(ctx); err == nil {
-			return secure, nil
-		}
+	conn, err := dialer.(*connrotation.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnreached, err)
+	}
+	secure := tls.Client(conn, own)
+	if err := secure.HandshakeContext(ctx); err != nil {
 		_ = conn.Close() // It has carried nothing.
+		return nil, fmt.Errorf("%w: %w", ErrUnreached, err)
 	}
-	return nil, fmt.Errorf("%w: %w", ErrUnreached, err)
+	return secure, nil
 }
 
 // KeepHangingUp closes the connections to each node that goes down, until ctx ends. One that is stuck would never close them itself.

@@ -160,32 +160,44 @@ func (s *search) index(name, tag string, depth int) error {
 
 // choose gives the one image for this platform, with its configuration and that one's digest.
 func (a *archive) choose() (chosen listed, config *v1.ConfigFile, id string, err error) {
-	s := &search{archive: a, seen: map[v1.Hash]bool{}}
-	if _, isDockers := a.members["manifest.json"]; isDockers {
-		_, err = a.decode("manifest.json", &s.found)
-	} else if _, isLayout := a.members["index.json"]; isLayout {
-		err = s.index("index.json", "", 0)
-	} else {
-		err = bad("the archive has neither manifest.json nor index.json, so it is not from docker save and not an OCI layout")
+	s, err := a.findImages()
+	if err != nil {
+		return listed{}, nil, "", err
 	}
-	for i := 0; i < len(s.found) && err == nil; i++ {
-		image := s.found[i]
+	for _, image := range s.found {
 		its := new(v1.ConfigFile)
-		itsID := ""
-		if itsID, err = a.decode(image.Config, its); err != nil || itsID == id {
-			continue
-		}
-		if !isOurs(its.OS, its.Architecture) {
+		itsID, err := a.decode(image.Config, its)
+		switch {
+		case err != nil:
+			return listed{}, nil, "", err
+		case itsID == id:
+			// It is the chosen image, under another name.
+		case !isOurs(its.OS, its.Architecture):
 			s.others = append(s.others, its.OS+"/"+its.Architecture)
-		} else if config != nil {
-			err = bad("the archive has several images, such as %.200q and %.200q; save one alone", chosen.RepoTags, image.RepoTags)
-		} else {
+		case config != nil:
+			const several = "the archive has several images, such as %.200q and %.200q; save one alone"
+			return listed{}, nil, "", bad(several, chosen.RepoTags, image.RepoTags)
+		default:
 			chosen, config, id = image, its, itsID
 		}
 	}
-	slices.Sort(s.others)
-	if err == nil && config == nil {
-		err = bad("the archive has no image for linux/amd64; it has %s", proto.Quote(cmp.Or(strings.Join(slices.Compact(s.others), ", "), "none")))
+	if config == nil {
+		slices.Sort(s.others)
+		platforms := cmp.Or(strings.Join(slices.Compact(s.others), ", "), "none")
+		return listed{}, nil, "", bad("the archive has no image for linux/amd64; it has %s", proto.Quote(platforms))
 	}
-	return chosen, config, id, err
+	return chosen, config, id, nil
+}
+
+// findImages reads the archive's list of images, in Docker's form or OCI's.
+func (a *archive) findImages() (*search, error) {
+	s := &search{archive: a, seen: map[v1.Hash]bool{}}
+	if _, isDockers := a.members["manifest.json"]; isDockers {
+		_, err := a.decode("manifest.json", &s.found)
+		return s, err
+	}
+	if _, isLayout := a.members["index.json"]; isLayout {
+		return s, s.index("index.json", "", 0)
+	}
+	return nil, bad("the archive has neither manifest.json nor index.json, so it is not from docker save and not an OCI layout")
 }

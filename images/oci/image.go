@@ -47,7 +47,8 @@ func Read(ctx context.Context, from io.Reader, o Options) (_ *Image, err error) 
 	a := &archive{members: map[string]extent{}, links: map[string]string{}}
 	if err := os.MkdirAll(o.ScratchDir, 0o700); err != nil {
 		return nil, err
-	} else if a.spool, err = newSpool(o.ScratchDir, o.MaxBytes); err != nil {
+	}
+	if a.spool, err = newSpool(o.ScratchDir, o.MaxBytes); err != nil {
 		return nil, err
 	}
 	defer a.file.Close()

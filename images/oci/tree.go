@@ -54,7 +54,9 @@ type tree struct {
 }
 
 func (t *tree) count(textBytes int) error {
-	if t.files, t.textBytes = t.files+1, t.textBytes+textBytes; t.files > maxFiles || t.textBytes > maxTextBytes {
+	t.files++
+	t.textBytes += textBytes
+	if t.files > maxFiles || t.textBytes > maxTextBytes {
 		return proto.Errorf(proto.TooLarge, "the image is past the limit of %d files, or %d MiB of names and attributes", maxFiles, maxTextBytes>>20)
 	}
 	return nil
@@ -234,8 +236,11 @@ func (t *tree) write(to *tar.Writer, name string, n *node) error {
 		h.Linkname = n.writtenAs
 		h.Size = 0
 		h.PAXRecords = nil
-	} else if n.writtenAs = name; len(name) > maxPath {
-		return bad("the image has a path that is too long: %s", proto.Quote(name))
+	} else {
+		if len(name) > maxPath {
+			return bad("the image has a path that is too long: %s", proto.Quote(name))
+		}
+		n.writtenAs = name
 	}
 	if err := to.WriteHeader(h); err != nil {
 		return err

@@ -135,13 +135,15 @@ func openBook(o Options, suite string) (_ *book, err error) {
 			return json.NewEncoder(to).Encode(r)
 		})
 	})
+	if err != nil {
+		return nil, err
+	}
 	b.terms = wanted
-	if err == nil {
-		err = replace(filepath.Join(o.Out, runFile), func(to io.Writer) error { return json.NewEncoder(to).Encode(b) })
+	err = replace(filepath.Join(o.Out, runFile), func(to io.Writer) error { return json.NewEncoder(to).Encode(b) })
+	if err != nil {
+		return nil, err
 	}
-	if err == nil {
-		b.file, err = os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
-	}
+	b.file, err = os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
 	return b, err
 }
 
@@ -167,7 +169,7 @@ func replace(path string, write func(io.Writer) error) error {
 	return os.Rename(file.Name(), path)
 }
 
-// eachResult leaves out a last line that was cut short.
+// eachResult reads a file of results, if there is one. It leaves out a last line that was cut short.
 func eachResult(path string, use func(Result) error) error {
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -209,15 +209,18 @@ func (r *run) setUp(ctx context.Context, t *Task) (*start, error) {
 	}
 	defer remove(ctx, session)
 	s := &stage{Session: session, suite: r.suite, task: t, kept: map[string]string{}}
-	if s.info, err = s.Info(ctx); err == nil {
-		err = s.perform(ctx, t.Config, r.suite.Lenient)
-	}
-	if err == nil && s.info.Width > 0 {
-		// A launch does not wait, and every trial would begin by watching its program start.
-		_, err = s.Act(ctx, proto.Action{Type: "screenshot", Shot: proto.Shot{Settle: true, MaxWidth: 64}, QuietMS: 1000, TimeoutMS: 180_000})
-	}
-	if err != nil {
+	if s.info, err = s.Info(ctx); err != nil {
 		return nil, err
+	}
+	if err := s.perform(ctx, t.Config, r.suite.Lenient); err != nil {
+		return nil, err
+	}
+	if s.info.Width > 0 {
+		// A launch does not wait, and every trial would begin by watching its program start.
+		settle := proto.Action{Type: "screenshot", Shot: proto.Shot{Settle: true, MaxWidth: 64}, QuietMS: 1000, TimeoutMS: 180_000}
+		if _, err := s.Act(ctx, settle); err != nil {
+			return nil, err
+		}
 	}
 	snapshot, err := s.SnapshotWith(ctx, proto.CreateSnapshot{Name: r.snapshotName(), Durable: new(false)})
 	if err != nil {

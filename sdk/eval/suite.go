@@ -100,7 +100,9 @@ func Load(where, cache string) (*Suite, error) {
 			broken = append(broken, fmt.Errorf("%s: %w", file, err))
 			return nil
 		}
-		task.Path, task.Image, seen[strings.ToLower(task.ID)] = file, cmp.Or(task.Image, s.Image, task.defaultImage()), file
+		task.Image = cmp.Or(task.Image, s.Image, task.defaultImage())
+		task.Path = file
+		seen[strings.ToLower(task.ID)] = file
 		s.Tasks = append(s.Tasks, task)
 		return nil
 	})

@@ -27,5 +27,5 @@ PATH=$PATH:/usr/sbin:/sbin mke2fs -q -t ext4 -d root disk 2G >&2
 tar -cS kernel initrd disk
 END
 mmdebstrap --quiet --keyring="$KEYRING" --mode=unshare --variant=minbase --format=tar \
-	--include=linux-image-cloud-amd64,systemd-sysv,udev,sudo,netbase,tzdata,libpython3.13-testsuite,python3 trixie - "$MIRROR" |
+	--include=linux-image-cloud-amd64,linux-sysctl-defaults,systemd-sysv,udev,sudo,netbase,tzdata,libpython3.13-testsuite,python3 trixie - "$MIRROR" |
 	(cd "$work" && mmdebstrap --unshare-helper sh -eu assemble) >"$1"

@@ -116,23 +116,31 @@ func (s *actionSocket) answer(ctx context.Context, frame []byte) any {
 	}
 	var answer any
 	if err == nil {
-		err = s.opened.session.AwaitHandBack(ctx, s.opened.humanWaitMS)
-	}
-	ctx = telemetry.Join(ctx, request.headers.Traceparent, "")
-	if err == nil && request.headers.IdempotencyKey == "" {
-		answer, err = request.run(ctx, s.input)
-	} else if err == nil {
-		working, done := outlastLoss(ctx)
-		defer done()
-		var object []byte
-		if object, err = request.runOnce(working, s.opened.session, s.input); err == nil {
-			answer = reply.Encoded(slices.Concat([]byte(`{"id":`), request.id, []byte(","), object[1:]))
-		}
+		answer, err = s.run(ctx, &request)
 	}
 	if err != nil {
 		return proto.SocketReply{ID: request.id, Error: proto.AsError(err)}
 	}
 	return answer
+}
+
+// run runs a batch, once no person has the session, and gives its answer.
+func (s *actionSocket) run(ctx context.Context, request *eitherBatch) (any, error) {
+	if err := s.opened.session.AwaitHandBack(ctx, s.opened.humanWaitMS); err != nil {
+		return nil, err
+	}
+	ctx = telemetry.Join(ctx, request.headers.Traceparent, "")
+	if request.headers.IdempotencyKey == "" {
+		return request.run(ctx, s.input)
+	}
+	working, done := outlastLoss(ctx)
+	defer done()
+	object, err := request.runOnce(working, s.opened.session, s.input)
+	if err != nil {
+		return nil, err
+	}
+	// The kept answer has no id, since a repeat may come with another.
+	return reply.Encoded(slices.Concat([]byte(`{"id":`), request.id, []byte(","), object[1:])), nil
 }
 
 // outlastLoss is for a batch with a key, whose sender will ask again if the connection breaks. It ends with the socket

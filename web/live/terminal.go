@@ -32,10 +32,13 @@ func (v *viewer) serveTerminal(ctx context.Context) error {
 func (v *viewer) feedTerminal(ctx context.Context, process string) error {
 	for {
 		kind, data, err := v.ReadMessage()
+		if err != nil {
+			return err
+		}
 		var size proto.TerminalSize
-		if err == nil && kind == websocket.BinaryMessage {
+		if kind == websocket.BinaryMessage {
 			err = v.session.Stdin(ctx, process, bytes.NewReader(data), int64(len(data)), false)
-		} else if err == nil && json.Unmarshal(data, &size) == nil {
+		} else if json.Unmarshal(data, &size) == nil {
 			err = v.session.ResizeTerminal(ctx, process, size)
 		}
 		if err != nil {

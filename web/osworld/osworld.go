@@ -102,10 +102,13 @@ func required(name, value string) error {
 
 // answer sends text as it is and anything else as JSON, unless there is an error, which it returns.
 func (r *request) answer(value any, err error) error {
-	if text, isText := value.(string); err == nil && isText {
+	if err != nil {
+		return err
+	}
+	if text, isText := value.(string); isText {
 		_, _ = io.WriteString(&reply.Body{To: r.w, Type: "text/plain; charset=utf-8"}, text) // It fails only if the client has gone.
-	} else if err == nil {
+	} else {
 		reply.JSON(r.w, http.StatusOK, value)
 	}
-	return err
+	return nil
 }

@@ -60,17 +60,22 @@ func discardAll(responses []*http.Response) {
 func combine[T any](x *exchange, merge func(all *T, part T) error) (*http.Response, error) {
 	answers, refusal, err := x.gather(x.ctx())
 	defer discardAll(answers)
-	var all T
-	for i := 0; i < len(answers) && err == nil; i++ {
-		var part T
-		if err = json.NewDecoder(answers[i].Body).Decode(&part); err == nil && i == 0 {
-			all = part
-		} else if err == nil {
-			err = merge(&all, part)
-		}
-	}
-	if answers == nil || err != nil {
+	if answers == nil {
 		return refusal, err
+	}
+	var all T
+	for i, answer := range answers {
+		var part T
+		if err := json.NewDecoder(answer.Body).Decode(&part); err != nil {
+			return nil, err
+		}
+		if i == 0 {
+			all = part
+			continue
+		}
+		if err := merge(&all, part); err != nil {
+			return nil, err
+		}
 	}
 	x.takeHeaders(answers[0])
 	reply.JSON(x.w, http.StatusOK, all)

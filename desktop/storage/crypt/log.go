@@ -72,16 +72,22 @@ func (l *Log) load(record int) (err error) {
 
 // ReadAt implements io.ReaderAt.
 func (l *Log) ReadAt(p []byte, offset int64) (n int, err error) {
-	for n < len(p) && err == nil {
+	for n < len(p) {
 		at := offset + int64(n)
-		if record := sort.Search(len(l.ends), func(i int) bool { return l.ends[i] > at }); record == len(l.ends) {
-			err = l.find()
-		} else if err = l.load(record); err == nil {
-			start, _ := l.start(record)
-			n += copy(p[n:], l.cached[at-start:])
+		record := sort.Search(len(l.ends), func(i int) bool { return l.ends[i] > at })
+		if record == len(l.ends) {
+			if err := l.find(); err != nil {
+				return n, err
+			}
+			continue
 		}
+		if err := l.load(record); err != nil {
+			return n, err
+		}
+		start, _ := l.start(record)
+		n += copy(p[n:], l.cached[at-start:])
 	}
-	return n, err
+	return n, nil
 }
 
 // Truncate keeps the records that end within so many bytes of plain text. Writes go after them.

@@ -51,19 +51,29 @@ func Open(ctx context.Context, path string, db *database.DB) (*Ring, error) {
 	if _, err := os.Stat(path); err != nil && sample != "" {
 		return nil, fmt.Errorf("read the master key, without which no session, snapshot or journal opens: %w; put it back", err)
 	}
-	secret, err := database.KeyFile(path, crypt.NewSecret)
-	if err == nil {
-		r.master, err = crypt.Parse(secret)
-	}
-	if err == nil && sample != "" {
-		if _, err = r.Get(sample); errors.Is(err, crypt.ErrForged) {
-			err = errors.New("it is not the key of this state folder")
-		}
-	}
-	if err != nil {
+	if err := r.loadMaster(path, sample); err != nil {
 		return nil, fmt.Errorf("the master key %s: %w", path, err)
 	}
 	return r, nil
+}
+
+// loadMaster reads or makes the master key. It must open the key of the sample holder, if there is one.
+func (r *Ring) loadMaster(path, sample string) error {
+	secret, err := database.KeyFile(path, crypt.NewSecret)
+	if err != nil {
+		return err
+	}
+	if r.master, err = crypt.Parse(secret); err != nil {
+		return err
+	}
+	if sample == "" {
+		return nil
+	}
+	_, err = r.Get(sample)
+	if errors.Is(err, crypt.ErrForged) {
+		return errors.New("it is not the key of this state folder")
+	}
+	return err
 }
 
 // Get finds a holder. The error is proto.NotFound if there has never been one of that id.

@@ -60,16 +60,8 @@ func topRun(stack []Layer, shared int) []Layer {
 // that list the old layers keep them.
 func (l *Layers) Flatten(ctx context.Context, hold *Hold, c Content) (diskMerge, memoryMerge Merge, err error) {
 	if run := topRun(c.Disk, sharedDisk); run != nil {
-		id := hold.New(KindDisk)
-		if err = l.Verify(run); err == nil {
-			err = disk.Merge(ctx, l.Path(id), l.Paths(run))
-		}
-		if err == nil {
-			diskMerge.Into, err = l.Seal(id)
-			diskMerge.Into = diskMerge.Into.Private()
-		}
 		diskMerge.Run = run
-		if err != nil {
+		if diskMerge.Into, err = l.mergeDisk(ctx, hold, run); err != nil {
 			return Merge{}, Merge{}, err
 		}
 	}
@@ -92,4 +84,16 @@ func (l *Layers) mergeMemory(ctx context.Context, hold *Hold, run []Layer, sizeM
 			return ctx.Err()
 		})
 	})
+}
+
+func (l *Layers) mergeDisk(ctx context.Context, hold *Hold, run []Layer) (Layer, error) {
+	id := hold.New(KindDisk)
+	if err := l.Verify(run); err != nil {
+		return Layer{}, err
+	}
+	if err := disk.Merge(ctx, l.Path(id), l.Paths(run)); err != nil {
+		return Layer{}, err
+	}
+	merged, err := l.Seal(id)
+	return merged.Private(), err
 }

@@ -21,11 +21,14 @@ func plainGitConfig(config []byte) (kept []byte, cut bool) {
 	section := ""
 	for line := range strings.Lines(string(config)) {
 		text := strings.TrimSpace(line)
-		if header := gitSection.FindStringSubmatch(text); header != nil {
-			section, kept = header[1], append(kept, text+"\n"...)
-		} else if setting := gitSetting.FindStringSubmatch(text); setting != nil && harmless.MatchString(section+"."+setting[1]) && !strings.Contains(strings.ReplaceAll(setting[2], `"`, ""), "::") {
+		header := gitSection.FindStringSubmatch(text)
+		switch {
+		case header != nil:
+			section = header[1]
+			kept = append(kept, text+"\n"...)
+		case isHarmless(section, text):
 			kept = append(kept, "\t"+text+"\n"...)
-		} else if text != "" && text[0] != '#' && text[0] != ';' {
+		case text != "" && text[0] != '#' && text[0] != ';':
 			cut = true
 			if text[0] == '[' {
 				section = ""
@@ -33,4 +36,14 @@ func plainGitConfig(config []byte) (kept []byte, cut bool) {
 		}
 	}
 	return kept, cut
+}
+
+// isHarmless reports whether a line is a setting that runs nothing. An address with :: in it names a helper program.
+func isHarmless(section, line string) bool {
+	setting := gitSetting.FindStringSubmatch(line)
+	if setting == nil {
+		return false
+	}
+	name, value := setting[1], strings.ReplaceAll(setting[2], `"`, "")
+	return harmless.MatchString(section+"."+name) && !strings.Contains(value, "::")
 }

@@ -148,9 +148,13 @@ func (s *Store) Add(v Version, pack func(io.Writer) error) (_ Version, err error
 	var raw Version
 	defer s.discard(&raw)
 	var entries listing
-	if err = s.create(&raw, false, pack); err == nil {
-		err = s.Read(raw, func(archive io.Reader) (err error) { entries, err = list(archive); return err })
+	if err := s.create(&raw, false, pack); err != nil {
+		return v, err
 	}
+	err = s.Read(raw, func(archive io.Reader) (err error) {
+		entries, err = list(archive)
+		return err
+	})
 	if err != nil {
 		return v, err
 	}
@@ -184,13 +188,15 @@ func (s *Store) record(v *Version) error {
 	v.CreatedAt = time.Now().UTC()
 	data, _ := json.Marshal(v) // Its fields are plain.
 	sealed, err := s.ring.Seal(v.Session, purpose, data)
-	if err == nil {
-		_, err = s.db.Exec("INSERT INTO volumes VALUES (?, ?, ?, ?, ?)", v.Tenant, v.Name, v.Version, v.Session, sealed)
+	if err != nil {
+		return database.Explain(err)
 	}
-	if err == nil {
-		s.versions = append(s.versions, *v)
+	_, err = s.db.Exec("INSERT INTO volumes VALUES (?, ?, ?, ?, ?)", v.Tenant, v.Name, v.Version, v.Session, sealed)
+	if err != nil {
+		return database.Explain(err)
 	}
-	return database.Explain(err)
+	s.versions = append(s.versions, *v)
+	return nil
 }
 
 // List returns the versions that keep accepts, oldest first.

@@ -87,12 +87,13 @@ func (c *Console) hello(_ context.Context, _ *guest.Call, hello guest.Hello) (an
 
 func (c *Console) frame(_ context.Context, call *guest.Call, whole bool) (any, error) {
 	frame, packed, err := c.screen.frame(whole)
-	if err == nil {
-		err = call.Send(frame)
+	if err != nil {
+		return nil, err
 	}
-	if err == nil {
-		_, err = call.Out().Write(packed)
+	if err := call.Send(frame); err != nil {
+		return nil, err
 	}
+	_, err = call.Out().Write(packed)
 	return nil, err
 }
 
@@ -123,7 +124,8 @@ func (c *Console) awaitIdle(ctx context.Context, _ *guest.Call) (any, error) {
 		} else if quiet := time.Since(busyAt); quiet >= needed {
 			return guest.Idle{Quiet: quiet}, nil
 		}
-		if last, err = used, sleep(ctx, sample); err != nil {
+		last = used
+		if err := sleep(ctx, sample); err != nil {
 			return nil, err
 		}
 	}

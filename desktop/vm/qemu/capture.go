@@ -96,20 +96,27 @@ func (c *capturing) prepareFiles(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if c.Whole {
-		if c.state, err = os.Create(c.Devices); err == nil {
-			// By default QEMU limits a migration to what suits a network.
-			err = c.monitor.run(ctx, command{"migrate-set-parameters", object{"max-bandwidth": int64(1) << 40}})
-		}
-	} else if c.state, err = memoryFile(""); err == nil {
-		var state fileSet
-		state, err = c.giveSet(ctx, descriptorPath(int(c.state.Fd())), os.O_WRONLY)
-		c.statePath = state.path()
-	}
-	if err != nil {
+	if err := c.prepareState(ctx); err != nil {
 		return err
 	}
 	return c.monitor.run(ctx, command{"blockdev-add", writableNode(c.Writable, set.path(), "", c.Durable)})
+}
+
+// prepareState opens the file that QEMU will write the machine's state to.
+func (c *capturing) prepareState(ctx context.Context) (err error) {
+	if c.Whole {
+		if c.state, err = os.Create(c.Devices); err != nil {
+			return err
+		}
+		// By default QEMU limits a migration to what suits a network.
+		return c.monitor.run(ctx, command{"migrate-set-parameters", object{"max-bandwidth": int64(1) << 40}})
+	}
+	if c.state, err = memoryFile(""); err != nil {
+		return err
+	}
+	set, err := c.giveSet(ctx, descriptorPath(int(c.state.Fd())), os.O_WRONLY)
+	c.statePath = set.path()
+	return err
 }
 
 // prepareMemory copies pages while the guest runs, if those that it writes meanwhile can be told.

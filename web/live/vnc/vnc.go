@@ -94,7 +94,6 @@ func (c *connection) write(values ...any) error {
 }
 
 func (c *connection) greet(ctx context.Context) error {
-	const none = 1
 	var version [12]byte
 	var minor int
 	if err := errors.Join(c.write([]byte("RFB 003.008\n")), c.read(&version)); err != nil {
@@ -103,18 +102,10 @@ func (c *connection) greet(ctx context.Context) error {
 	if _, err := fmt.Sscanf(string(version[:]), "RFB 003.%03d\n", &minor); err != nil {
 		return proto.Errorf(proto.Invalid, "the client does not speak RFB")
 	}
-	var choice, shared byte
-	var err error
-	if minor < 7 {
-		err = c.write(uint32(none))
-	} else if err = errors.Join(c.write([]byte{1, none}), c.read(&choice)); err == nil && choice != none {
-		err = proto.Errorf(proto.Invalid, "the client chose a security type that was not offered")
-	} else if err == nil && minor >= 8 {
-		err = c.write(uint32(0))
-	}
-	if err != nil {
+	if err := c.agreeOnSecurity(minor); err != nil {
 		return err
 	}
+	var shared byte
 	if err := c.read(&shared); err != nil {
 		return err
 	}
@@ -123,6 +114,26 @@ func (c *connection) greet(ctx context.Context) error {
 	}
 	c.Screen.Read(func(view capture.View) { c.size = view.Bounds().Size() })
 	return c.write(uint16(c.size.X), uint16(c.size.Y), defaultFormat, uint32(len(c.Name)), []byte(c.Name))
+}
+
+// agreeOnSecurity offers RFB's type None, in the form that the client's minor version expects. The websocket has had a
+// credential already.
+func (c *connection) agreeOnSecurity(minor int) error {
+	const none, succeeded = 1, 0
+	if minor < 7 {
+		return c.write(uint32(none))
+	}
+	var choice byte
+	if err := errors.Join(c.write([]byte{1, none}), c.read(&choice)); err != nil {
+		return err
+	}
+	if choice != none {
+		return proto.Errorf(proto.Invalid, "the client chose a security type that was not offered")
+	}
+	if minor < 8 {
+		return nil
+	}
+	return c.write(uint32(succeeded))
 }
 
 func (c *connection) locked(work func()) {
