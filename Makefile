@@ -75,6 +75,7 @@ lint:
 unit:
 	@scripts/setup check
 	go test -race -tags $(TAGS) ./...
+	cd sdk/python && PYTHONPATH=src ../../$(PYTHON)/pytest -q -p no:cacheprovider tests/test_retries.py
 
 soak: test-programs fuzz
 	go run ./test/prepare wide

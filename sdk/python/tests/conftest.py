@@ -1,4 +1,4 @@
-"""These tests need a server, at CARREL_URL. `make test-wide` starts one for them."""
+"""These fixtures need a server, at CARREL_URL. `make test-wide` starts one for them."""
 
 import json
 from pathlib import Path
