@@ -24,7 +24,7 @@ var modules = strings.Fields(`drivers/block/virtio_blk drivers/net/virtio_net dr
 	drivers/net/veth drivers/net/tun drivers/net/dummy net/bridge/* net/netfilter/* net/ipv4/netfilter/* net/ipv6/netfilter/* net/xfrm/xfrm_user
 	drivers/block/loop fs/autofs/autofs4 fs/binfmt_misc fs/fat/vfat fs/isofs/isofs fs/nls/nls_ascii fs/nls/nls_cp437 fs/nls/nls_utf8
 	net/ipv4/*_diag net/unix/unix_diag net/netlink/netlink_diag net/packet/af_packet_diag net/sched/sch_netem net/sched/sch_tbf net/sched/sch_htb
-	crypto/algif_* net/sctp/sctp drivers/net/macvlan drivers/net/vxlan/vxlan drivers/net/wireguard/wireguard`)
+	crypto/algif_* crypto/gcm crypto/ghash-generic net/sctp/sctp drivers/net/macvlan drivers/net/vxlan/vxlan drivers/net/wireguard/wireguard`)
 
 // moduleSet is a kernel's modules, compressed, by name.
 type moduleSet struct {
