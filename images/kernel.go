@@ -29,9 +29,12 @@ type Kernel struct {
 	ModulesPath string
 }
 
+// KernelKey names the recipe of the kernel that images boot with: its package, and the modules that go with it.
+func KernelKey() string { return Digest(suite, kernelPackage, modules) }
+
 // BuildKernel fetches and unpacks Debian's kernel, unless it is there.
 func (l *Library) BuildKernel(ctx context.Context, progress Progress) (Kernel, error) {
-	key := Digest(suite, kernelPackage, modules)
+	key := KernelKey()
 	kernel := Kernel{Key: key, Path: filepath.Join(l.Dir, "kernels", key+".vmlinux"), ModulesPath: filepath.Join(l.Dir, "kernels", key+".cpio")}
 	// The kernel's file appears last, so that its modules are always there with it.
 	err := once(ctx, kernel.Path, func(partial string) error {

@@ -87,7 +87,7 @@ func NewStore(options Options) *Store {
 	return &Store{
 		Options: options,
 		dir:     filepath.Join(options.Host.Library.Dir, "templates"),
-		runtime: images.Digest(buildVersion, snapshot.Format, agentSum, hardware, hardware.KernelArguments())[:12],
+		runtime: images.Digest(buildVersion, snapshot.Format, agentSum, images.KernelKey(), hardware, hardware.KernelArguments())[:12],
 		booting: background.NewSemaphore(bootsAtOnce),
 		loaded:  map[string]loadedTemplate{},
 		jobs:    map[string]*job{},
