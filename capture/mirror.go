@@ -38,6 +38,9 @@ type Mirror struct {
 	// changed is closed and replaced when the version moves.
 	changed chan struct{}
 	last    cachedStill
+	// pointed and scaled are empty until a screenshot needs them.
+	pointed pointed
+	scaled  scaled
 }
 
 // NewMirror makes a mirror that has seen nothing yet. It refuses a screen larger than the limits.

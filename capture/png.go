@@ -88,19 +88,26 @@ func subtract(out, a, b []byte) {
 
 // compressBands fills in the bands at the given indexes.
 func compressBands(p picture, bands []band, indexes []int) {
-	var next atomic.Int64
-	work := func() {
+	inParallel(len(indexes), func(n int) {
 		c := compressors.Get().(*compressor)
 		defer compressors.Put(c)
-		for i := next.Add(1) - 1; i < int64(len(indexes)); i = next.Add(1) - 1 {
-			bands[indexes[i]] = c.compress(p, indexes[i])
+		bands[indexes[n]] = c.compress(p, indexes[n])
+	})
+}
+
+// inParallel works on some bands, by number, with more goroutines if there are enough to be worth it.
+func inParallel(count int, work func(n int)) {
+	var next atomic.Int64
+	takeTurns := func() {
+		for n := next.Add(1) - 1; n < int64(count); n = next.Add(1) - 1 {
+			work(int(n))
 		}
 	}
 	var helpers sync.WaitGroup
-	for range min(runtime.GOMAXPROCS(0), len(indexes)/4) - 1 {
-		helpers.Go(work)
+	for range min(runtime.GOMAXPROCS(0), count/4) - 1 {
+		helpers.Go(takeTurns)
 	}
-	work()
+	takeTurns()
 	helpers.Wait()
 }
 

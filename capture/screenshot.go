@@ -1,15 +1,10 @@
 package capture
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"image"
-	"image/draw"
-	"image/jpeg"
 	"reflect"
-
-	"github.com/disintegration/imaging"
 
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
@@ -55,10 +50,7 @@ func (m *Mirror) Screenshot(ctx context.Context, shot proto.Shot, marks ...Mark)
 		}
 		key.version = m.version
 		if !reflect.DeepEqual(key, m.last.key) {
-			fresh, err := m.render(shot, key.cursor, marks)
-			if err != nil {
-				return err
-			}
+			fresh := m.render(shot, key.cursor, marks)
 			if shot.Settle {
 				fresh.Fingerprint = m.fingerprint()
 			}
@@ -70,36 +62,38 @@ func (m *Mirror) Screenshot(ctx context.Context, shot proto.Shot, marks ...Mark)
 	return still, err
 }
 
-func (m *Mirror) render(shot proto.Shot, cursor guest.Cursor, marks []Mark) (Screenshot, error) {
-	box := m.picture.bounds()
+func (m *Mirror) render(shot proto.Shot, cursor guest.Cursor, marks []Mark) Screenshot {
+	whole := m.picture.bounds()
+	box := whole
 	if r := shot.Region; r != nil {
 		box = image.Rect(r[0], r[1], r[0]+r[2], r[1]+r[3])
 	}
 	still := Screenshot{Format: cmp.Or(shot.Format, "png"), Screen: m.size()}
 	still.Width, still.Height = shot.ScaledSize(box.Dx(), box.Dy())
-	scaled := still.Width != box.Dx()
-	if still.Format == "png" && !scaled && !shot.Cursor && marks == nil {
-		still.Data = m.png(box)
-		return still, nil
+	size := guest.Size{Width: still.Width, Height: still.Height}
+
+	shown := &m.surface
+	if shot.Cursor {
+		shown = m.pointed.follow(shown, cursor)
 	}
-	img := m.picture.crop(box).toImage()
-	pointer := &image.RGBA{
-		Pix:    cursor.Pixels,
-		Stride: 4 * cursor.Width,
-		Rect:   image.Rect(0, 0, cursor.Width, cursor.Height),
+	switch isScaled := still.Width != box.Dx(); {
+	case isScaled && box == whole:
+		shown = m.scaled.follow(shown, box, size)
+	case isScaled:
+		// A zoom comes between screenshots of the whole, and must not take their place.
+		shown = new(scaled).follow(shown, box, size)
+	case box != whole:
+		shown = surfaceOf(shown.picture.crop(box))
 	}
-	draw.Draw(img, pointer.Rect.Add(image.Pt(cursor.X, cursor.Y).Sub(box.Min)), pointer, image.Point{}, draw.Over)
-	if scaled {
-		// The picture is opaque, so premultiplied or not, the bytes are the same.
-		img = (*image.RGBA)(imaging.Resize((*image.NRGBA)(img), still.Width, still.Height, imaging.CatmullRom))
+	if marks != nil {
+		marked := shown.picture.toImage()
+		drawMarks(marked, box, marks)
+		shown = surfaceOf(fromImage(marked))
 	}
-	drawMarks(img, box, marks)
 	if still.Format == "png" {
-		still.Data = encodePNG(fromImage(img))
-		return still, nil
+		still.Data = shown.png(shown.picture.bounds())
+	} else {
+		still.Data = shown.jpeg(cmp.Or(shot.Quality, defaultQuality))
 	}
-	var out bytes.Buffer
-	err := jpeg.Encode(&out, img, &jpeg.Options{Quality: cmp.Or(shot.Quality, defaultQuality)})
-	still.Data = out.Bytes()
-	return still, err
+	return still
 }

@@ -21,6 +21,8 @@ type surface struct {
 	// tiles holds the version in which each tile last changed, row by row.
 	tiles []Version
 	bands []band
+	// jpegBands is empty until a JPEG is asked for.
+	jpegBands []jpegBand
 }
 
 func (s *surface) columns() int { return (s.picture.width + tileWidth - 1) / tileWidth }
@@ -32,6 +34,7 @@ func (s *surface) size() guest.Size {
 func (s *surface) resize(size guest.Size, next Version) {
 	s.picture = newPicture(size.Width, size.Height)
 	s.bands = make([]band, s.picture.bandCount())
+	s.jpegBands = nil
 	s.tiles = slices.Repeat([]Version{next}, s.columns()*len(s.bands))
 	s.version = next
 }
@@ -48,6 +51,13 @@ func (s *surface) put(y, left int, rgb []byte, next Version) {
 			tiles[x/tileWidth], s.version = next, next
 		}
 		x = end
+	}
+}
+
+// paste is put for each row of a picture.
+func (s *surface) paste(at image.Point, p picture, next Version) {
+	for y := range p.height {
+		s.put(at.Y+y, at.X, p.row(y), next)
 	}
 }
 

@@ -102,6 +102,33 @@ func benchScreenshot() {
 	ours, theirs, ourSize, theirSize := measure(func(i int) string { return fmt.Sprint("dot ", i) })
 	compare("Screenshot after a small change", ours, "the same", theirs, 4)
 	compare("Its size, KiB", ourSize, "the same", theirSize, 0.5)
+	benchScaledScreenshot(server)
+}
+
+// benchScaledScreenshot measures the kinds that models are sent. Each kind has a run of its own, as a model's would.
+func benchScaledScreenshot(server *rig.Server) {
+	s := must(server.Create(ctx, proto.CreateSession{Width: new(1920), Height: new(1080)}))
+	settle := proto.Action{Type: "settle", QuietMS: 2500, TimeoutMS: 60_000}
+	terminal := carrel.Launch("xfce4-terminal", "--maximize", "-x", "sh", "-c", "ls -lC /usr/bin; sleep 9999")
+	check(s.WriteFile(ctx, "/tmp/picture.png", must(s.Act(ctx, terminal, settle, carrel.Screenshot()))[2].Image))
+	probe := must(rig.StartProbe(ctx, s))
+	defer probe.Close()
+	must(probe.Do(ctx, "load /tmp/picture.png"))
+	must(probe.Do(ctx, "show 0"))
+	dots := 0
+	measure := func(shot proto.Shot) (times samples) {
+		for range 45 {
+			dots++
+			must(probe.Do(ctx, fmt.Sprint("dot ", dots)))
+			times.time(func() { must(s.Screenshot(ctx, shot)) })
+		}
+		return times[5:]
+	}
+	plain := measure(proto.Shot{})
+	const name = "Screenshot of 1920x1080 after a small change, "
+	compare(name+"1280 wide", measure(proto.Shot{MaxWidth: 1280}), "a plain PNG", plain, 0.5)
+	compare(name+"as JPEG", measure(proto.Shot{Format: "jpeg"}), "the same", plain, 0.5)
+	compare(name+"both", measure(proto.Shot{MaxWidth: 1280, Format: "jpeg"}), "the same", plain, 0.5)
 }
 
 func benchInput() {
