@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
-	"github.com/carrel-vm/carrel/desktop/vm/agent"
 	"github.com/carrel-vm/carrel/desktop/vm/instance"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -13,7 +12,7 @@ import (
 const DevToolsPort = 29222
 
 // DialDevTools opens a connection to the browser's DevTools server, for as long as use runs.
-type DialDevTools func(use func(*agent.Conn) error) error
+type DialDevTools func(use func(Conn) error) error
 
 // CheckDevTools refuses one who would be refused DevTools. If the policy asks for approval, that waits for the socket.
 func (h *Handle) CheckDevTools(ctx context.Context) error {
@@ -29,7 +28,7 @@ func (h *Handle) DevTools(ctx context.Context, use func(context.Context, DialDev
 	ctx, done := h.session.UntilTakeover(ctx, h.auth.Who.Driver())
 	defer done()
 	return h.inGuest(ctx, r, func(inst *instance.Instance) error {
-		err := use(ctx, func(use func(*agent.Conn) error) error { return inst.Agent.Connect(ctx, DevToolsPort, use) })
+		err := use(ctx, func(use func(Conn) error) error { return inst.Connect(ctx, DevToolsPort, use) })
 		switch {
 		case ctx.Err() != nil && proto.CodeOf(context.Cause(ctx)) != proto.Internal:
 			return context.Cause(ctx)

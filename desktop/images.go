@@ -156,7 +156,7 @@ func (c *Caller) ImportImage(
 			"firmware must be bios or uefi, not %s", proto.Quote(request.Firmware))
 	}
 	return c.makeImage(ctx, auth.Request{Op: ops.ImageBuild}, name, request.Shape, progress, func() (images.Image, error) {
-		return c.core.Templates.ImportImage(ctx, c.library(), name, data, request.Firmware, progress)
+		return c.core.Templates.ImportImage(ctx, c.library(), name, data, request, progress)
 	})
 }
 

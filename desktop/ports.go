@@ -6,11 +6,14 @@ import (
 	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/identity"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/journal"
-	"github.com/carrel-vm/carrel/desktop/vm/agent"
 	"github.com/carrel-vm/carrel/desktop/vm/instance"
 	"github.com/carrel-vm/carrel/proto"
 )
+
+// Conn is a TCP connection to a port of a guest.
+type Conn = egress.Conn
 
 func checkPort(port int) error { return proto.CheckRange("port", port, 1, 65535) }
 
@@ -22,7 +25,7 @@ func (h *Handle) portRequest(op *ops.Op, port int) auth.Request {
 
 // Connect opens a TCP connection to a port of the guest, for as long as use runs. It needs no egress rule.
 // To reach the browser's DevTools in this way takes that operation too.
-func (h *Handle) Connect(ctx context.Context, port int, use func(*agent.Conn) error) error {
+func (h *Handle) Connect(ctx context.Context, port int, use func(Conn) error) error {
 	if err := checkPort(port); err != nil {
 		return err
 	}
@@ -37,7 +40,7 @@ func (h *Handle) Connect(ctx context.Context, port int, use func(*agent.Conn) er
 			return h.DevTools(ctx, func(_ context.Context, dial DialDevTools) error { return dial(use) })
 		})
 	}
-	return h.inGuest(ctx, r, func(inst *instance.Instance) error { return inst.Agent.Connect(ctx, port, use) })
+	return h.inGuest(ctx, r, func(inst *instance.Instance) error { return inst.Connect(ctx, port, use) })
 }
 
 // Preview signs a credential that reaches one port of this session, and nothing else.
@@ -58,3 +61,6 @@ func (s *Service) AuthenticatePreview(ctx context.Context, credential, session s
 	}
 	return c, nil
 }
+
+// IsStock reports whether the session's guest has no agent, and so is reached only by its console and its ports.
+func (h *Handle) IsStock() bool { return h.session.Record().Stacks.IsStock() }

@@ -46,6 +46,10 @@ type Image struct {
 	RootStamp string `json:"root_stamp,omitempty"`
 	// Firmware is set for a stock guest, which boots from its disk and has no root.
 	Firmware string `json:"firmware,omitempty"`
+	// Virtio, Hooks and Shape are a stock guest's. Shape is the size of its sessions, unless they ask for another.
+	Virtio bool             `json:"virtio,omitempty"`
+	Hooks  proto.StockHooks `json:"hooks,omitzero"`
+	Shape  proto.Shape      `json:"shape,omitzero"`
 	// Source is set for an image that was saved from a session of this server or fleet, or is built on one that was.
 	Source *Source `json:"source,omitempty"`
 	// Steps are yet to be run.

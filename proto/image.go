@@ -30,21 +30,17 @@ type BuildImage struct {
 	Shape
 }
 
-// The firmwares that a stock guest can boot with.
-const (
-	FirmwareBIOS = "bios"
-	FirmwareUEFI = "uefi"
-)
-
-// Firmwares lists them.
-var Firmwares = []string{FirmwareBIOS, FirmwareUEFI}
-
 // ImportImage goes with the bytes of an image.
 type ImportImage struct {
 	// Shape is that of the template.
 	Shape
-	// Firmware is for a disk, and by default BIOS.
+	// The rest is for a disk. Firmware is by default BIOS.
 	Firmware string
+	// Virtio gives the guest a virtio disk and network card, in place of SATA and e1000.
+	Virtio bool
+	// Width and Height are the size that its monitor prefers, by default 1280x800.
+	Width, Height int
+	StockHooks
 }
 
 // SaveImage asks for an image of a session's disk.

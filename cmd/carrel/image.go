@@ -67,6 +67,13 @@ func imageImportCommand() *cobra.Command {
 	cmd.Aliases = []string{"pull"}
 	cmd.Flags().StringVar(&name, "name", "", "its name (default: the repository's or the file's)")
 	cmd.Flags().StringVar(&request.Firmware, "firmware", "", "what a disk boots with: bios or uefi (default bios)")
+	cmd.Flags().BoolVar(&request.Virtio, "virtio", false, "give a disk virtio-scsi and virtio-net, in place of SATA and e1000")
+	cmd.Flags().IntVar(&request.Width, "width", 0, "the width that a disk's monitor prefers (default 1280)")
+	cmd.Flags().IntVar(&request.Height, "height", 0, "its height (default 800)")
+	cmd.Flags().IntVar(&request.ReadyPort, "ready-port", 0, "a port that takes connections once a disk has booted")
+	cmd.Flags().StringVar(&request.ClockURL, "clock-url", "",
+		"a URL on the guest's localhost to request after each load, to set a disk's clock")
+	cmd.Flags().StringVar(&request.ClockBody, "clock-body", "", "POST this there; {{unix}} and {{iso}} stand for the time")
 	addShapeFlags(cmd, &request.Shape)
 	return cmd
 }

@@ -30,6 +30,8 @@ import (
 type imageSource struct {
 	name  string
 	write func(io.Writer) error
+	// size is 0 if it is not known.
+	size uint64
 }
 
 var archiveSuffix = regexp.MustCompile(`(?i)(\.tar|\.qcow2|\.raw|\.img)?(\.gz|\.tgz|\.zst)?$`)
@@ -42,7 +44,7 @@ func findImage(ctx context.Context, what string) (imageSource, error) {
 	case what == "-":
 		return imageSource{write: writeAsItIs}, nil
 	case err == nil && !info.IsDir():
-		return imageSource{name: local, write: writeAsItIs}, nil
+		return imageSource{name: local, write: writeAsItIs, size: uint64(info.Size())}, nil
 	case err == nil:
 		return openLayout(what, local)
 	case local != filepath.Base(what) || filepath.IsAbs(what) || strings.HasPrefix(what, "."):
@@ -98,15 +100,19 @@ func pull(ctx context.Context, what string) (imageSource, error) {
 // counting shows how much has been sent.
 type counting struct {
 	io.Writer
-	sent  uint64
-	shown time.Time
+	sent, size uint64
+	shown      time.Time
 }
 
 func (c *counting) Write(p []byte) (int, error) {
 	c.sent += uint64(len(p))
 	if time.Since(c.shown) > 3*time.Second {
 		c.shown = time.Now()
-		showProgress("sending the image: " + humanize.IBytes(c.sent))
+		message := "sending the image: " + humanize.IBytes(c.sent)
+		if c.size > 0 {
+			message += " of " + humanize.IBytes(c.size)
+		}
+		showProgress(message)
 	}
 	return c.Writer.Write(p)
 }
@@ -128,7 +134,7 @@ func importImage(ctx context.Context, c *carrel.Client, what, called string, req
 	defer reader.Close()
 	failed := make(chan error, 1)
 	go func() {
-		err := source.write(&counting{Writer: writer, shown: time.Now()})
+		err := source.write(&counting{Writer: writer, size: source.size, shown: time.Now()})
 		if err != nil && !errors.Is(err, io.ErrClosedPipe) {
 			failed <- err
 		}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/carrel-vm/carrel/desktop/egress/rules"
 	"github.com/carrel-vm/carrel/desktop/vm"
@@ -50,7 +51,7 @@ type Gateway struct {
 	options  Options
 	ledger   *ledger
 	recorder recorder
-	link     *link
+	link     atomic.Pointer[link]
 
 	mu    sync.Mutex
 	rules rules.Set
@@ -71,17 +72,18 @@ func (n *Network) NewGateway(options Options) *Gateway {
 
 // Attach serves a VM's card. If another is plugged in, the new VM carries on its connections.
 func (g *Gateway) Attach(nic vm.NIC) {
-	if g.link == nil {
-		g.link = newLink(g)
+	l := g.link.Load()
+	if l == nil {
+		l = newLink(g)
 	}
-	g.link.attach(nic)
+	l.attach(nic)
+	g.link.Store(l)
 }
 
 // Detach cuts every connection, and waits until they have ended.
 func (g *Gateway) Detach() {
-	if g.link != nil {
-		g.link.close()
-		g.link = nil
+	if l := g.link.Swap(nil); l != nil {
+		l.close()
 	}
 	g.recorder.flush()
 }

@@ -216,7 +216,7 @@ func TestAFloodIsBoundedAndCounted(t *testing.T) {
 	for _, conn := range open {
 		require.NoError(t, conn.Close())
 	}
-	require.Eventually(t, func() bool { return len(w.link.tcp.connections) == 0 }, time.Minute, time.Millisecond)
+	require.Eventually(t, func() bool { return len(w.link.Load().tcpStack().connections) == 0 }, time.Minute, time.Millisecond)
 }
 
 func TestAddressesAreKeptAndBounded(t *testing.T) {

@@ -36,8 +36,9 @@ type link struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	// tcp is made by the first segment. It belongs to the goroutine that receives, and after that to close.
+	// tcp is made when it is first needed.
 	tcp       *tcpStack
+	makingTCP sync.Mutex
 	receiving sync.WaitGroup
 
 	sending sync.Mutex
@@ -64,7 +65,7 @@ func (l *link) attach(nic vm.NIC) {
 	l.sending.Unlock()
 	l.receiving.Go(func() {
 		for frame, err := nic.Receive(); err == nil; frame, err = nic.Receive() {
-			if l.options.Authorizer.Carry(len(frame)) {
+			if isInbound(frame) || l.options.Authorizer.Carry(len(frame)) {
 				l.receive(frame)
 			}
 		}
@@ -74,20 +75,34 @@ func (l *link) attach(nic vm.NIC) {
 func (l *link) close() {
 	l.detach()
 	l.cancel()
-	if l.tcp != nil {
-		l.tcp.close()
+	if t := l.tcpStack(); t != nil {
+		t.close()
 	}
 }
 
-// send loses the frame if the NIC has failed, as a wire would.
+// tcpStack is nil if the link was closed before it had one.
+func (l *link) tcpStack() *tcpStack {
+	l.makingTCP.Lock()
+	defer l.makingTCP.Unlock()
+	if l.tcp == nil && l.ctx.Err() == nil {
+		l.tcp = newTCPStack(l)
+	}
+	return l.tcp
+}
+
+// send counts a frame against the budget, and sends it if that allows.
 func (l *link) send(parts ...[]byte) {
 	size := 0
 	for _, part := range parts {
 		size += len(part)
 	}
-	if !l.options.Authorizer.Carry(size) {
-		return
+	if l.options.Authorizer.Carry(size) {
+		l.transmit(parts...)
 	}
+}
+
+// transmit loses the frame if the NIC has failed, as a wire would.
+func (l *link) transmit(parts ...[]byte) {
 	l.sending.Lock()
 	defer l.sending.Unlock()
 	_ = l.nic.Send(parts...)
@@ -136,10 +151,7 @@ func (l *link) receiveIP(packet header.IPv4) {
 	switch protocol := packet.TransportProtocol(); {
 	case header.IsV4MulticastAddress(to) || to == header.IPv4Broadcast:
 	case protocol == header.TCPProtocolNumber:
-		if l.tcp == nil {
-			l.tcp = newTCPStack(l)
-		}
-		l.tcp.receive(packet)
+		l.tcpStack().receive(packet)
 	case protocol == header.UDPProtocolNumber && len(payload) >= header.UDPMinimumSize:
 		l.receiveUDP(packet)
 	case protocol != header.ICMPv4ProtocolNumber,

@@ -29,7 +29,7 @@ const (
 	card                     = 1
 )
 
-// tcpStack is the far end of every connection that the guest makes.
+// tcpStack is the far end of every connection of the guest's.
 type tcpStack struct {
 	*link
 	stack *stack.Stack
@@ -74,7 +74,11 @@ func newTCPStack(l *link) *tcpStack {
 	t.stack.SetTransportProtocolHandler(tcp.ProtocolNumber, forwarder.HandlePacket)
 	t.workers.Go(func() {
 		for packet := t.wire.ReadContext(l.ctx); packet != nil; packet = t.wire.ReadContext(l.ctx) {
-			l.send(append([][]byte{ipv4Frame}, packet.AsSlices()...)...)
+			send := l.send
+			if packet.Network().SourceAddress() == callerAddress {
+				send = l.transmit
+			}
+			send(append([][]byte{ipv4Frame}, packet.AsSlices()...)...)
 			packet.DecRef()
 		}
 	})
@@ -88,20 +92,29 @@ func (t *tcpStack) receive(packet header.IPv4) {
 	inbound.DecRef()
 }
 
+// enter adds a worker, unless the stack is closing.
+func (t *tcpStack) enter() bool {
+	t.starting.Lock()
+	defer t.starting.Unlock()
+	isOpen := t.ctx.Err() == nil
+	if isOpen {
+		t.workers.Add(1)
+	}
+	return isOpen
+}
+
 // answer runs on a goroutine of the stack's, for each SYN.
 func (t *tcpStack) answer(request *tcp.ForwarderRequest) {
-	t.starting.Lock()
-	open := t.ctx.Err() == nil
-	if open {
-		t.workers.Add(1)
-		defer t.workers.Done()
-	}
-	t.starting.Unlock()
-	to := t.target(request.ID().LocalAddress, request.ID().LocalPort)
-	if !open {
+	if !t.enter() {
 		request.Complete(false)
 		return
 	}
+	defer t.workers.Done()
+	if request.ID().LocalAddress == callerAddress {
+		request.Complete(true)
+		return
+	}
+	to := t.target(request.ID().LocalAddress, request.ID().LocalPort)
 	if !take(t.connections) {
 		reason := fmt.Sprintf("the session has %d connections open, which is the limit", cap(t.connections))
 		t.recorder.record(decisionOn("tcp", to, denial{reason: reason}))

@@ -20,7 +20,7 @@ var ConnectionTables = []string{"/proc/net/tcp", "/proc/net/tcp6"}
 // Only the guest knows their sequence numbers. So it is sent a SYN, to which it must answer with an ACK
 // (RFC 5961), and the stack answers that with a reset. A live connection comes to no harm.
 func (g *Gateway) Resetter() func(tables string) {
-	l := g.link
+	l := g.link.Load()
 	return func(tables string) {
 		for line := range strings.Lines(tables) {
 			fields := strings.Fields(line)

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/session/state"
@@ -26,11 +27,16 @@ func (m *Manager) Commit(ctx context.Context, sessions ...*Pending) error {
 		m.Directory.Withdraw(sessions)
 		return err
 	}
+	var clocks sync.WaitGroup
 	for _, l := range locked {
 		l.owner.Running(l)
 		l.attachNetwork(l.inst)
 		l.startTimers()
+		if l.inst.Stacks.IsStock() {
+			clocks.Go(func() { l.setStockClock(context.WithoutCancel(ctx), l.inst) })
+		}
 	}
+	clocks.Wait()
 	return nil
 }
 

@@ -58,6 +58,7 @@ func (s *Session) setClock(ctx context.Context, inst *instance.Instance) {
 	defer s.input.Release()
 	// It fails if the VM has been replaced, and the new one has had its clock set.
 	_, _ = inst.Handshake(ctx, guest.Hello{Held: s.memory.Held.Presses()}, proto.ClockHost)
+	s.setStockClock(ctx, inst)
 }
 
 // mergeInBackground merges the tops of held stacks, and takes the lock only to move the VM onto the result.
@@ -94,7 +95,7 @@ func (l Locked) applyMerges(ctx context.Context, hold *snapshot.Hold, diskMerge,
 // since it started, so that each capture reads them all. Once that waste has cost as much as a new base does, the base
 // is made. At a moment when nothing is using the session, it moves to a new VM on that base, which has written nothing.
 func (s *Session) moveToNewBase(ctx context.Context, inst *instance.Instance, content snapshot.Content) error {
-	base, err := s.m.Stores.Bases.AcquireWhole(ctx, content.Memory, content.Hardware.MemoryMB)
+	base, err := s.m.Stores.Bases.AcquireWhole(ctx, content.Memory, content.Hardware.SavedMB())
 	if err != nil {
 		return err
 	}

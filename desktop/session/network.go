@@ -44,15 +44,21 @@ func (s *Session) installCA(ctx context.Context, inst *instance.Instance) error 
 
 // attachNetwork gives a VM the session's network. No VM has any before it is the session's own.
 func (s *Session) attachNetwork(inst *instance.Instance) {
-	nic, err := inst.Machine.Network(s.m.ctx())
-	if err != nil {
-		s.Warn("connecting the network card", err)
+	if err := inst.AttachNetwork(s.m.ctx(), s.gateway); err != nil {
+		s.Warn("giving the VM its network", err)
 		return
 	}
-	s.gateway.Attach(nic)
 	resetOldConnections := s.gateway.Resetter()
 	if inst.WasOnline {
 		s.m.Background.Go(func() { resetOldConnections(inst.ConnectionTables(s.m.ctx())) })
+	}
+}
+
+// setStockClock does for a stock guest that has been loaded what the handshake does for others. A guest whose server has
+// gone must still resume, so it fails in the log.
+func (s *Session) setStockClock(ctx context.Context, inst *instance.Instance) {
+	if rec := s.Record(); rec.Clock != proto.ClockKeep && !s.IsFrozen() {
+		s.Warn("setting the clock", inst.SendClockRequest(ctx, rec.Stacks.Hooks))
 	}
 }
 

@@ -72,7 +72,7 @@ func (l Locked) beginReboot(ctx context.Context) error {
 		}
 	}
 	old := l.Record().Stacks.Hardware
-	if _, err := l.m.Host.Hardware(old.Shape, old.Firmware); err != nil {
+	if _, err := l.m.Host.Hardware(old.Shape, old.Stock); err != nil {
 		return err
 	}
 	return l.Transition(state.Now(state.Reboot, ""), nil)
@@ -120,7 +120,7 @@ func (l Locked) boot(ctx context.Context, wait time.Duration) error {
 			return fmt.Errorf("sync the disk of session %s: %w", l.id, err)
 		}
 	}
-	hardware, err := l.m.Host.Hardware(content.Hardware.Shape, content.Hardware.Firmware)
+	hardware, err := l.m.Host.Hardware(content.Hardware.Shape, content.Hardware.Stock)
 	if err != nil {
 		return err
 	}
@@ -144,6 +144,9 @@ func (l Locked) startSystem(ctx context.Context, inst *instance.Instance) error 
 			return err
 		}
 		defer detach()
+		if port := inst.Stacks.Hooks.ReadyPort; port != 0 {
+			return inst.WithConsole(inst.AwaitReadyPort(ctx, port))
+		}
 	}
 	// These come before any program that could write to them.
 	for _, path := range inst.Stacks.ReadOnly {

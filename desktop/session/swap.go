@@ -124,6 +124,9 @@ func (l Locked) switchTo(ctx context.Context, inst *instance.Instance, how swap)
 	}
 	l.attachNetwork(inst)
 	l.Warn("preparing the guest for the network", l.installCA(ctx, inst))
+	if how.event != state.Booted {
+		l.setStockClock(ctx, inst)
+	}
 	old := l.inst
 	l.withFields(func() { l.inst, l.lastUsed = inst, time.Now() })
 	if l.IsFrozen() {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop/storage/disk"
 	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
@@ -20,11 +21,12 @@ func (t *Store) ContentOf(
 	content = snapshot.Content{
 		Image:  image.Name,
 		DiskMB: SmallestDiskMB(image),
+		Hooks:  image.Hooks,
 		Start: guest.Start{
 			Env: image.Env, Screen: ScreenOf(image), Services: image.Services, User: image.User, Init: image.Init,
 		},
 	}
-	if content.Hardware, err = t.Host.Hardware(shape, image.Firmware); err != nil {
+	if content.Hardware, err = t.Host.Hardware(shape, stockOf(image)); err != nil {
 		return content, err
 	}
 	if content.Disk, err = t.linkDisk(hold, image); err != nil {
@@ -38,12 +40,21 @@ func (t *Store) ContentOf(
 	switch {
 	case len(content.Disk) > 0:
 	case content.IsStock():
-		create := func(path string) error { return disk.Create(path, int64(content.DiskMB)<<20) }
+		create := func(path string) error { return disk.Create(path, content.LayerBytes()) }
 		content.Disk, err = t.oneLayer(hold, snapshot.KindDisk, create)
 	default:
 		content.Disk, err = t.emptyDisk(ctx, hold)
 	}
 	return content, err
+}
+
+// stockOf is zero unless the image is a stock guest's.
+func stockOf(image images.Image) vm.Stock {
+	if image.Firmware == "" {
+		return vm.Stock{}
+	}
+	screen := ScreenOf(image)
+	return vm.Stock{Firmware: image.Firmware, Virtio: image.Virtio, MonitorWidth: screen.Width, MonitorHeight: screen.Height}
 }
 
 func (t *Store) linkDisk(hold *snapshot.Hold, image images.Image) (stack []snapshot.Layer, _ error) {

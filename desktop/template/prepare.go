@@ -2,6 +2,7 @@ package template
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -18,6 +19,9 @@ import (
 func prepareGuest(
 	ctx context.Context, inst *instance.Instance, image images.Image, began time.Time, progress images.Progress,
 ) (bootTime time.Duration, _ error) {
+	if image.Firmware != "" {
+		return prepareStockGuest(ctx, inst, image.Hooks, began, progress)
+	}
 	if err := writeFiles(ctx, inst, image.Files, image.User); err != nil {
 		return 0, err
 	}
@@ -36,9 +40,6 @@ func prepareGuest(
 			return 0, err
 		}
 		bootTime = time.Since(began) - quiet
-		if image.Firmware != "" {
-			return bootTime, nil
-		}
 		if err := warmPrograms(ctx, inst, image, progress); err != nil {
 			return 0, err
 		}
@@ -53,6 +54,25 @@ func prepareGuest(
 		return 0, err
 	}
 	return bootTime, warmCommands(ctx, inst)
+}
+
+// prepareStockGuest waits until the guest is ready and at rest. It tries the clock's request, whose failure no later load
+// would report.
+func prepareStockGuest(
+	ctx context.Context, inst *instance.Instance, hooks proto.StockHooks, began time.Time, progress images.Progress,
+) (bootTime time.Duration, _ error) {
+	if hooks.ReadyPort != 0 {
+		progress(fmt.Sprintf("waiting for port %d to answer", hooks.ReadyPort))
+		if err := inst.AwaitReadyPort(ctx, hooks.ReadyPort); err != nil {
+			return 0, err
+		}
+	}
+	progress("waiting for the guest to come to rest")
+	quiet, err := inst.Agent.AwaitIdle(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return time.Since(began) - quiet, inst.SendClockRequest(ctx, hooks)
 }
 
 // writeFiles gives the desktop's user those in its home, and root the rest.

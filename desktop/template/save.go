@@ -54,9 +54,14 @@ func (t *Store) settingsOf(m *snapshot.Manifest) images.Image {
 		Init:         m.Start.Init,
 		DiskMB:       m.DiskMB,
 		Firmware:     m.Hardware.Firmware,
+		Virtio:       m.Hardware.Virtio,
+		Hooks:        m.Hooks,
 		Preload:      from.Preload,
 		Entrypoint:   from.Entrypoint,
 		EntrypointAs: from.EntrypointAs,
+	}
+	if m.IsStock() {
+		image.Shape = m.Hardware.Shape
 	}
 	if m.Start.Screen.Width > 0 {
 		image.Screen = new(images.Screen(m.Start.Screen))

@@ -18,8 +18,8 @@ func (t *Store) ShapeFor(image images.Image, asked proto.Shape) (proto.Shape, er
 	if image.Screen != nil {
 		shape.MemoryMB, leastMemoryMB = 2048, 512
 	}
-	shape.CPUs = cmp.Or(asked.CPUs, shape.CPUs)
-	shape.MemoryMB = cmp.Or(asked.MemoryMB, shape.MemoryMB)
+	shape.CPUs = cmp.Or(asked.CPUs, image.Shape.CPUs, shape.CPUs)
+	shape.MemoryMB = cmp.Or(asked.MemoryMB, image.Shape.MemoryMB, shape.MemoryMB)
 	if err := proto.CheckRange("cpus", shape.CPUs, 1, t.Host.Limits.CPUs); err != nil {
 		return shape, err
 	}

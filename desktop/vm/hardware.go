@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/carrel-vm/carrel/proto"
@@ -35,6 +36,8 @@ func (h Hardware) Provides(wanted Hardware) error {
 		return refuse("machine type", wanted.Machine)
 	case wanted.CPU != h.CPU:
 		return refuse("CPU", wanted.CPU)
+	case wanted.DeviceMB != h.DeviceMB || wanted.VariablesMB != h.VariablesMB:
+		return refuse("layout of memory and disk", fmt.Sprint(wanted.DeviceMB, "+", wanted.VariablesMB))
 	}
 	for _, device := range wanted.Devices {
 		if !slices.Contains(h.Devices, device) {

@@ -26,9 +26,16 @@ type Hardware struct {
 	Machine string   `json:"machine"`
 	CPU     string   `json:"cpu"`
 	Devices []string `json:"devices"`
-	// Firmware is set for a stock guest: one that boots from its own disk, and has no agent.
-	Firmware string `json:"firmware,omitempty"`
+	Stock
+	// DeviceMB is its devices' own memory, whose pages follow RAM's in a snapshot.
+	DeviceMB int `json:"device_mb,omitempty"`
+	// VariablesMB is the room for UEFI's variables, which follows the disk in each of its layers. So they are kept
+	// wherever the disk is.
+	VariablesMB int `json:"variables_mb,omitempty"`
 }
+
+// SavedMB is the size of the memory that a snapshot describes.
+func (h Hardware) SavedMB() int { return h.MemoryMB + h.DeviceMB }
 
 // Spec describes a machine to start.
 type Spec struct {
@@ -44,6 +51,8 @@ type Spec struct {
 	Frozen []string
 	// Writable is an empty qcow2 layer, the size of the disk. Required.
 	Writable string
+	// DiskMB is the size of a stock guest's disk. Required for one.
+	DiskMB int
 	// Durable takes the guest's flushes to the host's disk. Optional: without it, they stop at the host's cache.
 	Durable bool
 }
@@ -79,13 +88,6 @@ type Driver interface {
 	Reap(dir string) error
 }
 
-// StockDriver is a Driver that runs stock guests too. Dialling such a machine reaches its console, which
-// speaks as an agent would.
-type StockDriver interface {
-	// StockHardware fails if the host lacks the firmware.
-	StockHardware(shape proto.Shape, firmware string) (Hardware, error)
-}
-
 // NIC carries a network card's Ethernet frames. One goroutine at a time may receive, and one send.
 type NIC interface {
 	// Receive returns the guest's next frame, which is valid until the next call.
@@ -117,11 +119,6 @@ type Machine interface {
 // Staller is a Machine that stands still while the host's disk has no room for its guest's write.
 type Staller interface {
 	Stalled() bool
-}
-
-// PowerButton is a Machine whose guest, having no agent, can be asked to shut down as a computer's is.
-type PowerButton interface {
-	PressPowerButton(context.Context) error
 }
 
 // Snapshotter is the part of a machine that snapshots use. Its methods are called one at a time.
@@ -180,6 +177,8 @@ type Capture struct {
 	Early, Late Pages
 	// InPlace is optional, and stands for both. It reads the pages from the machine, which stays stopped until Free.
 	InPlace func(PageWriter) error
+	// Device are pages of the devices' own memory, which follow the others. They are optional.
+	Device Pages
 	// Whole means that the driver could not reach the pages, and saved all memory with the devices.
 	Whole bool
 	// Frozen is how long the guest was stopped. It is known once Free has returned.
@@ -190,10 +189,17 @@ type Capture struct {
 
 // Each visits, in order, the pages that may differ from the Spec's Memory or, with SinceLast, from the last capture.
 func (c *Capture) Each(visit func(number uint32, data []byte) error) error {
+	visitAll := func(numbers []uint32, data []byte) error { return merge(Pages{}, Pages{numbers, data}, visit) }
+	var err error
 	if c.InPlace == nil {
-		return merge(c.Early, c.Late, visit)
+		err = merge(c.Early, c.Late, visit)
+	} else {
+		err = c.InPlace(visitAll)
 	}
-	return c.InPlace(func(numbers []uint32, data []byte) error { return merge(Pages{}, Pages{numbers, data}, visit) })
+	if err != nil {
+		return err
+	}
+	return visitAll(c.Device.Numbers, c.Device.Data)
 }
 
 func merge(early, late Pages, visit func(number uint32, data []byte) error) error {

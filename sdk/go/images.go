@@ -31,9 +31,15 @@ func (c *Client) ImportImage(
 	ctx context.Context, name string, archive io.Reader, request proto.ImportImage, progress func(message string),
 ) (proto.Image, error) {
 	query := url.Values{
-		"cpus":      {strconv.Itoa(request.CPUs)},
-		"memory_mb": {strconv.Itoa(request.MemoryMB)},
-		"firmware":  {request.Firmware},
+		"cpus":       {strconv.Itoa(request.CPUs)},
+		"memory_mb":  {strconv.Itoa(request.MemoryMB)},
+		"firmware":   {request.Firmware},
+		"virtio":     {strconv.FormatBool(request.Virtio)},
+		"width":      {strconv.Itoa(request.Width)},
+		"height":     {strconv.Itoa(request.Height)},
+		"ready_port": {strconv.Itoa(request.ReadyPort)},
+		"clock_url":  {request.ClockURL},
+		"clock_body": {request.ClockBody},
 	}
 	body, err := c.send(ctx, http.MethodPut, "/images/"+segment(name), query, archive)
 	return followBuild(body, err, progress)

@@ -20,23 +20,29 @@ import (
 
 func TestAStockGuestIsDrivenThroughItsConsole(t *testing.T) {
 	raw := must(rig.StockDisk())(t)
-	for firmware, file := range map[string]string{
-		proto.FirmwareBIOS: raw,
-		proto.FirmwareUEFI: t.TempDir() + "/debian.qcow2",
+	compressed := t.TempDir() + "/debian.qcow2"
+	output(t, exec.Command("qemu-img", "convert", "-c", "-O", "qcow2", "-o", "compression_type=zstd", raw, compressed))
+	for _, c := range []struct {
+		driver, firmware, file string
+		virtio                 bool
+	}{
+		{"qemu", proto.FirmwareBIOS, raw, false},
+		{"qemu", proto.FirmwareUEFI, compressed, true},
+		{"libvirt", proto.FirmwareBIOS, raw, false},
+		{"libvirt", proto.FirmwareUEFI, compressed, false},
 	} {
-		t.Run(firmware, func(t *testing.T) {
+		t.Run(c.driver+"-"+c.firmware, func(t *testing.T) {
 			t.Parallel()
-			if file != raw {
-				convert := exec.Command("qemu-img", "convert", "-c", "-O", "qcow2",
-					"-o", "compression_type=zstd", raw, file)
-				output(t, convert)
+			user := newOrdinary
+			if c.driver == "libvirt" {
+				user = withLibvirt
 			}
-			u, site := withLibvirt(t), newSite(t)
-			server := u.serve(u.give(rig.Path("bin"), "bin"), site.config()+"driver: libvirt")
-			importDisk := server.Command(t.Context(), "image", "import", file,
-				"--name", "legacy", "--firmware", firmware, "--memory", "768")
+			u, site := user(t), newSite(t)
+			server := u.serve(u.give(rig.Path("bin"), "bin"), site.config()+"driver: "+c.driver)
+			importDisk := server.Command(t.Context(), "image", "import", c.file,
+				"--name", "legacy", "--firmware", c.firmware, "--memory", "768", fmt.Sprint("--virtio=", c.virtio))
 			require.Equal(t, "legacy", output(t, importDisk))
-			checkStock(t, server, site, createStock(t, server, "legacy"), firmware)
+			checkStock(t, server, site, createStock(t, server, "legacy"), c.firmware)
 		})
 	}
 }
@@ -45,7 +51,6 @@ func TestAStockGuestIsDrivenThroughItsConsole(t *testing.T) {
 func createStock(t *testing.T, server *rig.Server, image string) *carrel.Session {
 	request := proto.CreateSession{
 		Image:  image,
-		Shape:  proto.Shape{MemoryMB: 768},
 		Access: proto.Access{Egress: new(proto.Allow("a.test"))},
 	}
 	return must(server.Create(t.Context(), request))(t)
@@ -124,6 +129,11 @@ func checkStock(t *testing.T, server *rig.Server, site *site, s *carrel.Session,
 	if firmware == proto.FirmwareBIOS {
 		must(s.SaveImage(ctx, proto.SaveImage{Name: "saved", WholeDisk: true}, nil))(t)
 		read(createStock(t, server, "saved"), "/-1")
+		// A guest that restarts itself runs the BIOS again, which must have come through the loads.
+		run(s, "reboot -f")
+		require.Eventually(t, func() bool { return colourAt(900, 600) == "204080" }, 10*time.Minute, time.Second)
+		require.Eventually(t, func() bool { return colourAt(340, 250) == "ffffff" }, time.Minute, time.Second)
+		read(s, "/-1")
 	} else {
 		require.NoError(t, s.Reboot(ctx, proto.Wake{}))
 		read(s, "/-1")

@@ -14,7 +14,6 @@ import (
 	"github.com/gorilla/websocket"
 
 	"github.com/carrel-vm/carrel/desktop"
-	"github.com/carrel-vm/carrel/desktop/vm/agent"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/reply"
 )
@@ -68,7 +67,7 @@ func openDevTools(r *request, _ none) error {
 		if err != nil {
 			return err
 		}
-		return dial(func(browser *agent.Conn) error {
+		return dial(func(browser desktop.Conn) error {
 			response, rest, err := askBrowser(ctx, browser, path, http.Header{
 				"Connection":            {"Upgrade"},
 				"Upgrade":               {"websocket"},
@@ -94,7 +93,7 @@ func openDevTools(r *request, _ none) error {
 
 // askBrowser sends a GET. rest is what has been read past the answer's headers.
 func askBrowser(
-	ctx context.Context, browser *agent.Conn, path string, header http.Header,
+	ctx context.Context, browser desktop.Conn, path string, header http.Header,
 ) (_ *http.Response, rest *bufio.Reader, _ error) {
 	address := url.URL{Scheme: "http", Host: fmt.Sprint("localhost:", desktop.DevToolsPort), Path: path}
 	request := (&http.Request{Method: http.MethodGet, URL: &address, Header: header}).WithContext(ctx)
@@ -111,7 +110,7 @@ func askBrowser(
 
 // findBrowserSocket asks for the socket's path, which is new each time that the browser starts.
 func findBrowserSocket(ctx context.Context, dial desktop.DialDevTools) (path string, err error) {
-	err = dial(func(browser *agent.Conn) error {
+	err = dial(func(browser desktop.Conn) error {
 		response, _, err := askBrowser(ctx, browser, "/json/version", http.Header{})
 		if err != nil {
 			return err
@@ -130,7 +129,7 @@ func findBrowserSocket(ctx context.Context, dial desktop.DialDevTools) (path str
 }
 
 // splice accepts the client's socket, and copies both ways until either side or the context ends.
-func splice(ctx context.Context, w http.ResponseWriter, accept string, browser *agent.Conn, early *bufio.Reader) error {
+func splice(ctx context.Context, w http.ResponseWriter, accept string, browser desktop.Conn, early *bufio.Reader) error {
 	client, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
 		return fmt.Errorf("take over the client's connection: %w", err)

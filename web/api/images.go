@@ -46,9 +46,8 @@ func (a *router) routeImages() {
 		takes:   mediaTar,
 		gives:   mediaLines,
 	}, func(r *request, in importQuery) error {
-		request := proto.ImportImage{Shape: proto.Shape{CPUs: in.CPUs, MemoryMB: in.MemoryMB}, Firmware: in.Firmware}
 		return followBuild(r, func(progress func(string)) (proto.Image, error) {
-			return r.caller.ImportImage(r.ctx, r.PathValue("name"), r.upload().Data, request, progress)
+			return r.caller.ImportImage(r.ctx, r.PathValue("name"), r.upload().Data, in.request(), progress)
 		})
 	})
 
@@ -77,9 +76,26 @@ func (a *router) routeImages() {
 }
 
 type importQuery struct {
-	CPUs     int    `query:"cpus" doc:"Of the template that is made"`
-	MemoryMB int    `query:"memory_mb"`
-	Firmware string `query:"firmware" doc:"For a disk: bios, the default, or uefi"`
+	CPUs      int    `query:"cpus" doc:"Of the template that is made"`
+	MemoryMB  int    `query:"memory_mb"`
+	Firmware  string `query:"firmware" doc:"For a disk: bios, the default, or uefi"`
+	Virtio    bool   `query:"virtio" doc:"For a disk: virtio-scsi and virtio-net, in place of SATA and e1000"`
+	Width     int    `query:"width" doc:"For a disk: what its monitor prefers, by default 1280"`
+	Height    int    `query:"height" doc:"By default 800"`
+	ReadyPort int    `query:"ready_port" doc:"For a disk: a port that takes connections once the guest has booted"`
+	ClockURL  string `query:"clock_url" doc:"For a disk: requested after each load, to set the guest's clock"`
+	ClockBody string `query:"clock_body" doc:"Makes that request a POST"`
+}
+
+func (q importQuery) request() proto.ImportImage {
+	return proto.ImportImage{
+		Shape:      proto.Shape{CPUs: q.CPUs, MemoryMB: q.MemoryMB},
+		Firmware:   q.Firmware,
+		Virtio:     q.Virtio,
+		Width:      q.Width,
+		Height:     q.Height,
+		StockHooks: proto.StockHooks{ReadyPort: q.ReadyPort, ClockURL: q.ClockURL, ClockBody: q.ClockBody},
+	}
 }
 
 func followBuild(r *request, build func(progress func(message string)) (proto.Image, error)) error {

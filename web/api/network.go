@@ -6,8 +6,8 @@ import (
 	"net/http"
 	"strconv"
 
+	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
-	"github.com/carrel-vm/carrel/desktop/vm/agent"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/tunnel"
 	"github.com/carrel-vm/carrel/web/previewurl"
@@ -120,7 +120,7 @@ func connectPort(r *request, _ none) error {
 		return err
 	}
 	answered := false
-	err = r.session.Connect(r.ctx, port, func(conn *agent.Conn) (err error) {
+	err = r.session.Connect(r.ctx, port, func(conn desktop.Conn) (err error) {
 		answered = true
 		reply.Upgrade(r.w, r.Request, r.caller.Identity(), func(_ context.Context, socket *reply.Socket, _ func(error)) {
 			err = tunnel.Join(tunnel.New(socket.Conn), conn)

@@ -76,6 +76,9 @@ func Register(mux *http.ServeMux, svc *desktop.Service) {
 			if err != nil {
 				return err
 			}
+			if h.IsStock() {
+				return passToGuest(entry.Context, h, w, r)
+			}
 			name := r.Method + " /" + r.PathValue("route")
 			if routes[name] == nil {
 				return proto.Errorf(proto.NotFound, "OSWorld's guest server has no route %s", proto.Quote(name))

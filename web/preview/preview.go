@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop"
-	"github.com/carrel-vm/carrel/desktop/vm/agent"
 	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/httpauth"
@@ -120,7 +119,7 @@ func relay(entry httpauth.Entry, w http.ResponseWriter, r *http.Request, s previ
 		return err
 	}
 	var aborted any
-	err = session.Connect(ctx, s.Port, func(conn *agent.Conn) error {
+	err = session.Connect(ctx, s.Port, func(conn desktop.Conn) error {
 		// This is how the proxy ends an answer that broke off. The journal's entry is closed first.
 		defer func() { aborted = recover() }()
 		_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 needs no leave for it.

@@ -148,9 +148,6 @@ func examineDriver(ctx context.Context, settings config.Config, host vm.Host) (f
 			Finding{OK, name, driver.Version},
 			Finding{Warn, "jail", "libvirt runs QEMU as the server's user, outside Carrel's jail"},
 		)
-		if _, err := driver.StockHardware(proto.Shape{}, proto.FirmwareUEFI); err != nil {
-			findings = append(findings, Finding{Warn, "UEFI", err.Error()})
-		}
 	}
 	return findings
 }

@@ -19,6 +19,9 @@ const (
 	Raw     Kind = "raw"
 )
 
+// Zip is an archive, as disks are often published in.
+const Zip Kind = "zip"
+
 // SniffBytes is how many bytes Sniff needs.
 const SniffBytes = 512
 
@@ -31,6 +34,7 @@ func Sniff(head []byte) Kind {
 		"vpc":  "conectix",
 		"vdi":  "<<< ",
 		"qed":  "QED\x00",
+		Zip:    "PK\x03\x04",
 	}
 	for kind, mark := range marks {
 		if bytes.HasPrefix(head, []byte(mark)) {

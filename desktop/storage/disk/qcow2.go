@@ -7,6 +7,8 @@ import (
 	"errors"
 	"os"
 	"slices"
+
+	"golang.org/x/sys/unix"
 )
 
 // The part of qcow2 that Carrel's layers use, from QEMU's docs/interop/qcow2: version 3, 64 KiB
@@ -43,6 +45,34 @@ type header struct {
 // Create writes an empty layer for a disk of size bytes.
 func Create(path string, size int64) error {
 	return write(context.Background(), path, uint64(size), nil, nil)
+}
+
+// CreateWith is Create for a layer that has some data at an offset.
+func CreateWith(path string, size, offset int64, data []byte) error {
+	fd, err := unix.MemfdCreate("carrel", unix.MFD_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	raw := os.NewFile(uintptr(fd), "layer")
+	defer raw.Close()
+	if _, err := raw.WriteAt(data, offset); err != nil {
+		return err
+	}
+	if err := raw.Truncate(size); err != nil {
+		return err
+	}
+	return Difference(context.Background(), path, raw, nil)
+}
+
+// HasData reports whether any of some layers has the cluster at an offset.
+func HasData(layers []string, offset int64) (bool, error) {
+	from, err := openStack(layers)
+	if err != nil {
+		return false, err
+	}
+	defer from.close()
+	data, err := from.read(int(offset/tableSpan), int(offset%tableSpan/clusterSize), make([]byte, clusterSize))
+	return data != nil, err
 }
 
 // Merge writes one layer that reads as the given ones, lowest first, do together.

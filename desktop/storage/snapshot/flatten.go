@@ -67,7 +67,7 @@ func (l *Layers) Flatten(ctx context.Context, hold *Hold, c Content) (diskMerge,
 	}
 	if run := topRun(c.Memory, sharedMemory); run != nil {
 		memoryMerge.Run = run
-		memoryMerge.Into, err = l.mergeMemory(ctx, hold, run, c.Hardware.MemoryMB)
+		memoryMerge.Into, err = l.mergeMemory(ctx, hold, run, c.Hardware.SavedMB())
 	}
 	return diskMerge, memoryMerge, err
 }

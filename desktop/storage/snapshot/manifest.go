@@ -64,6 +64,8 @@ type Content struct {
 	// Start is what the guest was told when it booted, and would be told again.
 	Start  guest.Start `json:"start"`
 	DiskMB int         `json:"disk_mb"`
+	// Hooks are a stock guest's.
+	Hooks proto.StockHooks `json:"hooks,omitzero"`
 	// ReadOnly are the paths in the guest of its read-only volumes, which each boot mounts again.
 	ReadOnly []string `json:"read_only,omitempty"`
 	// Disk and Memory are stacks, lowest first.

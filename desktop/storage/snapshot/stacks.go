@@ -43,3 +43,6 @@ func (c Content) WithoutLayers() Content {
 
 // IsStock reports whether the guest boots a system of its own, and so has no agent.
 func (c Content) IsStock() bool { return c.Hardware.Firmware != "" }
+
+// LayerBytes is the size that each of its disk's layers describes.
+func (c Content) LayerBytes() int64 { return int64(c.DiskMB+c.Hardware.VariablesMB) << 20 }

@@ -50,7 +50,7 @@ func (c *Console) answer(ctx context.Context, op guest.Op, call *guest.Call) (an
 		return handle(ctx, call)
 	}
 	return nil, proto.Errorf(proto.Unsupported, "%s needs Carrel's agent, and this is a stock guest: "+
-		"it has only a screen, a keyboard, a pointer and a network", op)
+		"it has only a screen, a keyboard, a pointer, a network and its ports", op)
 }
 
 func (c *Console) route() {

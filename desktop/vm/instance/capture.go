@@ -43,7 +43,7 @@ func (i *Instance) Capture(
 		}
 	}()
 	writable, devices := hold.New(snapshot.KindDisk), hold.New(snapshot.KindDevices)
-	if err := disk.Create(layers.Path(writable), int64(i.Stacks.DiskMB)<<20); err != nil {
+	if err := disk.Create(layers.Path(writable), i.Stacks.LayerBytes()); err != nil {
 		return nil, nil, fmt.Errorf("make a disk layer: %w", err)
 	}
 	// The new layer is on record before the VM has it. Empty, it changes nothing, so the record names

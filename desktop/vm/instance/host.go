@@ -9,7 +9,6 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop/capacity"
 	"github.com/carrel-vm/carrel/desktop/egress"
-	"github.com/carrel-vm/carrel/desktop/storage/disk"
 	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
 	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/images"
@@ -44,17 +43,17 @@ const Scratch Durability = false
 // Accel is how new VMs run.
 func (h *Host) Accel() string { return h.Driver.Hardware(proto.Shape{}).Accel }
 
-// Hardware is the machine for new boots. firmware is empty unless the guest is a stock one.
-func (h *Host) Hardware(shape proto.Shape, firmware string) (vm.Hardware, error) {
-	if firmware == "" {
+// Hardware is the machine for new boots. stock is zero unless the guest is a stock one.
+func (h *Host) Hardware(shape proto.Shape, stock vm.Stock) (vm.Hardware, error) {
+	if stock.Firmware == "" {
 		return h.Driver.Hardware(shape), nil
 	}
 	driver, ok := h.Driver.(vm.StockDriver)
 	if !ok {
 		return vm.Hardware{}, proto.Errorf(proto.Unsupported,
-			"a disk with a system of its own needs driver: libvirt in the server's configuration")
+			"a disk with a system of its own needs driver: qemu or libvirt in the server's configuration")
 	}
-	return driver.StockHardware(shape, firmware)
+	return driver.StockHardware(shape, stock)
 }
 
 // prepare makes an instance that has a new writable layer on some content, and no process yet. base is optional.
@@ -67,12 +66,13 @@ func (h *Host) prepare(content snapshot.Content, base *snapshot.Base, durable Du
 		Image:    h.Layers.Path(content.Root.ID),
 		Frozen:   h.Layers.Paths(content.Disk),
 		Writable: h.Layers.Path(i.Stacks.Writable),
+		DiskMB:   content.DiskMB,
 		Durable:  i.Durable,
 	}
 	if base != nil {
 		spec.Memory = base.File
 	}
-	if err := disk.Create(spec.Writable, int64(content.DiskMB)<<20); err != nil {
+	if err := h.createWritable(spec.Writable, content); err != nil {
 		i.End("")
 		return nil, spec, fmt.Errorf("make a disk layer: %w", err)
 	}
@@ -123,7 +123,7 @@ func (h *Host) PrepareLoad(ctx context.Context, m *snapshot.Manifest, count int)
 	if err := h.Layers.Verify(m.Layers()); err != nil {
 		return nil, err
 	}
-	return h.Bases.Acquire(ctx, m.Memory, m.Hardware.MemoryMB, count)
+	return h.Bases.Acquire(ctx, m.Memory, m.Hardware.SavedMB(), count)
 }
 
 // Load starts one VM from a held manifest. The caller shakes hands with its guest.
@@ -150,7 +150,7 @@ func (h *Host) LoadOn(
 		return nil, err
 	}
 	pages := func(write vm.PageWriter) error {
-		return h.Layers.ReadMemory(base.Rest(m.Memory), m.Hardware.MemoryMB, write)
+		return h.Layers.ReadMemory(base.Rest(m.Memory), m.Hardware.SavedMB(), write)
 	}
 	machine, err := h.Driver.Load(ctx, spec, vm.State{Devices: h.Layers.Path(m.Devices.ID), Pages: pages})
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/capture"
+	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
 	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/desktop/vm/agent"
@@ -36,6 +37,8 @@ type Instance struct {
 	// WasOnline means that the guest may hold connections from before it was loaded or adopted.
 	WasOnline bool
 	Takeover  Takeover
+	// gateway is the one that its card was last attached to, if the guest is a stock one.
+	gateway atomic.Pointer[egress.Gateway]
 	// roots is the digest of the certificates that the guest says it trusts.
 	roots atomic.Pointer[string]
 

@@ -194,7 +194,7 @@ func TestAFailureQuotesOnlyTheEndOfTheConsole(t *testing.T) {
 }
 
 func TestAStockGuestIsRefusedByADriverThatCannotRunOne(t *testing.T) {
-	_, err := (&Host{Driver: fakeDriver{}}).Hardware(proto.Shape{}, proto.FirmwareUEFI)
+	_, err := (&Host{Driver: fakeDriver{}}).Hardware(proto.Shape{}, vm.Stock{Firmware: proto.FirmwareUEFI})
 	require.Equal(t, proto.Unsupported, proto.CodeOf(err))
 	require.ErrorContains(t, err, "driver: libvirt")
 }

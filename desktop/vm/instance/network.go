@@ -6,24 +6,42 @@ import (
 	"strings"
 
 	"github.com/carrel-vm/carrel/desktop/egress"
+	"github.com/carrel-vm/carrel/desktop/vm/agent"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
 // AttachClosedNetwork gives a VM that is booting a gateway that denies everything, and keeps no record. Programs that
 // look for a network as they start are then refused at once and do not wait, and a stock guest gets its address.
 func (i *Instance) AttachClosedNetwork(ctx context.Context) (detach func(), err error) {
-	nic, err := i.Machine.Network(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("connect the network card: %w", err)
-	}
 	gateway := i.host.Network.NewGateway(egress.Options{
 		Secrets: func() []egress.Secret { return nil },
 		Record:  func(egress.Decision) {},
 		Keep:    func(string, string, int64) error { return nil },
 		IsStock: func() bool { return false },
 	})
+	return gateway.Detach, i.AttachNetwork(ctx, gateway)
+}
+
+// AttachNetwork has a gateway serve the VM's card.
+func (i *Instance) AttachNetwork(ctx context.Context, gateway *egress.Gateway) error {
+	nic, err := i.Machine.Network(ctx)
+	if err != nil {
+		return fmt.Errorf("connect the network card: %w", err)
+	}
 	gateway.Attach(nic)
-	return gateway.Detach, nil
+	if i.Stacks.IsStock() {
+		i.gateway.Store(gateway)
+	}
+	return nil
+}
+
+// Connect opens a TCP connection to a port of the guest, for as long as use runs. It goes through the agent, since
+// development servers listen on loopback, and to a stock guest through its card.
+func (i *Instance) Connect(ctx context.Context, port int, use func(egress.Conn) error) error {
+	if gateway := i.gateway.Load(); gateway != nil {
+		return gateway.Connect(ctx, port, use)
+	}
+	return i.Agent.Connect(ctx, port, func(conn *agent.Conn) error { return use(conn) })
 }
 
 // InstallCA has the guest trust the gateway's authority, unless it does already.

@@ -21,21 +21,6 @@ const (
 	stockDevices = "sata-e1000-vga-tablet-1"
 )
 
-// findUEFI looks for OVMF without Secure Boot, and its empty store of variables.
-func findUEFI() (code, variables string, err error) {
-	patterns := []string{
-		"/usr/share/OVMF/OVMF_%s_4M.fd",
-		"/usr/share/edk2/x64/OVMF_%s.4m.fd",
-		"/usr/share/OVMF/OVMF_%s.fd",
-	}
-	for _, pattern := range patterns {
-		if _, err := os.Stat(fmt.Sprintf(pattern, "CODE")); err == nil {
-			return fmt.Sprintf(pattern, "CODE"), fmt.Sprintf(pattern, "VARS"), nil
-		}
-	}
-	return "", "", proto.Errorf(proto.Unsupported, "this host has no UEFI firmware; apt install ovmf")
-}
-
 func slot(number, function uint) *x.DomainAddress {
 	address := &x.DomainAddressPCI{Domain: new(uint), Bus: new(uint), Slot: &number, Function: &function}
 	return &x.DomainAddress{PCI: address}
@@ -111,7 +96,7 @@ func (m *machine) define(h vm.Hardware, image string, boot vm.Boot) (string, err
 		m.addAgentDevices(domain, h, image, boot)
 	} else {
 		card = "e1000"
-		if err := m.addStockDevices(domain, image, h.Firmware); err != nil {
+		if err := m.addStockDevices(domain, image, h.Stock); err != nil {
 			return "", err
 		}
 	}
@@ -144,12 +129,16 @@ func (m *machine) addAgentDevices(domain *x.Domain, h vm.Hardware, image string,
 	}}
 }
 
-func (m *machine) addStockDevices(domain *x.Domain, image, firmware string) error {
+func (m *machine) addStockDevices(domain *x.Domain, image string, stock vm.Stock) error {
 	devices := domain.Devices
 	devices.Disks = []x.DomainDisk{m.diskOf(slices.Concat([]string{image}, m.record.Layers), m.target(), "sata")}
 	devices.Controllers = []x.DomainController{{Type: "usb", Model: "piix3-uhci", Address: slot(4, 0)}}
 	devices.Inputs = []x.DomainInput{{Type: "tablet", Bus: "usb"}}
 	devices.Videos = []x.DomainVideo{{Model: x.DomainVideoModel{Type: "vga", VRam: 32 << 10}, Address: slot(1, 0)}}
+	if stock.MonitorWidth > 0 {
+		preferred := &x.DomainVideoResolution{X: uint(stock.MonitorWidth), Y: uint(stock.MonitorHeight)}
+		devices.Videos[0].Model.Resolution = preferred
+	}
 	listener := x.DomainGraphicListener{Socket: &x.DomainGraphicListenerSocket{Socket: m.socket(vncSocket)}}
 	devices.Graphics = []x.DomainGraphic{{VNC: &x.DomainGraphicVNC{Listeners: []x.DomainGraphicListener{listener}}}}
 	// A guest that suspends itself could not be woken, nor saved.
@@ -157,19 +146,19 @@ func (m *machine) addStockDevices(domain *x.Domain, image, firmware string) erro
 		SuspendToMem:  &x.DomainPMPolicy{Enabled: "no"},
 		SuspendToDisk: &x.DomainPMPolicy{Enabled: "no"},
 	}
-	if firmware != proto.FirmwareUEFI {
+	if stock.Firmware != proto.FirmwareUEFI {
 		return nil
 	}
-	code, template, err := findUEFI()
+	uefi, err := vm.FindUEFI()
 	if err != nil {
 		return err
 	}
-	variables, err := os.ReadFile(template)
+	variables, err := os.ReadFile(uefi.Variables)
 	if err != nil {
 		return err
 	}
 	// A saved machine brings its own variables, which QEMU writes over these.
-	domain.OS.Loader = &x.DomainLoader{Path: code, Readonly: "yes", Type: "pflash"}
+	domain.OS.Loader = &x.DomainLoader{Path: uefi.Code, Readonly: "yes", Type: "pflash"}
 	domain.OS.NVRam = &x.DomainNVRam{NVRam: m.path("variables")}
 	return os.WriteFile(m.path("variables"), variables, 0o600)
 }

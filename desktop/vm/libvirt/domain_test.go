@@ -14,7 +14,7 @@ import (
 
 var (
 	agentHardware = vm.Hardware{Shape: proto.Shape{CPUs: 2, MemoryMB: 512}, Accel: proto.AccelEmulation, CPU: "Nehalem"}
-	stockHardware = vm.Hardware{Shape: agentHardware.Shape, CPU: "Nehalem", Firmware: "bios"}
+	stockHardware = vm.Hardware{Shape: agentHardware.Shape, CPU: "Nehalem", Stock: vm.Stock{Firmware: "bios"}}
 )
 
 // machineIn has two layers, and no daemon to talk to.

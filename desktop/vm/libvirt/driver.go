@@ -67,11 +67,14 @@ func (d *Driver) Hardware(shape proto.Shape) vm.Hardware {
 }
 
 // StockHardware implements vm.StockDriver.
-func (d *Driver) StockHardware(shape proto.Shape, firmware string) (_ vm.Hardware, err error) {
+func (d *Driver) StockHardware(shape proto.Shape, stock vm.Stock) (_ vm.Hardware, err error) {
 	h := d.Hardware(shape)
-	h.Firmware, h.Devices = firmware, []string{stockDevices}
-	if firmware == proto.FirmwareUEFI {
-		_, _, err = findUEFI()
+	h.Stock, h.Devices = stock, []string{stockDevices}
+	if stock.Virtio {
+		return h, proto.Errorf(proto.Unsupported, "the libvirt driver gives a stock guest no virtio devices; use driver: qemu")
+	}
+	if stock.Firmware == proto.FirmwareUEFI {
+		_, err = vm.FindUEFI()
 	}
 	return h, err
 }
@@ -79,7 +82,7 @@ func (d *Driver) StockHardware(shape proto.Shape, firmware string) (_ vm.Hardwar
 func (d *Driver) checkHardware(h vm.Hardware) error {
 	ours, err := d.Hardware(h.Shape), error(nil)
 	if h.Firmware != "" {
-		ours, err = d.StockHardware(h.Shape, h.Firmware)
+		ours, err = d.StockHardware(h.Shape, h.Stock)
 	}
 	return errors.Join(d.host.Nearest(ours, h).Provides(h), err)
 }

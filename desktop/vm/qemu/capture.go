@@ -189,6 +189,9 @@ func (c *capturing) whileStopped(ctx context.Context) error {
 	} else if err == nil {
 		c.Late, err = c.copyPages(pages, &c.late)
 	}
+	if err == nil && c.stock != nil {
+		c.Device, err = c.readDevices(ctx)
+	}
 	return errors.Join(err, both.Wait())
 }
 

@@ -29,7 +29,7 @@ type Options struct {
 	Untracked bool
 }
 
-// Driver implements vm.Driver.
+// Driver implements vm.Driver and vm.StockDriver.
 type Driver struct {
 	Options
 	Jail *jail.Jail
@@ -85,7 +85,7 @@ func (d *Driver) Load(ctx context.Context, spec vm.Spec, state vm.State) (vm.Mac
 	if err != nil {
 		return nil, err
 	}
-	if err := m.load(ctx, state); err != nil {
+	if err := m.load(ctx, spec.Memory, state); err != nil {
 		return nil, m.abandon("load", err)
 	}
 	return m, nil
@@ -98,6 +98,9 @@ func (d *Driver) start(ctx context.Context, spec vm.Spec, boot *vm.Boot) (*machi
 	}
 	m := d.newMachine(spec.Dir)
 	m.layers = append(slices.Clone(spec.Frozen), spec.Writable)
+	if spec.Hardware.Firmware != "" {
+		m.stock = &spec.Hardware.Stock
+	}
 	if err := m.launch(d.Jail, spec, boot); err != nil {
 		removeFolder(spec.Dir)
 		return nil, fmt.Errorf("start QEMU: %w", err)

@@ -49,6 +49,11 @@ func (g *gate) dial(ctx context.Context, dir string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	return g.guard(conn)
+}
+
+// guard makes a connection the one that passes the gate.
+func (g *gate) guard(conn *net.UnixConn) (net.Conn, error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())

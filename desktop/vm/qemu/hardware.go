@@ -2,6 +2,7 @@ package qemu
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strconv"
@@ -28,7 +29,11 @@ var devices = []string{
 const translationCacheMB = 256
 
 func (d *Driver) checkHardware(h vm.Hardware) error {
-	return d.Host.Nearest(d.Hardware(h.Shape), h).Provides(h)
+	ours, err := d.Hardware(h.Shape), error(nil)
+	if h.Firmware != "" {
+		ours, err = d.StockHardware(h.Shape, h.Stock)
+	}
+	return errors.Join(d.Host.Nearest(ours, h).Provides(h), err)
 }
 
 func arguments(spec vm.Spec, memoryPath string, given *handover) []string {
@@ -42,7 +47,7 @@ func arguments(spec vm.Spec, memoryPath string, given *handover) []string {
 		memory = fmt.Sprintf("memory-backend-file,id=ram,size=%dM,share=off,mem-path=%s", h.MemoryMB, memoryPath)
 	}
 	args := []string{
-		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-S",
+		"-nodefaults", "-no-user-config", "-display", "none", "-S",
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
 		"-machine", h.Machine + ",sata=off,smbus=off,usb=off,vmport=off,smm=off,mem-merge=off,memory-backend=ram",
 		"-accel", accel, "-cpu", h.CPUOption(), "-smp", strconv.Itoa(h.CPUs),
@@ -58,25 +63,41 @@ func arguments(spec vm.Spec, memoryPath string, given *handover) []string {
 			args = append(args, "-chardev", fmt.Sprintf("socket,id=%s,fd=%d,server=on,wait=off", name, given.sockets[name]))
 		}
 	}
-	below := ""
+	isStock, below := h.Firmware != "", ""
+	if isStock {
+		below = spec.Image
+	}
 	for _, layer := range spec.Frozen {
 		args = append(args, "-blockdev", encode(layerNode(layer, given.paths[layer], below)))
 		below = layer
 	}
 	args = append(args, "-blockdev", encode(writableNode(spec.Writable, given.paths[spec.Writable], below, spec.Durable)))
+	disk := nodeName(spec.Writable)
+	if isStock {
+		args, disk = append(args, stockArguments(spec, given)...), diskNode
+	} else {
+		args = append(args, "-no-reboot")
+	}
 	for _, device := range h.Devices {
-		switch {
-		case strings.Contains(device, ",id=image,"):
-			device += ",drive=" + nodeName(spec.Image)
-		case strings.Contains(device, ",id=net,"):
-			device += ",netdev=" + networkSocket
-		case strings.Contains(device, ",id=disk,"):
-			// When the host's disk is full the guest waits, and does not see its own disk fail.
-			device += ",werror=enospc,drive=" + nodeName(spec.Writable)
-		}
-		args = append(args, "-device", device)
+		args = append(args, "-device", device+connections(device, spec, disk))
 	}
 	return args
+}
+
+// connections are the options that join a device to this machine's files and sockets.
+func connections(device string, spec vm.Spec, disk string) string {
+	switch h := spec.Hardware; {
+	case strings.Contains(device, ",id=image,"):
+		return ",drive=" + nodeName(spec.Image)
+	case strings.Contains(device, ",id=net,"):
+		return ",netdev=" + networkSocket
+	case strings.Contains(device, ",id=disk,"):
+		// When the host's disk is full the guest waits, and does not see its own disk fail.
+		return ",werror=enospc,drive=" + disk
+	case strings.Contains(device, ",id=video,") && h.MonitorWidth > 0:
+		return fmt.Sprintf(",xres=%d,yres=%d", h.MonitorWidth, h.MonitorHeight)
+	}
+	return ""
 }
 
 // nodeName is a layer's name inside QEMU. A later server reads the disk's layers back from these.

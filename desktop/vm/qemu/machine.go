@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"path/filepath"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/desktop/vm/process"
 )
 
@@ -24,6 +26,9 @@ type machine struct {
 	gate    gate
 	// early is a connection to the agent that the first Dial will return.
 	early net.Conn
+	// stock is nil unless the guest is a stock one. stockConsole is then the host's end of its latest console.
+	stock        *vm.Stock
+	stockConsole atomic.Pointer[net.Conn]
 
 	// parked is set while a capture keeps the guest stopped, and stopAsked from a Stop to the next Continue.
 	parked, stopAsked atomic.Bool
@@ -101,21 +106,12 @@ func (m *machine) retryStalls() {
 
 // recover finishes whatever an earlier server left half done, and reads the disk's layers back.
 func (m *machine) recover(ctx context.Context) error {
-	type node struct {
-		Name    string `json:"node-name"`
-		Device  string `json:"qdev"`
-		Backing *node  `json:"backing"`
-	}
-	var disks []node
-	if err := m.monitor.query(ctx, command{name: "query-blockstats"}, &disks); err != nil {
+	err := process.ReadRecord(filepath.Join(m.dir, stockFile), &m.stock)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	i := slices.IndexFunc(disks, func(n node) bool { return strings.Contains(n.Device, "/disk/") })
-	if i < 0 {
-		return errors.New("the VM has no disk")
-	}
-	for n := &disks[i]; n != nil; n = n.Backing {
-		m.layers = slices.Insert(m.layers, 0, strings.TrimPrefix(n.Name, "l"))
+	if err := m.readLayers(ctx); err != nil {
+		return err
 	}
 	if err := m.monitor.run(ctx, command{name: "migrate_cancel"}); err != nil {
 		return err
@@ -124,6 +120,33 @@ func (m *machine) recover(ctx context.Context) error {
 		return err
 	}
 	return m.Continue(ctx)
+}
+
+func (m *machine) readLayers(ctx context.Context) error {
+	type node struct {
+		Name    string `json:"node-name"`
+		Device  string `json:"qdev"`
+		Backing *node  `json:"backing"`
+		// File is what the node is stored in.
+		File *node `json:"parent"`
+	}
+	var disks []node
+	if err := m.monitor.query(ctx, command{name: "query-blockstats"}, &disks); err != nil {
+		return err
+	}
+	i := slices.IndexFunc(disks, func(n node) bool { return n.Name == diskNode || strings.Contains(n.Device, "/disk/") })
+	if i < 0 {
+		return errors.New("the VM has no disk")
+	}
+	top := &disks[i]
+	if m.stock != nil {
+		top = top.File
+	}
+	// A stock guest's lowest layer is its image.
+	for n := top; n != nil && (m.stock == nil || n.Backing != nil); n = n.Backing {
+		m.layers = slices.Insert(m.layers, 0, strings.TrimPrefix(n.Name, "l"))
+	}
+	return nil
 }
 
 // abandon kills a machine that could not be set up, and adds what QEMU said to the error.
@@ -140,6 +163,9 @@ func (m *machine) abandon(doing string, err error) error {
 func (m *machine) log() string { return process.Log(filepath.Join(m.dir, logFile)) }
 
 func (m *machine) Dial(ctx context.Context) (net.Conn, error) {
+	if m.stock != nil {
+		return m.dialConsole(ctx)
+	}
 	if conn := m.early; conn != nil {
 		m.early = nil
 		return conn, nil
@@ -161,6 +187,9 @@ func (m *machine) Done() <-chan struct{} { return m.process.Done }
 
 func (m *machine) Detach() {
 	m.gate.open()
+	if conn := m.stockConsole.Load(); conn != nil {
+		_ = (*conn).Close() // A pipe's cannot fail.
+	}
 	for _, conn := range append(m.conns, m.early) {
 		if conn != nil {
 			_ = conn.Close() // It may be closed already.

@@ -26,21 +26,30 @@ type memory struct {
 func locateMemory(ctx context.Context, m *monitor, pid int) (memory, error) {
 	// The first megabyte has holes for firmware, so ask about the address just above it.
 	const probe = 1 << 20
-	var said string
-	locate := command{"human-monitor-command", object{"command-line": fmt.Sprintf("gpa2hva %#x", probe)}}
-	if err := m.query(ctx, locate, &said); err != nil {
-		return memory{}, err
-	}
-	_, text, _ := strings.Cut(strings.TrimSpace(said), "(ram) is ")
-	address, err := strconv.ParseUint(text, 0, 64)
+	address, err := hostAddress(ctx, m, "ram", probe)
 	if err != nil {
-		return memory{}, fmt.Errorf("find the guest's memory: QEMU said %q", said)
+		return memory{}, err
 	}
 	var size struct {
 		Bytes int `json:"base-memory"`
 	}
 	err = m.query(ctx, command{name: "query-memory-size-summary"}, &size)
-	return memory{pid, uintptr(address - probe), size.Bytes / vm.PageSize}, err
+	return memory{pid, address - probe, size.Bytes / vm.PageSize}, err
+}
+
+// hostAddress is where QEMU's process has an address of the guest's, which must lie in the region of that name.
+func hostAddress(ctx context.Context, m *monitor, region string, guestAddress uint64) (uintptr, error) {
+	var said string
+	locate := command{"human-monitor-command", object{"command-line": fmt.Sprintf("gpa2hva %#x", guestAddress)}}
+	if err := m.query(ctx, locate, &said); err != nil {
+		return 0, err
+	}
+	_, text, _ := strings.Cut(strings.TrimSpace(said), "("+region+") is ")
+	address, err := strconv.ParseUint(text, 0, 64)
+	if err != nil {
+		return 0, fmt.Errorf("find the guest's %s: QEMU said %q", region, said)
+	}
+	return uintptr(address), nil
 }
 
 // written lists the pages that are the process's own, not those of the file behind them.

@@ -31,7 +31,9 @@ type handover struct {
 	// paths says how QEMU reaches each file of ours, and sockets gives each socket's number.
 	paths   map[string]string
 	sockets map[string]int
-	err     error
+	// firmware is the file of UEFI's code, if the guest boots with that.
+	firmware string
+	err      error
 }
 
 // add takes the result of opening a file, and returns the number that it will have.
@@ -78,7 +80,16 @@ func (m *machine) launch(cell *jail.Jail, spec vm.Spec, boot *vm.Boot) error {
 	if spec.Memory != nil {
 		memory = descriptorPath(h.add(spec.Memory, nil))
 	}
-	if boot != nil {
+	if m.stock != nil {
+		if err := m.prepareStock(h); err != nil {
+			return err
+		}
+	}
+	switch {
+	case boot == nil:
+	case m.stock != nil:
+		start = nil
+	default:
 		start = []string{
 			"-kernel", descriptorPath(h.add(memoryFile(boot.Kernel))),
 			"-initrd", descriptorPath(h.add(memoryFile(boot.Initramfs))),
@@ -105,7 +116,7 @@ func (m *machine) launch(cell *jail.Jail, spec vm.Spec, boot *vm.Boot) error {
 // limits are more than an honest QEMU can use. A page of the guest may count twice: once in the file
 // that it starts from, and once as written.
 func limits(spec vm.Spec) jail.Limits {
-	memoryMB := 2*spec.Hardware.MemoryMB + hypervisorMB
+	memoryMB := 2*spec.Hardware.SavedMB() + hypervisorMB
 	// A disk in RAM counts as memory.
 	if disk := new(unix.Statfs_t); unix.Statfs(spec.Dir, disk) == nil && disk.Type == unix.TMPFS_MAGIC {
 		memoryMB += int(disk.Blocks * uint64(disk.Bsize) >> 20)

@@ -10,7 +10,10 @@ import (
 	"github.com/carrel-vm/carrel/desktop/vm"
 )
 
-func (m *machine) load(ctx context.Context, state vm.State) (err error) {
+func (m *machine) load(ctx context.Context, base *os.File, state vm.State) (err error) {
+	if m.stock != nil {
+		return m.loadStock(ctx, base, state)
+	}
 	// The guest was saved with a host connected. Finding one there spares it two interrupts.
 	if m.early, err = m.Dial(ctx); err != nil {
 		return err
@@ -20,6 +23,20 @@ func (m *machine) load(ctx context.Context, state vm.State) (err error) {
 		return err
 	}
 	if err := m.loadDevices(ctx, state.Devices); err != nil {
+		return err
+	}
+	return m.Continue(ctx)
+}
+
+func (m *machine) loadStock(ctx context.Context, base *os.File, state vm.State) error {
+	var ofDevices vm.Pages
+	if err := state.Pages(m.writeRAM(&ofDevices)); err != nil {
+		return err
+	}
+	if err := m.loadDevices(ctx, state.Devices); err != nil {
+		return err
+	}
+	if err := m.writeDeviceMemory(ctx, base, ofDevices); err != nil {
 		return err
 	}
 	return m.Continue(ctx)

@@ -87,7 +87,17 @@ export class Client extends Governance {
   importImage(
     name: string,
     content: Content,
-    query?: { cpus?: number; memory_mb?: number; firmware?: "bios" | "uefi" },
+    query?: {
+      cpus?: number;
+      memory_mb?: number;
+      firmware?: "bios" | "uefi";
+      virtio?: boolean;
+      width?: number;
+      height?: number;
+      ready_port?: number;
+      clock_url?: string;
+      clock_body?: string;
+    },
   ): Promise<Stream<api.BuildEvent>> {
     return this.transport.stream("PUT", `/images/${segment(name)}`, { query, content });
   }

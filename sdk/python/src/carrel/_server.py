@@ -75,13 +75,27 @@ class ServerCalls(ServerGovernance):
 
     @streaming
     def import_image(
-        self, name: str, archive: IO[bytes], *, cpus: int | None = None, memory_mb: int | None = None, firmware: str | None = None
+        self,
+        name: str,
+        archive: IO[bytes],
+        *,
+        cpus: int | None = None,
+        memory_mb: int | None = None,
+        firmware: str | None = None,
+        virtio: bool | None = None,
+        width: int | None = None,
+        height: int | None = None,
+        ready_port: int | None = None,
+        clock_url: str | None = None,
+        clock_body: str | None = None,
     ) -> tuple[type[BuildEvent], Request]:
         """Imports an image from an open file, as `build_image` builds one.
 
-        The file is what `docker save` or `export_image` wrote, an OCI layout as a tar archive, or a disk.
+        The file is what `docker save` or `export_image` wrote, an OCI layout as a tar archive, or a disk. The options
+        from `firmware` on are for a disk.
         """
-        query = given(cpus=cpus, memory_mb=memory_mb, firmware=firmware)
+        query = given(cpus=cpus, memory_mb=memory_mb, firmware=firmware, virtio=virtio, width=width, height=height)
+        query |= given(ready_port=ready_port, clock_url=clock_url, clock_body=clock_body)
         return BuildEvent, Request("PUT", f"/images/{segment(name)}", query=query, content=archive)
 
     @call
