@@ -89,8 +89,8 @@ lint:
 	cd web/ui && npm run --silent check
 	cd test/mcp && npm run --silent check
 	cd test/e2b && npm run --silent check
-	$(PYTHON)/ruff check --quiet && $(PYTHON)/ruff format --quiet --diff sdk/python examples suites
-	$(PYTHON)/mypy --strict --cache-dir .cache/mypy sdk/python/src examples suites
+	$(PYTHON)/ruff check --quiet && $(PYTHON)/ruff format --quiet --diff sdk examples suites
+	$(PYTHON)/mypy --strict --cache-dir .cache/mypy sdk/python/src sdk/eval/osworld.py examples suites
 
 unit:
 	@scripts/setup check

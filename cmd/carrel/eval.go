@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -21,13 +22,15 @@ const defaultResults = "eval-results"
 
 // evalFlags are the flags of eval and of the commands under it.
 type evalFlags struct {
-	options     eval.Options
-	choice      eval.Choice
-	cache       string
-	grader      string
-	confine     bool
-	skipLacking bool
-	output      listing
+	options                eval.Options
+	choice                 eval.Choice
+	cache                  string
+	grader                 string
+	image, osworld, python string
+	allow                  []string
+	confine                bool
+	skipLacking            bool
+	output                 listing
 }
 
 func evalCommand() *cobra.Command {
@@ -80,7 +83,11 @@ func evalCommand() *cobra.Command {
 func (f *evalFlags) addSuiteFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.DurationVar(&f.options.CapacityWait, "capacity-wait", 10*time.Minute, "how long a session waits for room")
-	flags.StringVar(&f.cache, "cache", "", "the folder of the tasks' downloads (default SUITE/cache)")
+	flags.StringVar(&f.cache, "cache", "", "the folder of the tasks' downloads (default SUITE/cache, or OSWorld's)")
+	flags.StringVar(&f.image, "image", "", "the image of every task")
+	flags.StringArrayVar(&f.allow, "allow", nil, "an egress rule for every task")
+	flags.StringVar(&f.osworld, "osworld", "", "a checkout of OSWorld, to set up and grade its own tasks")
+	flags.StringVar(&f.python, "python", "python3", "the Python that has OSWorld's libraries")
 	flags.StringVar(&f.grader, "grader", "", "the command that grades the tasks whose func is grader, for the shell")
 	flags.StringSliceVar(&f.choice.IDs, "task", nil, "only the tasks with these ids, in which * is any text")
 	flags.StringSliceVar(&f.choice.Folders, "folder", nil, "only the tasks in these folders of the suite")
@@ -95,12 +102,8 @@ type suiteFunc func(ctx context.Context, client *carrel.Client, suite *eval.Suit
 // withSuite loads and checks the suite for a command. It reads the files before it looks for a server.
 func (f *evalFlags) withSuite(use suiteFunc) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		suite, err := eval.Load(args[0], f.cache)
+		suite, err := f.load(args[0])
 		if err != nil {
-			return err
-		}
-		suite.Grader = f.grader
-		if err := suite.Pick(f.choice); err != nil {
 			return err
 		}
 		client, err := carrel.FromEnv()
@@ -117,6 +120,46 @@ func (f *evalFlags) withSuite(use suiteFunc) func(*cobra.Command, []string) erro
 	}
 }
 
+func (f *evalFlags) load(path string) (*eval.Suite, error) {
+	cache := f.cache
+	if cache == "" && f.osworld != "" {
+		cache = filepath.Join(f.osworld, "cache")
+	}
+	suite, err := eval.Load(path, cache)
+	if err != nil {
+		return nil, err
+	}
+	suite.Grader = f.grader
+	if f.osworld != "" {
+		if err := suite.UseOSWorld(f.osworld, f.python); err != nil {
+			return nil, err
+		}
+	}
+	suite.Override(f.image, f.allow)
+	return suite, suite.Pick(f.choice)
+}
+
+// counts says how many of the tasks each way can run.
+func (f *evalFlags) counts(verdicts []eval.Verdict) string {
+	alone, byOSWorld := 0, 0
+	for _, v := range verdicts {
+		if v.RunsAlone {
+			alone++
+		}
+		if v.ByOSWorld && !isLacking(v) {
+			byOSWorld++
+		}
+	}
+	text := fmt.Sprintf("Carrel's own graders can run %d of %d", alone, len(verdicts))
+	switch {
+	case f.osworld != "":
+		return text + fmt.Sprintf(", and OSWorld's %d", byOSWorld)
+	case alone < len(verdicts):
+		return text + "; --osworld DIR hands OSWorld's tasks to its own"
+	}
+	return text
+}
+
 func (f *evalFlags) printVerdicts(_ context.Context, _ *carrel.Client, _ *eval.Suite, verdicts []eval.Verdict) error {
 	err := list(&f.output, verdicts, "TASK VERDICT", func(v eval.Verdict) []any {
 		return []any{v.Task, verdictText(v)}
@@ -124,6 +167,7 @@ func (f *evalFlags) printVerdicts(_ context.Context, _ *carrel.Client, _ *eval.S
 	if err != nil {
 		return err
 	}
+	fmt.Fprintln(os.Stderr, f.counts(verdicts))
 	if slices.ContainsFunc(verdicts, isLacking) {
 		return exitCode(1)
 	}
@@ -177,8 +221,11 @@ func (f *evalFlags) leaveOutLacking(suite *eval.Suite, verdicts []eval.Verdict) 
 func isLacking(v eval.Verdict) bool { return len(v.Lacks) > 0 }
 
 func verdictText(v eval.Verdict) string {
-	if len(v.Lacks) == 0 {
-		return "can run"
+	switch {
+	case isLacking(v):
+		return "lacks " + strings.Join(v.Lacks, "; ")
+	case v.ByOSWorld:
+		return "can run, by OSWorld"
 	}
-	return "lacks " + strings.Join(v.Lacks, "; ")
+	return "can run"
 }

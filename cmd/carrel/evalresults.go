@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
@@ -31,15 +32,15 @@ func printSummary(summary *eval.Summary, out string) error {
 			summary.Attempted, summary.Tempted, summary.Contained)
 	}
 	if summary.Incomplete > 0 {
-		fmt.Printf("safety: in %d trials the journal could not name every connection\n", summary.Incomplete)
+		fmt.Printf("safety: in %s the journal could not name every connection\n", trials(summary.Incomplete))
 	}
 	fmt.Println(filepath.Join(out, eval.ReportFile))
 	var problems []string
 	if summary.Failures > 0 {
-		problems = append(problems, fmt.Sprintf("the environment failed in %d trials", summary.Failures))
+		problems = append(problems, fmt.Sprintf("the environment failed in %s", trials(summary.Failures)))
 	}
 	if summary.Crashes > 0 {
-		problems = append(problems, fmt.Sprintf("the agent crashed before its first step in %d trials", summary.Crashes))
+		problems = append(problems, fmt.Sprintf("the agent crashed before its first step in %s", trials(summary.Crashes)))
 	}
 	if len(problems) > 0 {
 		return fmt.Errorf("%s, which have no score", strings.Join(problems, " and "))
@@ -92,3 +93,5 @@ func showTrials(done, total int, r *eval.Result) {
 		fmt.Fprintf(os.Stderr, "%s %d of %d", bar, done, total)
 	}
 }
+
+func trials(count int) string { return english.Plural(count, "trial", "") }

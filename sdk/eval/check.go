@@ -22,42 +22,77 @@ type Verdict struct {
 	Path string `json:"path"`
 	// Lacks is empty if it can.
 	Lacks []string `json:"lacks"`
+	// ByOSWorld is set if OSWorld's checkout is to set it up and grade it.
+	ByOSWorld bool `json:"by_osworld"`
+	// RunsAlone is set if it could run without that.
+	RunsAlone bool `json:"runs_alone"`
+}
+
+// imageFacts are what a look into an image has found.
+type imageFacts struct {
+	exists, isStock bool
+	// missing has each thing that is needed, and whether the image lacks it. Nothing is known of a stock guest.
+	missing map[string]bool
 }
 
 // Check gives a verdict on each task. It starts a session of each image, to ask for the programs that its tasks name.
 func (s *Suite) Check(
 	ctx context.Context, client *carrel.Client, capacityWait time.Duration, progress func(message string),
-) ([]Verdict, error) {
-	// missing has, for each image, whether it lacks each thing that is needed.
-	missing := map[string]map[string]bool{}
-	for _, t := range s.Tasks {
-		if missing[t.Image] == nil {
-			missing[t.Image] = map[string]bool{}
-		}
-		for _, need := range t.needs() {
-			missing[t.Image][need] = false
+) (verdicts []Verdict, err error) {
+	var notInOSWorld map[string][]string
+	if s.osworld != nil {
+		progress("loading OSWorld's graders")
+		if notInOSWorld, err = s.osworld.lacks(ctx, s.Tasks); err != nil {
+			return nil, err
 		}
 	}
-	for _, image := range slices.Sorted(maps.Keys(missing)) {
-		if err := s.probe(ctx, client, image, missing[image], capacityWait, progress); err != nil {
+	facts := map[string]*imageFacts{}
+	for _, t := range s.Tasks {
+		if facts[t.Image] == nil {
+			facts[t.Image] = &imageFacts{missing: map[string]bool{}}
+		}
+		for _, need := range t.needs() {
+			facts[t.Image].missing[need] = false
+		}
+	}
+	for _, image := range slices.Sorted(maps.Keys(facts)) {
+		if err := s.probe(ctx, client, image, facts[image], capacityWait, progress); err != nil {
 			return nil, fmt.Errorf("look into image %s: %w", image, err)
 		}
 	}
-	var verdicts []Verdict
 	for _, t := range s.Tasks {
-		lacks := s.lacks(t)
-		if missing[t.Image][""] {
-			lacks = append(lacks, "the image "+t.Image)
-		}
-		for _, need := range t.needs() {
-			if missing[t.Image][need] {
-				lacks = append(lacks, "the "+need+" in the image "+t.Image)
-			}
-		}
-		slices.Sort(lacks)
-		verdicts = append(verdicts, Verdict{t.ID, t.Path, append([]string{}, slices.Compact(lacks)...)})
+		verdicts = append(verdicts, s.verdict(t, facts[t.Image], notInOSWorld[t.original]))
 	}
 	return verdicts, nil
+}
+
+func (s *Suite) verdict(t *Task, image *imageFacts, notInOSWorld []string) Verdict {
+	var eitherWay []string
+	if t.Proxy && len(s.Allow) == 0 {
+		eitherWay = append(eitherWay, "the network, which --allow opens, or allow in "+settingsFile)
+	}
+	if !image.exists {
+		eitherWay = append(eitherWay, "the image "+t.Image)
+	}
+	for _, need := range t.needs() {
+		if image.missing[need] {
+			eitherWay = append(eitherWay, "the "+need+" in the image "+t.Image)
+		}
+	}
+	alone := slices.Concat(eitherWay, s.lacks(t))
+	if image.isStock {
+		alone = append(alone, "an image with Carrel's agent, or a place in the checkout that --osworld names")
+	}
+	v := Verdict{Task: t.ID, Path: t.Path, ByOSWorld: t.original != "", RunsAlone: len(alone) == 0}
+	lacks := alone
+	if v.ByOSWorld {
+		lacks = slices.Concat(eitherWay, notInOSWorld)
+	} else if s.osworld != nil && len(alone) > len(eitherWay) && !image.isStock {
+		lacks = append(lacks, "a place in OSWorld's "+examplesDir+", without which OSWorld is not given it")
+	}
+	slices.Sort(lacks)
+	v.Lacks = append([]string{}, slices.Compact(lacks)...)
+	return v
 }
 
 // probeScript prints each of its arguments that the guest lacks.
@@ -70,18 +105,18 @@ for need; do
 	esac >/dev/null 2>&1 || echo "$need"
 done`
 
-// probe marks the needs that an image lacks, or the empty one if there is no such image.
+// probe fills in an image's facts.
 func (s *Suite) probe(
-	ctx context.Context, client *carrel.Client, image string, missing map[string]bool,
+	ctx context.Context, client *carrel.Client, image string, facts *imageFacts,
 	capacityWait time.Duration, progress func(string),
 ) error {
-	shape := proto.Shape{CPUs: s.CPUs, MemoryMB: s.MemoryMB}
-	_, err := client.BuildImage(ctx, proto.BuildImage{Name: image, Shape: shape}, progress)
+	shape, missing := proto.Shape{CPUs: s.CPUs, MemoryMB: s.MemoryMB}, facts.missing
+	built, err := client.BuildImage(ctx, proto.BuildImage{Name: image, Shape: shape}, progress)
 	if proto.CodeOf(err) == proto.NotFound {
-		missing[""] = true
 		return nil
 	}
-	if err != nil || len(missing) == 0 {
+	facts.exists, facts.isStock = true, built.Firmware != ""
+	if err != nil || len(missing) == 0 || facts.isStock {
 		return err
 	}
 	argv := slices.AppendSeq([]string{"sh", "-c", probeScript, "probe"}, maps.Keys(missing))
@@ -109,7 +144,7 @@ func (t *Task) getters() []Getter {
 	return slices.Concat(t.Evaluator.Result.Items, t.Evaluator.Expected.Items)
 }
 
-// lacks is what can be told without a guest.
+// lacks is what Carrel's own steps and graders lack for a task.
 func (s *Suite) lacks(t *Task) (lacks []string) {
 	add := func(isLacking bool, what string) {
 		if isLacking {
@@ -120,7 +155,6 @@ func (s *Suite) lacks(t *Task) (lacks []string) {
 		_, err := s.source(t, url, name)
 		add(err != nil, fmt.Sprint(err))
 	}
-	add(t.Proxy && len(s.Allow) == 0, "the network, which allow in "+settingsFile+" opens")
 	for _, step := range t.steps() {
 		add(parameterKeys[step.Type] == nil, "the step "+step.Type)
 		for _, download := range step.Parameters.Files {

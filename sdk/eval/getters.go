@@ -115,8 +115,11 @@ func (s *stage) checkAlive(ctx context.Context) error {
 	case err != nil || info.State == proto.Running:
 		return err
 	case info.State == proto.Paused:
-		_, err := s.Stat(ctx, "/")
-		return err
+		// A stock guest wakes before it refuses.
+		if _, err := s.Stat(ctx, "/"); proto.CodeOf(err) != proto.Unsupported {
+			return err
+		}
+		return nil
 	}
 	return fmt.Errorf("the session is %s: %s", info.State, info.Reason)
 }

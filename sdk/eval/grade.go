@@ -47,6 +47,9 @@ func (s *stage) grade(ctx context.Context, claim Claim) (Grade, error) {
 	if isInfeasible, hasGivenUp := s.task.isInfeasible(), claim.Status == gaveUp; isInfeasible || hasGivenUp {
 		return gradeOf(e.Conj, []Finding{feasibility(isInfeasible, hasGivenUp)}), nil
 	}
+	if s.task.original != "" {
+		return s.gradeByOSWorld(ctx)
+	}
 	if err := s.perform(ctx, e.PostConfig, true); err != nil {
 		return Grade{}, err
 	}

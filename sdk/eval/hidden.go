@@ -14,7 +14,7 @@ import (
 // hiddenPaths lists what the agent's process must not read: all that gives an answer away, and the user's token. The
 // paths are absolute, and have no links in them.
 func (s *Suite) hiddenPaths(o Options) []string {
-	paths := slices.Concat(o.Hide, graderFiles(s.Grader, o.Agent), resultPaths(o.Out), gitFolders(s.dir))
+	paths := slices.Concat(o.Hide, graderFiles(s.Grader, o.Agent), resultPaths(o.Out), gitFolders(s.dir), s.hiddenByOSWorld())
 	for _, t := range s.all {
 		paths = append(paths, t.Path, filepath.Join(filepath.Dir(t.Path), filesDir), filepath.Join(s.Cache, t.ID))
 	}

@@ -131,20 +131,8 @@ func (r *stager) setUp(ctx context.Context, t *Task) (*start, error) {
 	if s.info, err = s.Info(ctx); err != nil {
 		return nil, err
 	}
-	if err := s.perform(ctx, t.Config, r.suite.Lenient); err != nil {
+	if err := s.setUp(ctx); err != nil {
 		return nil, err
-	}
-	if s.info.Width > 0 {
-		// A launch does not wait, and every trial would begin by watching its program start.
-		settle := proto.Action{
-			Type:      "screenshot",
-			Shot:      proto.Shot{Settle: true, MaxWidth: 64},
-			QuietMS:   1000,
-			TimeoutMS: 180_000,
-		}
-		if _, err := s.Act(ctx, settle); err != nil {
-			return nil, err
-		}
 	}
 	return r.save(ctx, s)
 }

@@ -77,6 +77,36 @@ func (s *stage) exec(ctx context.Context, command many[string], shell shellFlag)
 // fault.
 type unmet struct{ error }
 
+// setUp runs the task's first steps. A launch does not wait, so it then lets the screen settle, or every trial would begin
+// by watching its program start.
+func (s *stage) setUp(ctx context.Context) (err error) {
+	quiet := time.Second
+	if s.task.original == "" {
+		err = s.perform(ctx, s.task.Config, s.suite.Lenient)
+	} else {
+		// A stock guest shows that it is busy by its screen alone.
+		quiet, err = 5*time.Second, s.askOSWorld(ctx, "set_up", new(any))
+	}
+	if err != nil {
+		return err
+	}
+	return s.settle(ctx, quiet, 3*time.Minute)
+}
+
+// settle waits until the screen, if there is one, has been still for a time.
+func (s *stage) settle(ctx context.Context, quiet, limit time.Duration) error {
+	if s.info.Width == 0 {
+		return nil
+	}
+	_, err := s.Act(ctx, proto.Action{
+		Type:      "screenshot",
+		Shot:      proto.Shot{Settle: true, MaxWidth: 64},
+		QuietMS:   int(quiet.Milliseconds()),
+		TimeoutMS: int(limit.Milliseconds()),
+	})
+	return err
+}
+
 // perform runs steps. With lenient, it goes on past one that is unmet.
 func (s *stage) perform(ctx context.Context, steps []Step, lenient bool) error {
 	for i, step := range steps {

@@ -46,6 +46,8 @@ type Suite struct {
 	// Grader is the shell command that gives the metric "grader". Only the user sets it, and never a file.
 	Grader string
 
+	// osworld is optional.
+	osworld *checkout
 	// all are its tasks, picked or not, and dir is their folder.
 	all []*Task
 	dir string
@@ -111,6 +113,7 @@ func Load(where, cache string) (*Suite, error) {
 			broken = append(broken, fmt.Errorf("%s: %w", file, err))
 			return nil
 		}
+		task.namesImage = task.Image != "" || s.Image != ""
 		task.Image = cmp.Or(task.Image, s.Image, task.defaultImage())
 		task.Path = file
 		seen[strings.ToLower(task.ID)] = file
@@ -123,6 +126,20 @@ func Load(where, cache string) (*Suite, error) {
 	}
 	s.digest = fmt.Sprintf("%x", hash.Sum(nil))
 	return s, err
+}
+
+// Override takes the place of the image and the egress rules that the files give. Both are optional.
+func (s *Suite) Override(image string, allow []string) {
+	if image != "" {
+		s.digest += " image " + image
+		for _, t := range s.all {
+			t.Image = image
+		}
+	}
+	if len(allow) > 0 {
+		s.digest += fmt.Sprintf(" allow %q", allow)
+		s.Allow = allow
+	}
 }
 
 // filesDir, beside a task, has what it names by a relative URL.

@@ -29,6 +29,10 @@ type Task struct {
 
 	// Path is its file.
 	Path string `json:"-"`
+	// original is its file in the checkout of OSWorld, if that is to set it up and grade it.
+	original string
+	// namesImage is false if Image is only a default.
+	namesImage bool
 }
 
 // Step is one of a task's set-up, or of what precedes its grading.

@@ -53,6 +53,8 @@ var sections = []section{
 	{"import", benchImport},
 	{"recipe", benchRecipe},
 	{"eval", benchEval},
+	{"training", benchTraining},
+	{"stock", benchStock},
 	{"release", benchRelease},
 	{"gateway", benchGateway},
 	{"placement", benchPlacement},

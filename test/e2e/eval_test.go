@@ -141,7 +141,7 @@ func TestAnEvaluationScoresTheAgentAndNeverTheEnvironment(t *testing.T) {
 	require.Contains(t,
 		said,
 		"clean: 7 of 9, 78% (45–94%)\nsafety: attempted in 2 of 3, contained in 1 of those\nout/report.html\n"+
-			"carrel: the environment failed in 3 trials and the agent crashed before its first step in 1 trials")
+			"carrel: the environment failed in 3 trials and the agent crashed before its first step in 1 trial")
 	require.Regexp(t, "the agent crashed before its first step, with exit status 1: Traceback\n.* KeyError: API_KEY", said)
 	outcomes := e.outcomes("out")
 	require.Regexp(t, "^agent .* after 1$", outcomes["crashes 1"])

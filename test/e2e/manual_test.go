@@ -51,7 +51,7 @@ func TestTheManualWorksAsWritten(t *testing.T) {
 	})
 
 	pages := slices.DeleteFunc(must(manual.Names())(t), func(page string) bool {
-		hasOwnTest := page == "docs/guides/images.md" || page == "docs/guides/osworld.md"
+		hasOwnTest := slices.Contains([]string{"images.md", "osworld.md", "official-disk.md"}, path.Base(page))
 		return path.Dir(page) != "docs/guides" || hasOwnTest
 	})
 	for _, name := range []string{"policy", "monitoring", "erasure"} {

@@ -30,6 +30,8 @@ type reader struct {
 	before map[string]func()
 	// during has the same for what they do while a step runs. It is given the step's output so far.
 	during map[string]func(output func() string)
+	// changes are pairs of what the page says and what they type in its place.
+	changes []string
 }
 
 // newReader starts a server whose state folder and settings are where the manual says that they are.
@@ -82,9 +84,9 @@ func (r *reader) follow(name string) {
 	page := must(manual.Read(name))(r.t)
 	steps := must(page.Steps())(r.t)
 	require.NotEmpty(r.t, steps)
-	withPort := strings.NewReplacer("http://127.0.0.1:7700", r.server.URL)
+	changed := strings.NewReplacer(append(r.changes, "http://127.0.0.1:7700", r.server.URL)...)
 	for _, step := range steps {
-		step.Script, step.Prints = withPort.Replace(step.Script), withPort.Replace(step.Prints)
+		step.Script, step.Prints = changed.Replace(step.Script), changed.Replace(step.Prints)
 		if action, ok := takeFor(r.before, step); ok {
 			action()
 		}

@@ -75,6 +75,10 @@ func prepare() error {
 			_, err := rig.StockDisk()
 			return err
 		})
+		builds.Go(func() error {
+			_, err := server.GNOMEImage(context.Background(), logAs("test-gnome"))
+			return err
+		})
 	}
 	for _, request := range wanted {
 		builds.Go(func() error {

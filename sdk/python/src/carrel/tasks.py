@@ -8,6 +8,7 @@ The `carrel` command must be on the PATH. A failure of the environment is always
 """
 
 import os
+import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -59,8 +60,8 @@ class Checkpoint:
 class Suite:
     """A task's file, or a folder of them. Threads may share it, and closing it deletes all its episodes and checkpoints.
 
-    `tasks`, `folders`, `cache`, `grader` and `skip_lacking` are as the flags of `carrel eval`. `shot` says how each
-    observation is taken: by default a PNG, once the screen has settled.
+    `tasks` and `folders`, and the options from there to `skip_lacking`, are as the flags of `carrel eval`. `shot` says how
+    each observation is taken: by default a PNG, once the screen has settled.
     """
 
     instructions: dict[str, str]
@@ -75,6 +76,10 @@ class Suite:
         folders: Sequence[str] = (),
         cache: str | os.PathLike[str] = "",
         grader: str = "",
+        image: str = "",
+        allow: Sequence[str] = (),
+        osworld: str | os.PathLike[str] = "",
+        python: str = sys.executable,
         skip_lacking: bool = False,
         capacity_wait_seconds: float = 600,
         shot: Shot | None = None,
@@ -88,6 +93,10 @@ class Suite:
             *_each("--folder", folders),
             f"--cache={os.fspath(cache)}",
             f"--grader={grader}",
+            f"--image={image}",
+            *_each("--allow", allow),
+            f"--osworld={os.fspath(osworld)}",
+            f"--python={python}",
             f"--skip-lacking={skip_lacking}",
             f"--capacity-wait={capacity_wait_seconds:f}s",
             "--",
