@@ -33,6 +33,9 @@ func (h *Handle) Made() proto.Session {
 // Usable reports whether the session runs, or would wake for an operation.
 func (h *Handle) Usable() bool { return h.session.IsUsable() }
 
+// Exists is false once the session has been deleted.
+func (h *Handle) Exists() bool { return h.session.Exists() }
+
 // Changes delivers the session's changes of state, as proto's Socket events, until stop is called.
 // The channel is closed when the session is deleted.
 func (h *Handle) Changes(ctx context.Context) (events <-chan string, stop func(), _ error) {

@@ -59,7 +59,7 @@ func commandGroups() []commandGroup {
 		{"Server", append(serverCommands(), imageCommand(), nodeCommand())},
 		{"Sessions", sessionCommands()},
 		{"Desktop", desktopCommands()},
-		{"For agents", append(agentCommands(), evalCommand(), osworldCommand())},
+		{"For agents", append(agentCommands(), evalCommand(), osworldCommand(), e2bCommand())},
 		{"Commands and files", append(processCommands(), cpCommand())},
 		{"Watching", peopleCommands()},
 		{"Network", networkCommands()},

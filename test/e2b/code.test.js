@@ -23,6 +23,9 @@ test("the interpreter", async (t) => {
   assert.equal((await run(read)).text, "(None, 'user')");
   await assert.rejects(run("print(flush=True); import time; time.sleep(9999)", { timeoutMs: 500 }), TimeoutError);
   assert.equal((await run("x")).text, "41");
+  const stamps = [];
+  assert.equal((await run("print(1); 'word'", { onStdout: (output) => stamps.push(output.timestamp) })).text, "word");
+  assert.ok(stamps[0] > 0);
   await assert.rejects(run("1", { language: "r" }), /does not serve the language .*only Python/);
 
   const context = await box.createCodeContext({ cwd: "/tmp" });

@@ -30,6 +30,7 @@ async function probe(desk) {
 test("the desktop", async (t) => {
   const desk = owned(t, await Sandbox.create({ ...lasting, resolution: [1000, 700], dpi: 120 }));
   assert.deepEqual(await desk.getScreenSize(), { width: 1000, height: 700 });
+  assert.deepEqual(await desk.getCursorPosition(), { x: 500, y: 350 });
   await eventually(() => inGuest(desk, "xfconf-query -c xsettings -p /Xft/DPI"), "120\n");
   const png = Buffer.from(await desk.screenshot());
   assert.deepEqual([png.readUInt32BE(16), png.readUInt32BE(20)], [1000, 700]);

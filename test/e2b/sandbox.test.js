@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { env } from "node:process";
 import { test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 import { URL } from "node:url";
 
 import { ALL_TRAFFIC, AuthenticationError, FileNotFoundError, Sandbox, SandboxNotFoundError, TimeoutError } from "e2b";
@@ -71,6 +72,29 @@ test("files", async (t) => {
   await inGuest(box, "rm new/inner/f");
   await eventually(() => [...seen], ["create inner/f", "write inner/f", "remove inner/f"]);
   await watch.stop();
+
+  await inGuest(box, "ln -s zipped a/link; ln -s a/link link; ln -s nowhere broken");
+  const link = await box.files.getInfo("link");
+  assert.deepEqual([link.type, link.symlinkTarget, link.mode], ["file", "/home/user/a/zipped", 0o644]);
+  assert.equal((await box.files.getInfo("broken")).symlinkTarget, "nowhere");
+
+  // The blocking Python SDK watches by these calls.
+  const call = async (name, body) => {
+    const headers = { "content-type": "application/json", "e2b-sandbox-id": box.sandboxId, "x-access-token": box.envdAccessToken };
+    const options = { method: "POST", headers, body: JSON.stringify(body) };
+    return (await fetch(`${env.E2B_SANDBOX_URL}/filesystem.Filesystem/${name}`, options)).json();
+  };
+  const watcher = await call("CreateWatcher", { path: "new", includeEntry: true });
+  await box.files.write("new/polled", "four");
+  const polled = [];
+  await eventually(async () => {
+    polled.push(...(await call("GetWatcherEvents", watcher)).events);
+    return polled.map((event) => `${event.type} ${event.name} ${event.entry.size}`);
+  }, ["EVENT_TYPE_CREATE polled 4", "EVENT_TYPE_WRITE polled 4"]);
+  await call("RemoveWatcher", watcher);
+  assert.equal((await call("GetWatcherEvents", watcher)).code, "not_found");
+  assert.equal((await call("CreateWatcher", { path: "missing" })).code, "not_found");
+
   await box.files.remove("a");
   await box.files.remove("a");
   assert.deepEqual([await box.files.exists("a"), await box.files.exists("new")], [false, true]);
@@ -110,7 +134,9 @@ test("pause, connect, fork, snapshot, list and kill", async (t) => {
   assert.equal(await owned(t, await Sandbox.create("e2b-kept", lasting)).files.read("/tmp/heard"), "word2\n");
   assert.deepEqual([await Sandbox.deleteSnapshot(snapshotId), await Sandbox.deleteSnapshot(snapshotId)], [true, false]);
 
+  const sleeping = assert.rejects((await box.commands.run("sleep 9999", { ...lasting, background: true })).wait(), /sandbox was killed/);
   assert.deepEqual([await box.kill(), await box.kill(), await box.isRunning(), await stateOf(box)], [true, false, false, "not_found"]);
+  await sleeping;
   await assert.rejects(Sandbox.connect(box.sandboxId), SandboxNotFoundError);
 });
 
@@ -124,6 +150,22 @@ test("a timeout kills or pauses a sandbox that runs, and leaves one that is paus
   await sleeper.setTimeout(lasting.timeoutMs);
   assert.equal((await sleeper.commands.run("echo awake")).stdout, "awake\n");
   assert.ok((await sleeper.getInfo()).endAt > Date.now() + 3_000_000);
+
+  // A connect comes before, during and after the pause at the end of a timeout.
+  for (const wait of [900, 1000, 1050, 1500]) {
+    await sleeper.setTimeout(1000);
+    await sleep(wait);
+    await Sandbox.connect(sleeper.sandboxId, lasting);
+    assert.equal(await stateOf(sleeper), "running");
+  }
+});
+
+test("a sandbox whose kernel has crashed is paused, and a connect boots it", async (t) => {
+  const box = owned(t, await Sandbox.create({ ...lasting, network: { allowPublicTraffic: true } }));
+  await inGuest(box, "echo kept >note; sync; echo c | sudo tee /proc/sysrq-trigger");
+  await eventually(() => stateOf(box), "failed");
+  assert.deepEqual([(await box.getInfo()).state, await box.pause()], ["paused", false]);
+  assert.equal(await (await Sandbox.connect(box.sandboxId, lasting)).files.read("note"), "kept\n");
 });
 
 test("the network is closed until rules open it", async (t) => {
@@ -183,6 +225,7 @@ test("what is not served says so", async (t) => {
   const box = owned(t, await Sandbox.create(lasting));
   for (const attempt of [
     () => box.getMetrics(),
+    () => box.files.write("a", "b", { metadata: { c: "d" } }),
     () => box.pause({ keepMemory: false }),
     () => box.files.read("a", { user: "nobody" }),
     () => box.updateNetwork({ allowInternetAccess: true, denyOut: ["192.0.2.1"] }),

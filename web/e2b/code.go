@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"time"
 	"unicode"
 	"unicode/utf16"
 
@@ -116,17 +117,20 @@ func (d *door) execute(w http.ResponseWriter, r *http.Request, h *desktop.Handle
 func messagesOf(e proto.CodeEvent) (messages []object) {
 	switch e.Type {
 	case proto.EventStdout, proto.EventStderr:
-		return []object{{"type": e.Type, "text": e.Text}}
+		return []object{output(e.Type, e.Text)}
 	case proto.EventDisplay, proto.EventValue:
 		// A display's forms have the names that E2B gives them.
 		var result object
 		data, _ := json.Marshal(e.Display) // It has been read from JSON.
 		_ = json.Unmarshal(data, &result)
 		result["type"], result["is_main_result"] = "result", e.Type == proto.EventValue
+		if text, ok := result["text"].(string); ok {
+			result["text"] = unquoted(text)
+		}
 		return []object{result}
 	}
 	if e.End.Truncated {
-		messages = []object{{"type": proto.EventStderr, "text": "[Some output was past the limit, and is missing.]\n"}}
+		messages = []object{output(proto.EventStderr, "[Some output was past the limit, and is missing.]\n")}
 	}
 	if failure := e.End.Exception; failure != nil {
 		messages = append(messages, object{
@@ -137,6 +141,18 @@ func messagesOf(e proto.CodeEvent) (messages []object) {
 		})
 	}
 	return append(messages, object{"type": "number_of_executions", "execution_count": e.End.ExecutionCount})
+}
+
+func output(stream, text string) object {
+	return object{"type": stream, "text": text, "timestamp": time.Now().UnixNano()}
+}
+
+// unquoted takes the quotes off a string's repr, and as E2B does leaves its escapes.
+func unquoted(text string) string {
+	if last := len(text) - 1; last > 0 && text[0] == text[last] && (text[0] == '\'' || text[0] == '"') {
+		return text[1:last]
+	}
+	return text
 }
 
 // asciiLine escapes all else, since the SDK decodes each chunk by itself and would break a character that spans two.

@@ -37,7 +37,9 @@ func (c call) standIn(ctx context.Context, request *proto.Exec) (done bool, _ er
 		width, _ := strconv.Atoi(size[1]) // The pattern has only digits.
 		height, _ := strconv.Atoi(size[2])
 		request.Command = fmt.Sprintf("xfconf-query -c xsettings -p /Xft/DPI -n -t int -s %s", size[3])
-		return size[3] == "96", c.Do(ctx, proto.Action{Type: "resize", Width: width, Height: height})
+		// A new X server has its pointer in the centre.
+		centre := proto.Action{Type: "move", X: new(width / 2), Y: new(height / 2)}
+		return size[3] == "96", c.Do(ctx, proto.Action{Type: "resize", Width: width, Height: height}, centre)
 	case line == startSession:
 		return true, nil
 	case strings.HasPrefix(line, sessionIsUp):

@@ -19,8 +19,8 @@ import (
 
 const (
 	prefix = "/e2b"
-	// envdVersion tells the SDKs what to ask for. Later versions have metadata on files, and more to a watch.
-	envdVersion = "0.5.7"
+	// envdVersion tells the SDKs what to ask for.
+	envdVersion = "0.6.4"
 	keyHeader   = "X-API-Key"
 )
 
@@ -36,6 +36,7 @@ func Register(mux *http.ServeMux, svc *desktop.Service) {
 	d.routeSnapshots()
 	d.routeProcesses()
 	d.routeFilesystem()
+	d.routeWatches()
 	d.routeFiles()
 	d.routeCode()
 	mux.HandleFunc(prefix+"/", func(w http.ResponseWriter, r *http.Request) {
@@ -73,6 +74,7 @@ type none struct{}
 func control[In any](d *door, run func(context.Context, *request, In) (int, any, error), patterns ...string) {
 	byKey := httpauth.Door{Service: d.svc, Door: auth.DoorE2B, TokenHeader: keyHeader}
 	serve := func(w http.ResponseWriter, r *http.Request) error {
+		r.Header.Set(keyHeader, tokenOf(r.Header.Get(keyHeader)))
 		return byKey.Serve(r, func(entry httpauth.Entry) error {
 			var in In
 			if err := incoming.ReadForeignJSON(r, d.svc.Config.Limits.BodyBytes, &in); err != nil {
@@ -115,7 +117,7 @@ func (d *door) inSandbox(pattern string, refuse func(http.ResponseWriter, *http.
 		token := cmp.Or(r.Header.Get("X-Access-Token"), r.Header.Get("E2B-Traffic-Access-Token"))
 		h, err := d.svc.AuthenticateConfined(r.Context(), auth.DoorE2B, r.Header.Get("E2b-Sandbox-Id"), token)
 		if proto.CodeOf(err) == proto.NotFound {
-			err = notRunning{err}
+			err = gone(err)
 		}
 		if err != nil {
 			refuse(w, r, err)

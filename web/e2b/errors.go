@@ -23,9 +23,17 @@ func isNotRunning(err error) bool { return errors.As(err, new(notRunning)) }
 
 func explain(h *desktop.Handle, err error) error {
 	if code := proto.CodeOf(err); err != nil && code != proto.Denied && code != proto.Unauthorized && !h.Usable() {
+		if !h.Exists() {
+			return gone(err)
+		}
 		return notRunning{err}
 	}
 	return err
+}
+
+// gone has the words by which programs know that a sandbox will not come back.
+func gone(err error) error {
+	return notRunning{fmt.Errorf("the sandbox was killed or reached its end of life: %w", err)}
 }
 
 // message has Carrel's code, since E2B's say less.

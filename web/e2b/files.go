@@ -7,6 +7,7 @@ import (
 	"io"
 	"mime"
 	"net/http"
+	"strings"
 
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/proto"
@@ -28,6 +29,11 @@ func (d *door) routeFiles() {
 		f, err := asUser(h, r.URL.Query().Get("username"))
 		if err != nil {
 			return err
+		}
+		for name := range r.Header {
+			if strings.HasPrefix(name, "X-Metadata-") {
+				return notServed("files' metadata")
+			}
 		}
 		written := []object{}
 		err = eachUpload(r, func(path string, data io.Reader) error {

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"path"
 	"strconv"
-	"strings"
 
 	"connectrpc.com/connect"
 
@@ -37,7 +36,7 @@ func asUser(h *desktop.Handle, user string) (filesOf, error) {
 type target struct {
 	Path, Source, Destination string
 	Depth                     int
-	Recursive                 bool
+	Recursive, IncludeEntry   bool
 }
 
 var (
@@ -66,7 +65,34 @@ func entryOf(f proto.File) object {
 	return entry
 }
 
-func withEntry(f proto.File, err error) (object, error) { return object{"entry": entryOf(f)}, err }
+// entryOf gives a symlink the type and the mode of what it leads to, and that as an absolute path.
+func (f filesOf) entryOf(ctx context.Context, file proto.File) object {
+	const mostLinks = 40
+	entry := entryOf(file)
+	for range mostLinks {
+		if file.Type != proto.TypeSymlink {
+			break
+		}
+		target := file.Target
+		if !path.IsAbs(target) {
+			target = path.Join(path.Dir(file.Path), target)
+		}
+		var err error
+		if file, err = f.Stat(ctx, target); err != nil {
+			return entry // It is broken, or the policy hides where it leads.
+		}
+		led := entryOf(file)
+		entry["symlinkTarget"], entry["type"], entry["mode"] = file.Path, led["type"], led["mode"]
+	}
+	return entry
+}
+
+func (f filesOf) withEntry(ctx context.Context, file proto.File, err error) (object, error) {
+	if err != nil {
+		return nil, err
+	}
+	return object{"entry": f.entryOf(ctx, file)}, nil
+}
 
 func (d *door) routeFilesystem() {
 	onFiles := func(name string, run func(ctx context.Context, f filesOf, in *target) (object, error)) {
@@ -79,20 +105,23 @@ func (d *door) routeFilesystem() {
 		})
 	}
 	onFiles("Stat", func(ctx context.Context, f filesOf, in *target) (object, error) {
-		return withEntry(f.Stat(ctx, f.resolve(in.Path)))
+		file, err := f.Stat(ctx, f.resolve(in.Path))
+		return f.withEntry(ctx, file, err)
 	})
 	onFiles("MakeDir", func(ctx context.Context, f filesOf, in *target) (object, error) {
 		if found, err := f.Stat(ctx, f.resolve(in.Path)); err == nil && found.Type == proto.TypeFolder {
 			return nil, connect.NewError(connect.CodeAlreadyExists, fs.ErrExist)
 		}
-		return withEntry(f.Mkdir(ctx, f.resolve(in.Path)))
+		file, err := f.Mkdir(ctx, f.resolve(in.Path))
+		return f.withEntry(ctx, file, err)
 	})
 	onFiles("Move", func(ctx context.Context, f filesOf, in *target) (object, error) {
 		if in.Source == "" || in.Destination == "" {
 			return nil, errNoPath
 		}
 		move := proto.MoveFile{From: f.resolve(in.Source), To: f.resolve(in.Destination), Overwrite: true}
-		return withEntry(f.Move(ctx, move))
+		file, err := f.Move(ctx, move)
+		return f.withEntry(ctx, file, err)
 	})
 	onFiles("Remove", func(ctx context.Context, f filesOf, in *target) (object, error) {
 		// An empty path would be the home folder.
@@ -107,32 +136,10 @@ func (d *door) routeFilesystem() {
 	onFiles("ListDir", func(ctx context.Context, f filesOf, in *target) (object, error) {
 		entries := []object{}
 		err := f.Walk(ctx, f.resolve(in.Path), in.Depth, func(file proto.File, _ int) {
-			entries = append(entries, entryOf(file))
+			entries = append(entries, f.entryOf(ctx, file))
 		})
 		return object{"entries": entries}, err
 	})
-	streaming(d, filesystemService+"WatchDir", object{"keepalive": object{}}, watch)
 }
 
 var errNoPath = proto.Errorf(proto.Invalid, "a path is required")
-
-func watch(ctx context.Context, c call, in *target, send func(object) error) error {
-	f, err := asUser(c.Handle, c.user())
-	if err != nil {
-		return err
-	}
-	folder := f.resolve(in.Path)
-	if found, err := f.Stat(ctx, folder); err != nil || found.Type == proto.TypeFile {
-		return cmp.Or(err, proto.Errorf(proto.Invalid, "%s is not a folder", proto.Quote(folder)))
-	}
-	return f.WatchFiles(ctx, folder, in.Recursive, func(e proto.FileEvent) error {
-		switch e.Type {
-		case "ready":
-			return send(object{"start": object{}})
-		case "overflow":
-			return proto.Errorf(proto.TooLarge, "files changed faster than could be followed; watch again")
-		}
-		name := path.Join(".", strings.TrimPrefix(e.Path, folder))
-		return send(object{"filesystem": object{"name": name, "type": "EVENT_TYPE_" + strings.ToUpper(e.Type)}})
-	})
-}

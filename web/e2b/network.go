@@ -16,11 +16,11 @@ const (
 	allPublic  = "public" + anyPort
 )
 
-// network is E2B's rules. What is allowed there wins over what is denied.
+// network is E2B's rules. What is allowed there wins over what is denied. allowPublicTraffic is left out: some SDKs send
+// it unasked, and it opens no port.
 type network struct {
 	AllowOut, DenyOut  []string
 	Rules, EgressProxy object
-	AllowPublicTraffic bool
 	MaskRequestHost    string
 }
 
@@ -49,8 +49,8 @@ func (n network) egress(internet bool) (proto.Egress, error) {
 	switch internet = internet && !slices.Contains(n.DenyOut, allTraffic); {
 	case len(n.Rules) > 0 || n.EgressProxy != nil:
 		return proto.Egress{}, notServed("a network's rules or egressProxy")
-	case n.AllowPublicTraffic || n.MaskRequestHost != "":
-		return proto.Egress{}, notServed("public traffic to a sandbox's ports")
+	case n.MaskRequestHost != "":
+		return proto.Egress{}, notServed("maskRequestHost")
 	case internet && len(n.DenyOut) > 0:
 		return proto.Egress{}, notServed("an open internet less the addresses in denyOut")
 	}

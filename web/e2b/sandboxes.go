@@ -145,12 +145,12 @@ func (r *request) withTokens(h *desktop.Handle) (object, error) {
 // never stands for the end of a session that has none.
 var never = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
 
-// stateOf shows a session that has powered off as paused, which is the state that E2B's SDKs can resume.
+// stateOf shows any session that does not run as paused. E2B's SDKs know no other state, and can connect to one in that.
 func stateOf(s proto.Session) proto.State {
-	if s.State == proto.Stopped {
-		return proto.Paused
+	if s.State == proto.Running {
+		return proto.Running
 	}
-	return s.State
+	return proto.Paused
 }
 
 func (r *request) sandboxOf(s proto.Session) object {
@@ -195,21 +195,28 @@ type withMemory struct {
 }
 
 // reconnect only ever puts off the end of a sandbox that runs, and gives none to a session that has none.
-func reconnect(ctx context.Context, r *request, in withMemory) (status int, _ any, err error) {
-	h, status := r.session, http.StatusOK
+func reconnect(ctx context.Context, r *request, in withMemory) (int, any, error) {
+	h := r.session
 	before, err := h.Describe(ctx)
-	if err = cmp.Or(err, desktop.CheckLease(in.seconds())); err == nil && before.State != proto.Running {
-		status = http.StatusCreated
-		if isFalse(in.Memory) {
-			err = h.Reboot(ctx, proto.Wake{})
-		} else {
-			err = h.Resume(ctx, proto.Wake{})
+	if err = cmp.Or(err, desktop.CheckLease(in.seconds())); err != nil {
+		return 0, nil, err
+	}
+	// The lease comes first. The old one could pause the sandbox again once it ran, or be doing so now.
+	if lease := before.Lease; lease != nil {
+		if before.State != proto.Running || time.Until(lease.Until).Seconds() < float64(in.seconds()) {
+			if err := h.SetLease(ctx, in.seconds(), lease.Then); err != nil {
+				return 0, nil, err
+			}
 		}
 	}
-	lease := before.Lease
-	resumed := status == http.StatusCreated
-	if err == nil && lease != nil && (resumed || time.Until(lease.Until).Seconds() < float64(in.seconds())) {
-		err = h.SetLease(ctx, in.seconds(), lease.Then)
+	status := http.StatusCreated
+	switch state := h.Info().State; {
+	case state == proto.Running:
+		status = http.StatusOK
+	case state == proto.Failed || isFalse(in.Memory):
+		err = h.Reboot(ctx, proto.Wake{})
+	default:
+		err = h.Resume(ctx, proto.Wake{})
 	}
 	if err != nil {
 		return 0, nil, err
@@ -223,7 +230,8 @@ func pause(ctx context.Context, r *request, in withMemory) (int, any, error) {
 		return 0, nil, errPauseWithoutMemory
 	}
 	already := stateOf(r.session.Info()) == proto.Paused
-	if err := r.session.Pause(ctx); err != nil || !already {
+	// One that has failed has nothing to pause.
+	if err := r.session.Pause(ctx); !already || err != nil && proto.CodeOf(err) != proto.Conflict {
 		return http.StatusNoContent, nil, err
 	}
 	return http.StatusConflict, failure{http.StatusConflict, "the sandbox is paused already"}, nil
