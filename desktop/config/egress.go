@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -24,6 +26,9 @@ type Egress struct {
 	Private []string `yaml:"private"`
 	// ADDRESS:PORT of the DNS server that the gateway asks. By default it is the host's own.
 	Resolver string `yaml:"resolver"`
+	// The URL of a proxy through which the gateway reaches public hosts: `http://`, `https://` or `socks5://`, with
+	// `USER:PASSWORD@` if it needs them.
+	Proxy string `yaml:"proxy"`
 	// More certificates, in PEM, for the gateway and the guests to trust.
 	CAFile string `yaml:"ca_file"`
 	// The most that one session may have open.
@@ -91,11 +96,23 @@ func (e *Egress) check(source yamlfile.Document) error {
 		err := fmt.Errorf("egress.resolver %s must be ADDRESS or ADDRESS:PORT", proto.Quote(e.Resolver))
 		return source.At(err, "egress", "resolver")
 	}
+	if e.Proxy != "" && !isProxyURL(e.Proxy) {
+		// It is not quoted, since it may have a password.
+		err := errors.New("egress.proxy must be like http://HOST:PORT, https://HOST:PORT or socks5://HOST:PORT, " +
+			"with any @, : or / in its password written as %40, %3A or %2F")
+		return source.At(err, "egress", "proxy")
+	}
 	if e.Connections < 1 || e.Connections > 1<<16 {
 		err := fmt.Errorf("egress.connections is %d, and must be from 1 to 65536", e.Connections)
 		return source.At(err, "egress", "connections")
 	}
 	return nil
+}
+
+func isProxyURL(text string) bool {
+	proxy, err := url.Parse(text)
+	return err == nil && slices.Contains([]string{"http", "https", "socks5"}, proxy.Scheme) &&
+		proxy.Hostname() != "" && strings.Trim(proxy.Path, "/") == ""
 }
 
 func (h Host) check() error {

@@ -125,7 +125,16 @@ func (n *Network) connect(ctx context.Context, r route) (net.Conn, error) {
 			}
 		}
 	}
-	addresses, err := n.addressesOf(ctx, r.Addr, name)
+	lookUp, giveUp := context.WithTimeout(ctx, dialTimeout/2)
+	defer giveUp()
+	addresses, err := n.addressesOf(lookUp, r.Addr, name)
+	// A proxy is told the name only if a rule has it. It looks that up itself, and any other could lead it inwards.
+	// Behind a proxy, the host may know no outside names.
+	isPrivate := func(a netip.Addr) bool { return !n.isPublic(a) }
+	isNamed := r.named && r.Name != "" && name == r.Name+"."
+	if n.proxy != nil && isNamed && !slices.ContainsFunc(addresses, isPrivate) {
+		return n.dialByProxy(ctx, net.JoinHostPort(r.Name, strconv.Itoa(int(port))))
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -139,7 +148,11 @@ func (n *Network) connect(ctx context.Context, r route) (net.Conn, error) {
 	for _, address := range addresses {
 		attempt, cancel := context.WithTimeout(ctx, max(addressTimeout, dialTimeout/time.Duration(len(addresses))))
 		var conn net.Conn
-		conn, err = n.Dial(attempt, netip.AddrPortFrom(address, port))
+		if to := netip.AddrPortFrom(address, port); n.proxy != nil && n.isPublic(address) {
+			conn, err = n.dialByProxy(attempt, to.String())
+		} else {
+			conn, err = n.Dial(attempt, to)
+		}
 		cancel()
 		if err == nil {
 			return conn, nil

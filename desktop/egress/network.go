@@ -3,7 +3,8 @@
 //
 // link.go takes the card's frames. dns.go answers allowed names with addresses from ledger.go. flow.go
 // decides each TCP connection, and either relays it or hands it to proxy.go, which reads HTTP. tls.go
-// decides which of those a TLS connection gets. Only dial.go reaches the outside.
+// decides which of those a TLS connection gets. Only dial.go reaches the outside, with upstream.go if that
+// is through a proxy.
 package egress
 
 import (
@@ -15,6 +16,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -36,8 +38,10 @@ type Network struct {
 	// Roots are what guests must trust.
 	Roots guest.Roots
 
-	settings      config.Egress
-	hosts         []mappedHost
+	settings config.Egress
+	hosts    []mappedHost
+	// proxy is optional.
+	proxy         *url.URL
 	authority     *authority
 	upstreamRoots func() *x509.CertPool
 }
@@ -50,6 +54,9 @@ func Open(home string, settings config.Egress) (*Network, error) {
 		OwnAddresses: net.InterfaceAddrs,
 		settings:     settings,
 		hosts:        mapHosts(settings.Hosts),
+	}
+	if settings.Proxy != "" {
+		n.proxy, _ = url.Parse(settings.Proxy) // The configuration has been checked.
 	}
 	var err error
 	if n.authority, err = openAuthority(home); err != nil {
