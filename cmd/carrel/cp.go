@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path"
@@ -17,15 +18,26 @@ import (
 )
 
 func cpCommand() *cobra.Command {
-	return clientCommand("cp FILE ID:PATH | cp ID:PATH FILE", "Copy a file or folder in or out", 2, 2, copyInOrOut)
+	var chosen selection
+	run := func(ctx context.Context, c *carrel.Client, args []string) error {
+		return copyInOrOut(ctx, withProgress(c), args, chosen)
+	}
+	cmd := clientCommand("cp FILE ID:PATH | cp ID:PATH FILE", "Copy a file or folder in or out", 2, 2, run)
+	flags := cmd.Flags()
+	flags.BoolP("recursive", "r", false, "has no effect, since a folder is always copied whole")
+	flags.BoolVar(&chosen.gitignore, "gitignore", false, "copying in, leave out what the folder's .gitignore files list")
+	flags.StringArrayVar(&chosen.excluded, "exclude", nil, "copying in, leave out what this pattern of a .gitignore would")
+	return cmd
 }
 
-func copyInOrOut(ctx context.Context, c *carrel.Client, args []string) error {
+func copyInOrOut(ctx context.Context, c *carrel.Client, args []string, chosen selection) error {
 	fromID, from := splitPlace(args[0])
 	toID, to := splitPlace(args[1])
 	switch {
 	case fromID == "" && toID != "":
-		return copyIn(ctx, c.Session(toID), from, to)
+		return copyIn(ctx, c.Session(toID), from, to, chosen)
+	case chosen.gitignore || len(chosen.excluded) > 0:
+		return errors.New("--gitignore and --exclude are for copying into a session")
 	case fromID != "" && toID == "":
 		return copyOut(ctx, c.Session(fromID), from, to)
 	}
@@ -49,14 +61,35 @@ func inside(source string) string {
 	return "."
 }
 
-func copyIn(ctx context.Context, s *carrel.Session, local, remote string) error {
+func copyIn(ctx context.Context, s *carrel.Session, local, remote string, chosen selection) error {
 	if local == "-" {
 		return s.Write(ctx, remote, os.Stdin)
 	}
 	if strings.HasSuffix(remote, "/") || s.IsFolder(ctx, remote) {
 		remote = path.Join(remote, inside(filepath.ToSlash(local)))
 	}
-	return s.Upload(ctx, local, remote)
+	if info, err := os.Stat(local); err != nil || !info.IsDir() {
+		return s.Upload(ctx, local, remote)
+	}
+	names, err := chosen.list(local)
+	if err != nil {
+		return err
+	}
+	warnOfCredentials(credentialsAmong(local, names))
+	return s.UploadListed(ctx, local, remote, names)
+}
+
+func warnOfCredentials(names []string) {
+	const mostNamed = 10
+	if len(names) == 0 {
+		return
+	}
+	list := strings.Join(names[:min(len(names), mostNamed)], ", ")
+	if len(names) > mostNamed {
+		list += fmt.Sprintf(" and %d more", len(names)-mostNamed)
+	}
+	fmt.Fprintf(os.Stderr, "carrel: copying in what may be credentials: %s; --gitignore or --exclude leaves files out\n",
+		printable(list, ""))
 }
 
 func copyOut(ctx context.Context, s *carrel.Session, remote, local string) error {

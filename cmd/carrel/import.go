@@ -13,9 +13,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -97,26 +95,6 @@ func pull(ctx context.Context, what string) (imageSource, error) {
 	return imageSource{name: path.Base(ref.Context().RepositoryStr()), write: write}, nil
 }
 
-// counting shows how much has been sent.
-type counting struct {
-	io.Writer
-	sent, size uint64
-	shown      time.Time
-}
-
-func (c *counting) Write(p []byte) (int, error) {
-	c.sent += uint64(len(p))
-	if time.Since(c.shown) > 3*time.Second {
-		c.shown = time.Now()
-		message := "sending the image: " + humanize.IBytes(c.sent)
-		if c.size > 0 {
-			message += " of " + humanize.IBytes(c.size)
-		}
-		showProgress(message)
-	}
-	return c.Writer.Write(p)
-}
-
 func importImage(ctx context.Context, c *carrel.Client, what, called string, request proto.ImportImage) error {
 	source, err := findImage(ctx, what)
 	if err != nil {
@@ -134,7 +112,7 @@ func importImage(ctx context.Context, c *carrel.Client, what, called string, req
 	defer reader.Close()
 	failed := make(chan error, 1)
 	go func() {
-		err := source.write(&counting{Writer: writer, size: source.size, shown: time.Now()})
+		err := source.write(io.MultiWriter(writer, newMeter("sending the image", source.size)))
 		if err != nil && !errors.Is(err, io.ErrClosedPipe) {
 			failed <- err
 		}

@@ -62,14 +62,24 @@ func (s *Session) Upload(ctx context.Context, local, remote string) error {
 		query.Set("mode", strconv.FormatUint(uint64(info.Mode().Perm()), 8))
 		return s.client.do(ctx, http.MethodPut, s.path("/files"), query, sizedReader{file, info.Size()})
 	}
+	return s.uploadArchive(ctx, remote, func(w io.Writer) error { return tree.Pack(w, local) })
+}
+
+// UploadListed is Upload for only some of a folder's entries. Their names are from the folder, with slashes, and a folder
+// comes before what is in it.
+func (s *Session) UploadListed(ctx context.Context, local, remote string, names []string) error {
+	return s.uploadArchive(ctx, remote, func(w io.Writer) error { return tree.PackListed(w, local, names) })
+}
+
+func (s *Session) uploadArchive(ctx context.Context, remote string, pack func(io.Writer) error) error {
 	archive, writer := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {
-		err := tree.Pack(writer, local)
+		err := pack(writer)
 		writer.CloseWithError(err)
 		packed <- err
 	}()
-	err = s.client.do(ctx, http.MethodPut, s.path("/files/archive"), query, archive)
+	err := s.client.do(ctx, http.MethodPut, s.path("/files/archive"), at(remote), archive)
 	archive.CloseWithError(io.ErrClosedPipe)
 	if packErr := <-packed; packErr != nil && !errors.Is(packErr, io.ErrClosedPipe) {
 		return packErr
