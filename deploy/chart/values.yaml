@@ -23,8 +23,10 @@ config: {}
 leaseSeconds: 40
 
 # A Secret with secret, token, ca.crt, node.crt, node.key, gateway.crt and gateway.key. Without one the chart makes it, once.
-# Give your own wherever the chart is rendered without access to the cluster, or each rendering has new keys.
+# It is required wherever the chart is rendered without access to the cluster, as by Argo CD.
 existingSecret: ""
+# Lets helm template print a Secret with new keys, for kubectl create.
+newKeys: false
 
 node:
   nodeSelector:

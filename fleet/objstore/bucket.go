@@ -13,13 +13,16 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/cenkalti/backoff/v7"
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
 	"github.com/carrel-vm/carrel/desktop/config"
+	"github.com/carrel-vm/carrel/internal/background"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -95,23 +98,67 @@ func (b *Bucket) Put(ctx context.Context, name string, data []byte) error {
 
 // Create writes an object unless there is one. It returns whichever there then is.
 func (b *Bucket) Create(ctx context.Context, name string, data []byte) ([]byte, error) {
-	var options minio.PutObjectOptions
-	options.SetMatchETagExcept("*")
-	err := b.put(ctx, name, data, options)
-	if minio.ToErrorResponse(err).StatusCode != http.StatusPreconditionFailed {
-		return data, b.explain(err, name)
+	pauses := backoff.NewExponentialBackOff()
+	pauses.InitialInterval = 20 * time.Millisecond
+	for deadline := time.Now().Add(timeLimit); ; {
+		kept, raced, err := b.tryToCreate(ctx, name, data)
+		if !raced || time.Now().After(deadline) {
+			return kept, err
+		}
+		if err := background.Sleep(ctx, pauses.NextBackOff()); err != nil {
+			return nil, err
+		}
 	}
-	if data, err = b.Get(ctx, name); proto.CodeOf(err) == proto.NotFound {
-		err = proto.Errorf(proto.Unavailable, "another node has just removed %s; try again", name)
-	}
-	return data, err
 }
 
-// Delete removes an object, if there is one.
+// tryToCreate reports whether it failed only because another write or a delete of that name came at the same time.
+func (b *Bucket) tryToCreate(ctx context.Context, name string, data []byte) (kept []byte, raced bool, err error) {
+	var options minio.PutObjectOptions
+	options.SetMatchETagExcept("*")
+	err = b.put(ctx, name, data, options)
+	if status := minio.ToErrorResponse(err).StatusCode; status != http.StatusPreconditionFailed {
+		return data, status == http.StatusConflict, b.explain(err, name)
+	}
+	if kept, err = b.Get(ctx, name); proto.CodeOf(err) == proto.NotFound {
+		return nil, true, proto.Errorf(proto.Unavailable, "another node has just removed %s; try again", name)
+	}
+	return kept, false, err
+}
+
+// Delete removes an object, if there is one, with every version that the store has kept of it.
 func (b *Bucket) Delete(ctx context.Context, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
-	return b.explain(b.client.RemoveObject(ctx, b.name, b.prefix+name, minio.RemoveObjectOptions{}), name)
+	versions, err := b.versionsOf(ctx, name)
+	for i := 0; i < len(versions) && err == nil; i++ {
+		err = b.client.RemoveObject(ctx, b.name, b.prefix+name, minio.RemoveObjectOptions{VersionID: versions[i]})
+	}
+	return b.explain(err, name)
+}
+
+// versionsOf lists the oldest first, so that a delete which is cut short brings no old one back. Without versioning it
+// gives the empty one, which stands for the object.
+func (b *Bucket) versionsOf(ctx context.Context, name string) (versions []string, _ error) {
+	key := b.prefix + name
+	// A delete marker has a version too, which comes with the error.
+	latest, err := b.client.StatObject(ctx, b.name, key, minio.StatObjectOptions{})
+	if latest.VersionID == "" {
+		if minio.ToErrorResponse(err).Code == minio.NoSuchKey {
+			return nil, nil
+		}
+		return []string{""}, err
+	}
+	options := minio.ListObjectsOptions{Prefix: key, Recursive: true, WithVersions: true}
+	for object := range b.client.ListObjectsIter(ctx, b.name, options) {
+		if object.Err != nil {
+			return nil, fmt.Errorf("it has versioning, and erasing needs the right to list versions: %w", object.Err)
+		}
+		if object.Key == key {
+			versions = append(versions, object.VersionID)
+		}
+	}
+	slices.Reverse(versions)
+	return versions, ctx.Err()
 }
 
 // Check writes an object of its own, tries to replace it by Create, lists it and removes it.

@@ -3,6 +3,7 @@ package objstore
 import (
 	"context"
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -68,4 +69,19 @@ func TestPruningByAgeKeepsToItsFolderAndItsFleet(t *testing.T) {
 	}
 	require.NoError(t, store.node().Prune(t.Context(), "log/", OlderThan(time.Hour)))
 	require.Equal(t, []string{prefix + "log/new", prefix + "other/old", "theirs/log/old"}, store.keys())
+}
+
+func TestCreateOutlastsARaceWithAnotherWrite(t *testing.T) {
+	store := newStore(t)
+	var conflicts atomic.Int32
+	store.intercept(func(r *http.Request, name string) int {
+		if r.Method != http.MethodPut || conflicts.Add(1) > 2 {
+			return 0
+		}
+		store.set(prefix+name, []byte("theirs"), 0)
+		return http.StatusConflict
+	})
+	kept, err := store.node().Create(t.Context(), "name", []byte("ours"))
+	require.NoError(t, err)
+	require.Equal(t, "theirs", string(kept))
 }

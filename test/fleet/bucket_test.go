@@ -128,3 +128,26 @@ func TestASweepRemovesWhatNothingNamesAndNothingElse(t *testing.T) {
 	must(io.Copy(io.Discard, must(on(b).ExportImage(ctx, "kept"))(t)))(t)
 	require.NoError(t, errors.Join(left.RemoveImage(ctx, "kept"), left.DeleteVolume(ctx, "kept", 0)))
 }
+
+func TestABucketWithVersioningKeepsNothingOfWhatIsDeleted(t *testing.T) {
+	ctx := t.Context()
+	openBucket(t)
+	settings := settingsOf(t, "node").Fleet.Bucket
+	settings.Name = "versioned"
+	require.NoError(t, parts.S3.MakeBucket(ctx, settings.Name, minio.MakeBucketOptions{}))
+	writer, eraser := must(objstore.Open(settings, t.TempDir()))(t), must(objstore.Open(settings, t.TempDir()))(t)
+	require.NoError(t, writer.Put(ctx, "key", []byte("from before versioning")))
+	require.NoError(t, parts.S3.EnableVersioning(ctx, settings.Name))
+	for _, name := range []string{"key", "key", "key-kept"} {
+		require.NoError(t, writer.Put(ctx, name, []byte("secret")))
+	}
+	require.NoError(t, eraser.Delete(ctx, "key"))
+	require.NoError(t, eraser.Delete(ctx, "never-written"))
+	require.NoError(t, eraser.Check(ctx))
+	var left []string
+	for version := range parts.S3.ListObjectsIter(ctx, settings.Name, minio.ListObjectsOptions{Recursive: true, WithVersions: true}) {
+		require.NoError(t, version.Err)
+		left = append(left, version.Key)
+	}
+	require.Equal(t, []string{"key-kept"}, left)
+}

@@ -32,7 +32,7 @@ func TestTheAPIServerAcceptsTheChartWithEachOption(t *testing.T) {
 		"node.kvm.resource=,node.webrtcPort=0,existingSecret=mine,gateway.plaintext=false,gateway.tlsSecret=front":                                         "privileged: true",
 		"node.buildRoots=true,node.filesSecret=hooks,config.pool.desktop=2,config.limits.disk_mb=2000000,networkPolicy.clients[0].ipBlock.cidr=10.0.0.0/8": "SETUID",
 	} {
-		rendered := must(parts.Helm("template", "--namespace=options", "--set", values))(t)
+		rendered := must(parts.Helm("template", "--dry-run=server", "--namespace=options", "--set", values))(t)
 		path := filepath.Join(t.TempDir(), "all.yaml")
 		require.Contains(t, rendered, has)
 		require.NoError(t, os.WriteFile(path, []byte(rendered), 0o600))
@@ -44,7 +44,22 @@ func TestTheAPIServerAcceptsTheChartWithEachOption(t *testing.T) {
 			require.Equal(t, "options", must(config.Load(t.TempDir(), path+role))(t).Fleet.Namespace)
 		}
 	}
-	require.ErrorContains(t, errOf(parts.Helm("template", "--set", "bucket.name=")), "bucket.name is required")
+	require.ErrorContains(t, errOf(parts.Helm("template", "--set", "bucket.name=,existingSecret=mine")), "bucket.name is required")
+}
+
+func TestARenderingThatCannotSeeTheClusterNeverReplacesTheKeys(t *testing.T) {
+	require.ErrorContains(t, errOf(parts.Helm("template")), "set existingSecret=carrel-keys")
+	require.NotContains(t, must(parts.Helm("template", "--set", "existingSecret=carrel-keys"))(t), "kind: Secret")
+
+	must(parts.Kubectl("create", "namespace", "offline"))(t)
+	apply := func() error {
+		keys := must(parts.Helm("template", "--namespace=offline", "--set", "newKeys=true", "--show-only", "templates/keys.yaml"))(t)
+		path := filepath.Join(t.TempDir(), "keys.yaml")
+		require.NoError(t, os.WriteFile(path, []byte(keys), 0o600))
+		return errOf(parts.Kubectl("apply", "--namespace=offline", "--filename", path))
+	}
+	require.NoError(t, apply())
+	require.ErrorContains(t, apply(), "immutable")
 }
 
 func TestAnUpgradeKeepsTheKeys(t *testing.T) {

@@ -1,10 +1,21 @@
 {{- if not .Values.existingSecret }}
+{{- /* With access to a cluster, even a list of nothing has fields. */}}
+{{- if not (or .Values.newKeys (lookup "v1" "Secret" .Release.Namespace "")) }}
+{{- fail (print "rendered without access to the cluster, the chart cannot see the fleet's keys, and new ones would make all its data unreadable; "
+  "set existingSecret=" (include "carrel.secret" .) ". For a new fleet, first make that Secret, once: "
+  "helm template with these values and --set newKeys=true --show-only templates/keys.yaml | kubectl create -f -") }}
+{{- end }}
 apiVersion: v1
 kind: Secret
 metadata:
   name: {{ include "carrel.secret" . }}
+  namespace: {{ .Release.Namespace | quote }}
   # Nothing that the fleet has stored opens without it.
-  annotations: {helm.sh/resource-policy: keep}
+  annotations: {helm.sh/resource-policy: keep, argocd.argoproj.io/sync-options: "Prune=false,Delete=false"}
+{{- if .Values.newKeys }}
+# A later rendering cannot replace it.
+immutable: true
+{{- end }}
 {{- with lookup "v1" "Secret" .Release.Namespace (include "carrel.secret" .) }}
 data: {{ toJson .data }}
 {{- else }}
