@@ -101,5 +101,5 @@ func (i Image) check(limits proto.Limits) error {
 	case i.Firmware != "" && (!slices.Contains(proto.Firmwares, i.Firmware) || len(i.Disk) == 0):
 		return errors.New("it has an unknown firmware, or no disk for it")
 	}
-	return errors.Join(i.Hooks.Check(), r.check(limits))
+	return errors.Join(CheckHooks(i.Hooks), r.check(limits))
 }

@@ -30,6 +30,25 @@ type BuildImage struct {
 	Shape
 }
 
+// The firmwares that a stock guest can boot with.
+const (
+	FirmwareBIOS = "bios"
+	FirmwareUEFI = "uefi"
+)
+
+// Firmwares lists them.
+var Firmwares = []string{FirmwareBIOS, FirmwareUEFI}
+
+// StockHooks are what the host does through a stock guest's ports, for want of an agent. All are optional.
+type StockHooks struct {
+	// ReadyPort takes connections once the guest has booted.
+	ReadyPort int `json:"ready_port,omitempty"`
+	// ClockURL is requested after each load, to set the guest's clock: with a POST of ClockBody if there is one, and
+	// otherwise with a GET. In both, {{unix}} stands for the seconds since 1970, and {{iso}} for the time in RFC 3339.
+	ClockURL  string `json:"clock_url,omitempty"`
+	ClockBody string `json:"clock_body,omitempty"`
+}
+
 // ImportImage goes with the bytes of an image.
 type ImportImage struct {
 	// Shape is that of the template.

@@ -93,7 +93,7 @@ func (t *Store) checkStock(image images.Image) error {
 	if err := t.Host.Limits.CheckScreen(image.Screen.Width, image.Screen.Height); err != nil {
 		return err
 	}
-	if err := image.Hooks.Check(); err != nil {
+	if err := images.CheckHooks(image.Hooks); err != nil {
 		return err
 	}
 	shape, err := t.ShapeFor(image, image.Shape)

@@ -14,6 +14,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop/storage/disk"
 	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
 	"github.com/carrel-vm/carrel/desktop/vm"
+	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -78,7 +79,7 @@ func (i *Instance) SendClockRequest(ctx context.Context, hooks proto.StockHooks)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, clockTimeout, fmt.Errorf("there was no answer in %v", clockTimeout))
 	defer cancel()
-	request, port, err := hooks.ClockRequest(time.Now())
+	request, port, err := images.ClockRequest(hooks, time.Now())
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-package proto
+package images
 
 import (
 	"strings"
@@ -6,18 +6,20 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/carrel-vm/carrel/proto"
 )
 
 func TestTheClocksRequestCarriesTheTime(t *testing.T) {
 	now := time.Unix(1_800_000_000, 600e6)
-	for hooks, want := range map[StockHooks][]string{
+	for hooks, want := range map[proto.StockHooks][]string{
 		{ClockURL: "http://localhost:5000/execute", ClockBody: ` {"at": {{unix}}}`}: {
 			"POST /execute ", "application/json", `{"at": 1800000001}`,
 		},
 		{ClockURL: "http://127.0.0.1:5000/set?to={{iso}}"}: {"GET /set?to=2027-01-15T08:00:01Z "},
 	} {
-		require.NoError(t, hooks.Check())
-		request, port, err := hooks.ClockRequest(now)
+		require.NoError(t, CheckHooks(hooks))
+		request, port, err := ClockRequest(hooks, now)
 		require.NoError(t, err)
 		require.Equal(t, 5000, port)
 		var sent strings.Builder
@@ -33,8 +35,8 @@ func TestHooksThatCouldNotWorkAreRefused(t *testing.T) {
 		"", "localhost:5000/x", "https://localhost/x", "http://example.com/", "http://localhost:0/", "http://localhost:70000/",
 		"http://localhost/\r\nHeader: x",
 	} {
-		require.ErrorContains(t, StockHooks{ClockURL: url, ClockBody: "{}"}.Check(), "clock_url must be like", url)
+		require.ErrorContains(t, CheckHooks(proto.StockHooks{ClockURL: url, ClockBody: "{}"}), "clock_url must be like", url)
 	}
-	require.ErrorContains(t, StockHooks{ReadyPort: 70000}.Check(), "ready_port")
-	require.NoError(t, StockHooks{}.Check())
+	require.ErrorContains(t, CheckHooks(proto.StockHooks{ReadyPort: 70000}), "ready_port")
+	require.NoError(t, CheckHooks(proto.StockHooks{}))
 }
