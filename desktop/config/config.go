@@ -61,6 +61,8 @@ type Config struct {
 	Egress Egress `yaml:"egress"`
 	// The hypervisor: `qemu`, `libvirt` or `firecracker`.
 	Driver string `yaml:"driver"`
+	// Under emulation, give guests AVX2 even on a QEMU before 8.2.7 or 9.0.3, which emulates it wrongly.
+	EmulateAVX2 bool `yaml:"emulate_avx2"`
 	// How the `qemu` driver saves memory. `pages` reads the pages that have changed. `untracked` reads all that a VM
 	// has written since it started, as Carrel must before Linux 6.7. `whole` uses QEMU's own save, which is slower, is
 	// not compressed and shares no memory; Carrel falls back on it where the host forbids reading a VM's memory.

@@ -16,6 +16,8 @@ type Host struct {
 	WhyEmulated string
 	// MayEmulate lets a host that has KVM go on emulating the machines that were stored without it.
 	MayEmulate bool
+	// EmulateAVX2 gives that to new emulated machines. A driver sets it if its QEMU emulates that correctly.
+	EmulateAVX2 bool
 	// Model is the CPU's name, and Flags are its features.
 	Model string
 	Flags []string

@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -34,5 +35,16 @@ func TestAStoredMachineKeepsItsCPUAndItsAcceleration(t *testing.T) {
 		} else {
 			require.ErrorContains(t, err, c.refusal, c)
 		}
+	}
+}
+
+func TestANewMachineHasAVX2OnlyWhereQEMUGathersCorrectly(t *testing.T) {
+	for version, isSound := range map[[3]int]bool{
+		{7, 2, 22}: false, {8, 2, 2}: false, {8, 2, 7}: true, {9, 0, 2}: false, {9, 0, 3}: true, {9, 1, 0}: true, {11, 1, 0}: true,
+	} {
+		host := Host{Accel: proto.AccelEmulation, EmulateAVX2: EmulatesAVX2(version[0], version[1], version[2])}
+		_, features := Hardware{CPU: host.CPUModels()[0]}.CPUParts()
+		require.Equal(t, isSound, slices.Contains(features, "avx2"), version)
+		require.Subset(t, features, []string{"avx", "fma", "bmi2"})
 	}
 }

@@ -65,7 +65,7 @@ func benchRelease() {
 	inTurn("A command that does nothing", 60, 0, func(s side, _ int, times *samples) {
 		times.time(func() { must(s.session.Exec(ctx, proto.Exec{Argv: []string{"true"}})) })
 	})
-	// Under emulation, these show what the instructions of x86-64-v3 cost.
+	// Under emulation, these show what AVX and the instructions beside it cost.
 	for _, work := range [][2]string{
 		{"Starting Python", "python3 -c 'import json, subprocess'"},
 		{"Compressing a program", "gzip -1 </usr/bin/bash >/dev/null"},

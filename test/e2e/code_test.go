@@ -44,6 +44,9 @@ func TestTheInterpreter(t *testing.T) {
 		result = b.code("import matplotlib.pyplot as plt\nplt.figure(facecolor='#123456').add_subplot().plot([1, x]); plt.show()")
 		require.Equal(t, "123456", colourAt(decode(t, result.Displays[0].PNG), 1, 1))
 		require.Contains(t, b.code("import pandas\npandas.DataFrame({'a': [x]})").Value.HTML, "<td>20</td>")
+		// With AVX2, this gathers in the way that older QEMUs get wrong.
+		const sorts = "import numpy\na = numpy.random.rand(5000)\nlist(a[a.argsort()]) == sorted(a)"
+		require.Equal(t, "True", b.code(sorts).Value.Text)
 		result = b.code("print('x' * (9 << 20))")
 		require.True(t, result.Truncated)
 		require.Len(t, result.Stdout, 8<<20)

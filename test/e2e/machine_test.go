@@ -6,6 +6,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -89,15 +90,34 @@ func checkOrdinary(b *box) {
 
 var given = map[string]string{"GIVEN": "it's given"}
 
+// runCode calls machine code, given in hexadecimal, with arguments in Python, and gives the number that it returns.
+func (b *box) runCode(code, arguments string) string {
+	return b.python(`import ctypes, mmap
+page = mmap.mmap(-1, 4096, prot=7); page.write(bytes.fromhex("` + code + `"))
+print(ctypes.CFUNCTYPE(ctypes.c_int)(ctypes.addressof(ctypes.c_char.from_buffer(page)))(` + arguments + `))`)
+}
+
+func TestAnOperatorCanHaveX8664V3OnAnyQEMU(t *testing.T) {
+	t.Parallel()
+	// Its templates differ from the other tests'.
+	images := t.TempDir()
+	require.NoError(t, rig.SeedImages(t.Context(), images))
+	b := create(t, ownServer(t, "emulate_avx2: true\nimage_dir: "+images), proto.CreateSession{Image: "headless"})
+	require.Contains(t, b.sh("ld.so --help"), "x86-64-v3 (supported")
+	// vpcmpeqd ymm0, ymm0, ymm0; vpmovmskb eax, ymm0; ret.
+	require.Equal(t, "-1", b.runCode("c5fd76c0c5fdd7c0c3", ""))
+}
+
 func TestABuiltInImageIsAnOrdinaryMachine(t *testing.T) {
 	t.Parallel()
 	b := create(t, shared, proto.CreateSession{Image: "headless", Env: given})
-	b.run("the CPU is of x86-64-v3", func(t *testing.T, b *box) {
-		require.Contains(t, b.sh("ld.so --help"), "x86-64-v3 (supported")
-		// The code is: vpcmpeqd ymm0, ymm0, ymm0; vpmovmskb eax, ymm0; ret.
-		require.Equal(t, "-1", b.python(`import ctypes, mmap
-page = mmap.mmap(-1, 4096, prot=7); page.write(bytes.fromhex("c5fd76c0c5fdd7c0c3"))
-print(ctypes.CFUNCTYPE(ctypes.c_int)(ctypes.addressof(ctypes.c_char.from_buffer(page)))())`))
+	b.run("the CPU has x86-64-v3, but for an AVX2 that would be wrong", func(t *testing.T, b *box) {
+		flags := strings.Fields(b.sh("grep -m1 ^flags /proc/cpuinfo"))
+		require.Subset(t, flags, strings.Fields("abm avx bmi1 bmi2 f16c fma movbe xsave"))
+		if slices.Contains(flags, "avx2") {
+			// vpcmpeqd xmm1, xmm1, xmm1; vmovd xmm4, esi; vpgatherdd xmm0, [rdi+xmm4*4], xmm1; vmovd eax, xmm0; ret.
+			require.Equal(t, "13", b.runCode("c5f176c9c5f96ee6c4e2719004a7c5f97ec0c3", "(ctypes.c_int * 4)(10, 11, 12, 13), 3"))
+		}
 	})
 	b.run("a file keeps its attributes and its folder's group", func(t *testing.T, b *box) {
 		b.sh(`touch noted; python3 -c 'import os; os.setxattr("noted", "user.note", b"kept")'; sudo install -d -g staff -m 2775 team`)

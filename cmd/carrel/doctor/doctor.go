@@ -2,7 +2,6 @@
 package doctor
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -130,9 +129,11 @@ func examineDriver(ctx context.Context, settings config.Config, host vm.Host) (f
 	}
 	switch driver := opened.(type) {
 	case *qemu.Driver:
-		version, _ := exec.CommandContext(ctx, qemu.Binary, "--version").Output()
-		first, _, _ := bytes.Cut(version, []byte("\n"))
-		findings = append(findings, Finding{OK, name, string(first)})
+		findings = append(findings, Finding{OK, name, driver.Version})
+		if host.Accel != proto.AccelKVM && !driver.Host.EmulateAVX2 {
+			findings = append(findings, Finding{Warn, "AVX2", "this QEMU emulates it wrongly, so guests have none, " +
+				"and a program built for x86-64-v3 does not start; QEMU 8.2.7 and 9.0.3 have the fix"})
+		}
 		for _, layer := range driver.Jail.Layers() {
 			status := Warn
 			if layer.InForce {

@@ -13,6 +13,7 @@ import (
 
 // Open checks that the driver can run on this host.
 func Open(ctx context.Context, settings config.Config, host vm.Host) (vm.Driver, error) {
+	host.EmulateAVX2 = settings.EmulateAVX2
 	switch settings.Driver {
 	case libvirt.Name:
 		return libvirt.New(ctx, host)

@@ -47,6 +47,10 @@ func New(ctx context.Context, host vm.Host) (*Driver, error) {
 		return nil, err
 	}
 	version, err := conn.ConnectGetLibVersion()
+	// A QEMU whose version is not known counts as old.
+	if qemu, err := conn.ConnectGetVersion(); err == nil && vm.EmulatesAVX2(int(qemu/1e6), int(qemu/1000%1000), int(qemu%1000)) {
+		host.EmulateAVX2 = true
+	}
 	d := &Driver{host, daemon, fmt.Sprintf("%d.%d.%d", version/1e6, version/1000%1000, version%1000)}
 	if err == nil && version < 9e6 {
 		err = fmt.Errorf("libvirt is version %s, and Carrel needs 9 or later", d.Version)

@@ -33,6 +33,8 @@ type Options struct {
 type Driver struct {
 	Options
 	Jail *jail.Jail
+	// Version is what QEMU says of itself.
+	Version string
 }
 
 // New finds QEMU, and checks that it is recent enough and runs in its jail.
@@ -52,7 +54,15 @@ func New(ctx context.Context, options Options) (*Driver, error) {
 	if !strings.Contains(machines, vm.MachineType) {
 		return nil, fmt.Errorf("%s has no machine type %s; Carrel needs QEMU 7.2 or later", path, vm.MachineType)
 	}
-	return &Driver{options, cell}, nil
+	version, err := exec.CommandContext(ctx, path, "--version").Output()
+	if err != nil {
+		return nil, fmt.Errorf("ask %s for its version: %w", path, err)
+	}
+	var major, minor, micro int
+	_, _ = fmt.Sscanf(string(version), "QEMU emulator version %d.%d.%d", &major, &minor, &micro) // Then it counts as old.
+	options.Host.EmulateAVX2 = options.Host.EmulateAVX2 || vm.EmulatesAVX2(major, minor, micro)
+	first, _, _ := strings.Cut(string(version), "\n")
+	return &Driver{options, cell, first}, nil
 }
 
 // Hardware implements vm.Driver.
