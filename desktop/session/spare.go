@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/desktop/telemetry"
 	"github.com/carrel-vm/carrel/desktop/vm/instance"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
@@ -177,6 +178,7 @@ func (l Locked) takeSpare(ctx context.Context, m *snapshot.Manifest) (*instance.
 			inst.End("")
 			return nil, nil
 		}
+		telemetry.GuestRuns(ctx)
 		return inst, nil
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)

@@ -41,6 +41,7 @@ var sections = []section{
 	{"input", benchInput},
 	{"idle", benchIdle},
 	{"snapshot", benchSnapshot},
+	{"hop", benchHop},
 	{"chain", benchChain},
 	{"fork", benchFork},
 	{"network", benchNetwork},

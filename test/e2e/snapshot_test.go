@@ -57,7 +57,11 @@ func TestCoreRestoreGoesBackAndTheJournalDoesNot(t *testing.T) {
 			eventually(t, true, func() bool { return must(server.GetSnapshot(b.ctx, second.ID))(t).Durable })
 
 			time.Sleep(2 * time.Second)
-			require.NoError(t, b.Restore(b.ctx, proto.Restore{Snapshot: second.ID, Clock: proto.ClockKeep}))
+			_, headers, _ := raw(t, server, "POST", "/v1/sessions/"+b.ID+"/restore", `{"snapshot": "`+second.ID+`", "clock": "keep"}`)
+			var host, guest, total float64
+			must(fmt.Sscanf(headers.Get("Server-Timing"), "host;dur=%f, guest;dur=%f, total;dur=%f", &host, &guest, &total))(t)
+			require.Positive(t, min(host, guest))
+			require.LessOrEqual(t, host+guest, total+0.2)
 			require.Less(t, must(strconv.ParseInt(b.sh("date +%%s"), 10, 64))(t), time.Now().Unix()-1,
 				"the clock is the snapshot's")
 

@@ -14,6 +14,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/telemetry"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/httpauth"
 	"github.com/carrel-vm/carrel/web/reply"
@@ -100,6 +101,8 @@ type route struct {
 	outlives bool
 	// secret marks one whose answer must not be stored, even for a repeat.
 	secret bool
+	// timed marks one that starts or stops a guest, and says in Server-Timing how long that took.
+	timed bool
 	// door defaults to HTTP.
 	door auth.Door
 	// alias is another pattern for it, outside /v1.
@@ -127,7 +130,14 @@ type body[T any] struct{ Body T }
 // handle adds a route that answers with JSON. In has a field for each query parameter, and Body for JSON.
 func handle[In, Out any](a *router, rt route, run func(*request, In) (Out, error)) {
 	stream[In, Out](a, rt, func(r *request, in In) error {
+		var watch *telemetry.Stopwatch
+		if rt.timed {
+			r.ctx, watch = telemetry.StartStopwatch(r.ctx)
+		}
 		out, err := run(r, in)
+		if rt.timed && err == nil {
+			r.w.Header().Set("Server-Timing", watch.ServerTiming())
+		}
 		switch {
 		case err != nil:
 		case rt.status == http.StatusNoContent:

@@ -29,6 +29,7 @@ func (a *router) routeSessions() {
 	handle(a, route{
 		pattern: "POST /sessions",
 		name:    "create-session",
+		timed:   true,
 		summary: "Start a session, ready for use",
 		status:  http.StatusCreated,
 		right:   ops.Create,
@@ -88,6 +89,7 @@ func (a *router) routeSessions() {
 	handle(a, route{
 		pattern: "POST /sessions/{id}/resume",
 		name:    "resume-session",
+		timed:   true,
 		summary: "Start a paused session where it left off, or boot a stopped one",
 		right:   ops.Resume,
 	}, func(r *request, in body[proto.Wake]) (proto.Session, error) {

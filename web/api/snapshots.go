@@ -20,6 +20,7 @@ func (a *router) routeSnapshots() {
 	handle(a, route{
 		pattern: "POST /sessions/{id}/snapshots",
 		name:    "create-snapshot",
+		timed:   true,
 		summary: "Take a snapshot",
 		status:  http.StatusCreated,
 		right:   ops.Snapshot,
@@ -30,6 +31,7 @@ func (a *router) routeSnapshots() {
 	handle(a, route{
 		pattern: "POST /sessions/{id}/restore",
 		name:    "restore-session",
+		timed:   true,
 		summary: "Take a session back to a snapshot",
 		right:   ops.Restore,
 	}, func(r *request, in body[proto.Restore]) (proto.Session, error) {
@@ -39,6 +41,7 @@ func (a *router) routeSnapshots() {
 	handle(a, route{
 		pattern: "POST /sessions/{id}/fork",
 		name:    "fork-session",
+		timed:   true,
 		summary: "Start copies of a session, all or none",
 		status:  http.StatusCreated,
 		right:   ops.Fork,
@@ -75,6 +78,7 @@ func (a *router) routeSnapshots() {
 	handle(a, route{
 		pattern: "POST /snapshots/{snapshot}/fork",
 		name:    "fork-snapshot",
+		timed:   true,
 		summary: "Start copies of a snapshot, all or none",
 		status:  http.StatusCreated,
 	}, func(r *request, in body[proto.Fork]) (proto.Forked, error) {

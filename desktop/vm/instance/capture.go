@@ -11,6 +11,7 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop/storage/disk"
 	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/desktop/telemetry"
 	"github.com/carrel-vm/carrel/desktop/vm"
 )
 
@@ -66,6 +67,7 @@ func (i *Instance) Capture(
 		_ = options.Persist() // What is on record is good enough, as above.
 		return nil, nil, err
 	}
+	telemetry.GuestRuns(ctx)
 	m, err := i.store(hold, captured, devices, snapshot.Storing{Compress: options.Compress, Private: !options.Shared})
 	i.ClockBehind += captured.Frozen
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop/capacity"
 	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/desktop/telemetry"
 	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
@@ -113,6 +114,7 @@ func (i *Instance) boot(ctx context.Context, spec vm.Spec, hello guest.Hello) er
 	if err != nil {
 		return err
 	}
+	telemetry.GuestRuns(ctx)
 	i.attach(machine)
 	_, err = i.Handshake(ctx, hello, proto.ClockHost)
 	return i.WithConsole(err)
@@ -157,6 +159,7 @@ func (h *Host) LoadOn(
 		i.End("")
 		return nil, err
 	}
+	telemetry.GuestRuns(ctx)
 	i.attach(machine)
 	i.WasOnline = m.Online
 	return i, nil

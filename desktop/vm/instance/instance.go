@@ -14,6 +14,7 @@ import (
 	"github.com/carrel-vm/carrel/capture"
 	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/desktop/telemetry"
 	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/desktop/vm/agent"
 	"github.com/carrel-vm/carrel/proto"
@@ -135,6 +136,7 @@ func (i *Instance) Handshake(ctx context.Context, hello guest.Hello, clock strin
 		hello.UnixNano = asked.UnixNano()
 	}
 	welcome, err := i.Agent.Hello(ctx, hello)
+	telemetry.GuestAnswered(ctx)
 	i.roots.Store(&welcome.Roots)
 	i.Takeover.ID.Store(welcome.Takeover)
 	// A slow answer means that the time was stale when the guest read it. The second is quick.
