@@ -18,6 +18,8 @@ printf '[Desktop Entry]\nType=Application\nName=server\nExec=python3 /opt/server
 for manager in system user; do
 	printf 'DefaultTimeoutStartSec=20min\n' >>root/etc/systemd/$manager.conf
 done
+# Without gjs there is no screen saver, and this would crash again and again.
+ln -s /dev/null root/etc/systemd/user/org.gnome.SettingsDaemon.UsbProtection.service
 cat >root/usr/share/glib-2.0/schemas/90_stand-in.gschema.override <<'SETTINGS'
 [org.gnome.desktop.interface]
 enable-animations=false
