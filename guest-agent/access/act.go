@@ -215,6 +215,23 @@ func (r *Reader) Focus(ctx context.Context, screen Screen, ref string) error {
 	return r.with(ctx, screen, ref, (*target).focus)
 }
 
+// awaitFocus asks again now and then. A program that is slow to see its window become active may then give the focus
+// back to the element that had it last.
+func (t *target) awaitFocus() (bool, error) {
+	const askAgain = 2 * time.Second
+	asked := time.Now()
+	return t.until(func() (bool, error) {
+		if err := t.readStates(); err != nil || t.states.any(focused) {
+			return err == nil, err
+		}
+		if time.Since(asked) < askAgain {
+			return false, nil
+		}
+		asked = time.Now()
+		return false, t.now(new(bool), t.object, "Component.GrabFocus")
+	})
+}
+
 func (t *target) focus() error {
 	client, _, err := t.client()
 	if err != nil {
@@ -233,10 +250,7 @@ func (t *target) focus() error {
 		return err
 	}
 	if agreed {
-		agreed, err = t.until(func() (bool, error) {
-			err := t.readStates()
-			return t.states.any(focused), err
-		})
+		agreed, err = t.awaitFocus()
 	}
 	if err == nil && !agreed {
 		return proto.Errorf(proto.Conflict, "%v does not take the focus; click it instead", t)

@@ -55,7 +55,7 @@ type message struct {
 }
 
 // start runs a new kernel, and waits until it answers.
-func start(ctx context.Context, spawner *process.Spawner, cwd string, env map[string]string) (*kernel, error) {
+func start(ctx context.Context, spawner *process.Spawner, env map[string]string) (*kernel, error) {
 	account, err := process.LookUp(process.DefaultUser)
 	if err != nil {
 		return nil, err
@@ -65,7 +65,7 @@ func start(ctx context.Context, spawner *process.Spawner, cwd string, env map[st
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return nil, err
 	}
-	command, err := launch(spawner, dir, int(account.Uid), guest.Exec{Cwd: cwd, Env: env, Background: true})
+	command, err := launch(spawner, dir, int(account.Uid), guest.Exec{Env: env, Background: true})
 	if err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}

@@ -28,6 +28,7 @@ const applySettings = `import json, os
 request = json.loads(%s)
 os.environ.update(request.get("env", {}))
 try: os.chdir(request["cwd"])
+except PermissionError: raise ValueError("cwd " + request["cwd"] + " is closed to the user that the kernel runs as")
 except OSError: raise ValueError("cwd " + request["cwd"] + " is not a folder in the guest")`
 
 // readAtStart matches the variables that would come too late for a kernel that is already running.
@@ -38,7 +39,7 @@ func (c *Contexts) Preload(ctx context.Context, modules []string) error {
 	if old := c.spare.Swap(nil); old != nil {
 		old.kill()
 	}
-	k, err := start(ctx, c.spawner, "", nil)
+	k, err := start(ctx, c.spawner, nil)
 	if err != nil {
 		return err
 	}
@@ -77,15 +78,17 @@ func (k *kernel) importAll(ctx context.Context, modules []string) error {
 }
 
 // kernelFor returns the spare kernel if it suits, and otherwise starts one.
-func (c *Contexts) kernelFor(ctx context.Context, request proto.CreateContext) (*kernel, error) {
-	if slices.ContainsFunc(slices.Collect(maps.Keys(request.Env)), readAtStart.MatchString) {
-		return start(ctx, c.spawner, request.Cwd, request.Env)
+func (c *Contexts) kernelFor(ctx context.Context, request proto.CreateContext) (k *kernel, err error) {
+	if !slices.ContainsFunc(slices.Collect(maps.Keys(request.Env)), readAtStart.MatchString) {
+		k = c.spare.Swap(nil)
 	}
-	k := c.spare.Swap(nil)
-	if k == nil || k.isDead() {
-		return start(ctx, c.spawner, request.Cwd, request.Env)
+	settings := withJSON(applySettings, request)
+	if k != nil && !k.isDead() {
+		settings = reseed + "\n" + settings
+	} else if k, err = start(ctx, c.spawner, request.Env); err != nil {
+		return nil, err
 	}
-	if err := k.setUp(ctx, reseed+"\n"+withJSON(applySettings, request)); err != nil {
+	if err := k.setUp(ctx, settings); err != nil {
 		k.kill()
 		return nil, err
 	}

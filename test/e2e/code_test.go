@@ -86,6 +86,7 @@ func TestTheInterpreter(t *testing.T) {
 		inOther := proto.RunCode{Context: "other", Code: "import os; 'x' in dir(), os.getcwd()"}
 		require.Equal(t, "(False, '/tmp')", must(b.RunCode(b.ctx, inOther))(t).Value.Text)
 		refused(t, errOf(b.CreateContext(b.ctx, proto.CreateContext{Name: "other"})), proto.Conflict, "other")
+		refused(t, errOf(b.CreateContext(b.ctx, proto.CreateContext{Cwd: "/root"})), proto.Invalid, "/root is closed to the user")
 		require.NoError(t, b.DeleteContext(b.ctx, "other"))
 		refused(t, errOf(b.RunCode(b.ctx, proto.RunCode{Context: "other", Code: "1"})), proto.NotFound, "other")
 	})
