@@ -60,7 +60,8 @@ func (a axis) reach(first, end int) (from, to int) {
 	for from < len(a) && a[from].end() <= first {
 		from++
 	}
-	for to = from; to < len(a) && a[to].first < end; to++ {
+	for to = from; to < len(a) && a[to].first < end; {
+		to++
 	}
 	return from, to
 }
