@@ -196,5 +196,5 @@ func TestAFailureQuotesOnlyTheEndOfTheConsole(t *testing.T) {
 func TestAStockGuestIsRefusedByADriverThatCannotRunOne(t *testing.T) {
 	_, err := (&Host{Driver: fakeDriver{}}).Hardware(proto.Shape{}, vm.Stock{Firmware: proto.FirmwareUEFI})
 	require.Equal(t, proto.Unsupported, proto.CodeOf(err))
-	require.ErrorContains(t, err, "driver: libvirt")
+	require.ErrorContains(t, err, "driver: qemu or libvirt")
 }
