@@ -195,3 +195,27 @@ func TestAWaitingViewerIsServedByANewMirrorThatStartsOnTheSamePicture(t *testing
 		}
 	})
 }
+
+func TestDeltasShowEachScreenLaterAsItWas(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		side := rapid.IntRange(1, 150)
+		s, live, late := newScreen(90, 70), NewFeed(), NewFeed()
+		var deltas []Delta
+		var screens []picture
+		for seed, version := uint64(1), Version(0); seed < 6; seed++ {
+			if rapid.Bool().Draw(t, "resizes") {
+				s = newScreen(side.Draw(t, "width"), side.Draw(t, "height"))
+			}
+			s.scribble(drawBox(t), seed)
+			screens = append(screens, fromImage(s.RGBA))
+			live.copy(fromImage(s.RGBA), []image.Rectangle{s.Rect})
+			deltas = append(deltas, live.DeltaSince(version))
+			version = live.version
+		}
+		for i, delta := range deltas {
+			late.Apply(delta)
+			require.True(t, bytes.Equal(screens[i].pix, late.picture.pix))
+		}
+		require.Equal(t, live.changedAt, late.changedAt)
+	})
+}

@@ -43,7 +43,7 @@ func printSummary(summary *eval.Summary, out string) error {
 		problems = append(problems, fmt.Sprintf("the agent crashed before its first step in %s", trials(summary.Crashes)))
 	}
 	if len(problems) > 0 {
-		return fmt.Errorf("%s, which have no score", strings.Join(problems, " and "))
+		return fmt.Errorf("%s; such a trial has no score", strings.Join(problems, " and "))
 	}
 	return nil
 }

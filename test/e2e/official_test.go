@@ -24,8 +24,9 @@ import (
 
 // setVariable writes one of UEFI's that outlasts a boot. Its first four bytes say so.
 const (
-	variable    = "/sys/firmware/efi/efivars/Carrel-8be4df61-93ca-11d2-aa0d-00e098032b00"
-	setVariable = `printf '\007\000\000\000%s' >/tmp/variable && echo password | sudo -S sh -c 'chattr -i $0; cp /tmp/variable $0' ` + variable
+	variable     = "/sys/firmware/efi/efivars/Carrel-8be4df61-93ca-11d2-aa0d-00e098032b00"
+	setVariable  = `printf '\007\000\000\000%s' >/tmp/variable && echo password | sudo -S sh -c 'chattr -i $0; cp /tmp/variable $0' ` + variable
+	readVariable = "cat " + variable + " | tail -c +5"
 )
 
 func TestFullAStandInForOSWorldsDiskKeepsItsPortsClockAndVariables(t *testing.T) {
@@ -56,7 +57,7 @@ func TestFullAStandInForOSWorldsDiskKeepsItsPortsClockAndVariables(t *testing.T)
 	sh(b.Session, fmt.Sprintf(setVariable, "second"))
 	require.NoError(t, errors.Join(server.Stop(syscall.SIGKILL), server.Start()))
 	child := must(b.Fork(ctx, proto.Fork{}))(t)[0]
-	require.Equal(t, "second", sh(child, "tail -c +5 "+variable))
+	require.Equal(t, "second", sh(child, readVariable))
 	require.NoError(t, child.Delete(ctx))
 
 	sh(b.Session, "echo password | sudo -S date -s '1 hour ago'")
@@ -68,7 +69,7 @@ func TestFullAStandInForOSWorldsDiskKeepsItsPortsClockAndVariables(t *testing.T)
 
 	require.NoError(t, b.Restore(ctx, proto.Restore{Snapshot: first.ID}))
 	require.NoError(t, b.PowerCycle(ctx, proto.Wake{}))
-	require.Equal(t, "first", sh(b.Session, "tail -c +5 "+variable), "the reboot waits for the port")
+	require.Equal(t, "first", sh(b.Session, readVariable), "the reboot waits for the port")
 	require.Contains(t, sh(b.Session, "efibootmgr"), "debian", "shim's fallback made this entry at the first boot")
 }
 

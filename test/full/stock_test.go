@@ -95,6 +95,8 @@ func checkStock(t *testing.T, server *rig.Server, site *site, s *carrel.Session,
 	site.expect(t, fmt.Sprintf("/%x", symbols))
 	require.Eventually(t, func() bool { return colourAt(900, 600) == "ff0000" }, time.Minute, 100*time.Millisecond)
 
+	require.True(t, *must(s.Act(ctx, proto.Action{Type: "settle", TimeoutMS: 60_000}))(t)[0].Settled)
+
 	for _, err := range []error{
 		errOf(s.Exec(ctx, proto.Exec{Command: "true"})),
 		errOf(s.ReadFile(ctx, "/etc/hostname")),

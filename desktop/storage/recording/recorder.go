@@ -12,12 +12,15 @@ import (
 	"github.com/carrel-vm/carrel/capture/video"
 	"github.com/carrel-vm/carrel/capture/webm"
 	"github.com/carrel-vm/carrel/desktop/storage/crypt"
+	"github.com/carrel-vm/carrel/internal/background"
 )
 
 const (
 	frameInterval = time.Second / 10
 	// A player that seeks decodes from the key frame before.
 	framesPerKey = 100
+	// maxQueued bounds the screens that wait to be encoded. Past it, they are merged.
+	maxQueued    = 8
 	syncInterval = 5 * time.Second
 )
 
@@ -62,30 +65,62 @@ func keepSynced(file *crypt.Log) (stop func()) {
 }
 
 // follow writes a feed's frames until ctx ends or the file is full. The feed must have a frame already.
+//
+// The screen is sampled apart from the encoding. On a busy host one frame can take seconds to encode, and the screens of
+// that time would otherwise be missing.
 func (r *recorder) follow(ctx context.Context, feed *capture.Feed, maxBytes int64) error {
-	coder := video.NewCoder(feed)
-	defer coder.Close()
-	for frames, ending := 0, false; r.size < maxBytes; frames++ {
-		frame, err := coder.Encode(frames%framesPerKey == 0)
-		if err == nil {
-			err = r.write(frame)
+	sampling, stop := context.WithCancel(ctx)
+	deltas := make(chan capture.Delta, maxQueued)
+	go sample(sampling, feed, deltas)
+	defer func() {
+		stop()
+		for isOpen := true; isOpen; {
+			_, isOpen = <-deltas
 		}
-		if err != nil || ending {
+	}()
+	shown := capture.NewFeed()
+	coder := video.NewCoder(shown)
+	defer coder.Close()
+	for frames := 0; r.size < maxBytes; frames++ {
+		// Sharpening waits until nothing new does.
+		var rested <-chan time.Time
+		if len(deltas) == 0 {
+			rested = coder.Rested()
+		}
+		select {
+		case delta, isOpen := <-deltas:
+			if !isOpen {
+				return nil
+			}
+			shown.Apply(delta)
+		case <-rested:
+		}
+		frame, err := coder.Encode(frames%framesPerKey == 0)
+		if err != nil {
 			return err
 		}
-		select {
-		case <-time.After(time.Until(frame.Time.Add(frameInterval))):
-		case <-ctx.Done():
+		if err := r.write(frame); err != nil {
+			return err
 		}
-		select {
-		case <-coder.Changed():
-		case <-coder.Rested():
-		case <-ctx.Done():
-		}
-		// One more frame has the last changes, and marks the time.
-		ending = ctx.Err() != nil
 	}
 	return ErrFull
+}
+
+// sample sends a feed's changes until ctx ends, and then closes the channel.
+func sample(ctx context.Context, feed *capture.Feed, deltas chan<- capture.Delta) {
+	defer close(deltas)
+	for version, ending := capture.Version(0), false; ; {
+		delta := feed.DeltaSince(version)
+		version = delta.Version
+		deltas <- delta
+		if ending {
+			return
+		}
+		// Both end early with ctx. One more frame then has the last changes, and marks the time.
+		_ = background.Sleep(ctx, frameInterval)
+		_ = feed.Await(ctx, version)
+		ending = ctx.Err() != nil
+	}
 }
 
 type recorder struct {

@@ -57,7 +57,9 @@ func (c *Console) route() {
 	nothing := func(context.Context, *guest.Call) (any, error) { return nil, nil }
 	c.routes = map[guest.Op]guest.Handler{
 		// The host asks these of every guest on its own account, and can go on without their effect.
-		guest.OpStart: nothing, guest.OpSync: nothing, guest.OpTrust: nothing, guest.OpRest: nothing,
+		guest.OpStart: nothing, guest.OpSync: nothing, guest.OpTrust: nothing,
+		// Nothing tells what its programs are doing, so only its screen shows whether it has settled.
+		guest.OpRest: func(context.Context, *guest.Call) (any, error) { return guest.Busy(""), nil },
 		// A guest draws its own pointer on a plain VGA card.
 		guest.OpCursor: func(context.Context, *guest.Call) (any, error) { return guest.Cursor{}, nil },
 
