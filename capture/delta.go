@@ -12,9 +12,10 @@ import (
 type Delta struct {
 	// Version is the feed's.
 	Version Version
+	// At is when the feed came to that version.
+	At time.Time
 
 	size     guest.Size
-	at       time.Time
 	scrolled bool
 	parts    map[image.Point]picture
 }
@@ -23,7 +24,7 @@ type Delta struct {
 func (f *Feed) DeltaSince(since Version) Delta {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
-	d := Delta{f.version, f.size(), f.changedAt, f.scrolled > since, map[image.Point]picture{}}
+	d := Delta{f.version, f.changedAt, f.size(), f.scrolled > since, map[image.Point]picture{}}
 	for _, box := range f.changes(since) {
 		from, part := f.picture.crop(box), newPicture(box.Dx(), box.Dy())
 		for y := range part.height {
@@ -34,7 +35,7 @@ func (f *Feed) DeltaSince(since Version) Delta {
 	return d
 }
 
-// Apply has a feed show what the delta's did, as of the same time. It must have had all the deltas before that one, and
+// Apply has a feed show what the delta's did. It must have had all the deltas before that one, and
 // have no viewer that waits.
 func (f *Feed) Apply(d Delta) {
 	f.mu.Lock()
@@ -49,5 +50,4 @@ func (f *Feed) Apply(d Delta) {
 	if d.scrolled {
 		f.scrolled = next
 	}
-	f.changedAt = d.at
 }

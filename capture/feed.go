@@ -186,9 +186,6 @@ func (f *Feed) Read(use func(View)) {
 // Version is the view's version.
 func (v View) Version() Version { return v.feed.version }
 
-// ChangedAt is when the feed came to this version.
-func (v View) ChangedAt() time.Time { return v.feed.changedAt }
-
 // Bounds is the whole screen.
 func (v View) Bounds() image.Rectangle { return v.feed.picture.bounds() }
 

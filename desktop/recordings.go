@@ -36,6 +36,7 @@ func (c *Caller) Recording(ctx context.Context, ref string, use func(recording.R
 		return err
 	}
 	return c.auth.Run(ctx, auth.Request{Op: ops.Recording, Session: id}, func() error {
+		c.core.Stores.Recordings.CatchUp(ctx, id)
 		video, err := c.core.Stores.Recordings.Open(id)
 		if err != nil {
 			return err

@@ -25,18 +25,14 @@ type Frame struct {
 	Size image.Point
 	// Time is when the screen was read.
 	Time time.Time
-	// Since is when the screen came to look so, which on a busy host is well before Time. For a frame with nothing new
-	// it is Time.
-	Since time.Time
 }
 
 // Coder encodes a feed's changes. It belongs to one goroutine, and must be closed.
 type Coder struct {
-	feed      *capture.Feed
-	encoder   *vp8.Encoder
-	picture   *image.YCbCr
-	version   capture.Version
-	changedAt time.Time
+	feed    *capture.Feed
+	encoder *vp8.Encoder
+	picture *image.YCbCr
+	version capture.Version
 	// roughSince has, for each macroblock that is not sharp, when it last changed.
 	roughSince []time.Time
 	quantizer  int
@@ -84,12 +80,7 @@ func (c *Coder) Adjust(sent, room float64) {
 // The feed must have a picture.
 func (c *Coder) Encode(key bool) (_ Frame, err error) {
 	now := time.Now()
-	earlier := c.version
 	active, resized, scrolled := c.read()
-	since := now
-	if c.version != earlier {
-		since = c.changedAt
-	}
 	if resized {
 		c.Close()
 		if c.encoder, err = vp8.NewEncoder(c.picture.Rect.Size()); err != nil {
@@ -113,7 +104,7 @@ func (c *Coder) Encode(key bool) (_ Frame, err error) {
 		settings.Quantizer = sharp
 	}
 	data, err := c.encoder.Encode(c.picture, settings)
-	return Frame{data, settings.Key, c.picture.Rect.Size(), now, since}, err
+	return Frame{data, settings.Key, c.picture.Rect.Size(), now}, err
 }
 
 // read brings the picture up to date, and marks the macroblocks that changed.
@@ -137,7 +128,7 @@ func (c *Coder) read() (active []byte, resized, scrolled bool) {
 			}
 		}
 		scrolled = view.HasScrolled(c.version)
-		c.version, c.changedAt = view.Version(), view.ChangedAt()
+		c.version = view.Version()
 	})
 	return active, resized, scrolled
 }

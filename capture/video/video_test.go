@@ -115,18 +115,3 @@ func TestViewersShareFramesAndAStalledOneRejoinsAtAKeyFrame(t *testing.T) {
 	first.Lost()
 	require.Less(t, newDecoder(t)(nextKey(), picture), 20.0)
 }
-
-func TestAFrameThatIsEncodedLateIsDatedWhenTheScreenChanged(t *testing.T) {
-	feed := capture.NewFeed()
-	coder := NewCoder(feed)
-	defer coder.Close()
-	before := time.Now()
-	show(t, feed, 1)
-	shown := time.Now()
-	changed, err := coder.Encode(false)
-	require.NoError(t, err)
-	require.WithinRange(t, changed.Since, before, shown)
-	still, err := coder.Encode(false)
-	require.NoError(t, err)
-	require.Equal(t, still.Time, still.Since)
-}

@@ -20,7 +20,7 @@ func (s *Store) Clip(ctx context.Context, feed *capture.Feed) (Recording, error)
 		return Recording{}, fmt.Errorf("make a file for the clip: %w", err)
 	}
 	r := &recorder{file: file, Head: webm.Head{Start: time.Now()}}
-	if err := r.follow(ctx, feed, s.MaxBytes); err != nil && !errors.Is(err, ErrFull) {
+	if err := r.follow(ctx, newSampler(feed), s.MaxBytes); err != nil && !errors.Is(err, ErrFull) {
 		return Recording{}, errors.Join(err, file.Close())
 	}
 	index, err := webm.Scan(file)

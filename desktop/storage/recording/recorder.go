@@ -12,15 +12,11 @@ import (
 	"github.com/carrel-vm/carrel/capture/video"
 	"github.com/carrel-vm/carrel/capture/webm"
 	"github.com/carrel-vm/carrel/desktop/storage/crypt"
-	"github.com/carrel-vm/carrel/internal/background"
 )
 
 const (
-	frameInterval = time.Second / 10
 	// A player that seeks decodes from the key frame before.
 	framesPerKey = 100
-	// maxQueued bounds the screens that wait to be encoded. Past it, they are merged.
-	maxQueued    = 8
 	syncInterval = 5 * time.Second
 )
 
@@ -43,7 +39,17 @@ func (s *Store) Record(ctx context.Context, session string, start time.Time, fee
 		// The recording was ended before its first frame.
 		return nil
 	}
-	return r.follow(ctx, feed, s.MaxBytes)
+	samples := newSampler(feed)
+	s.underWay.Store(session, samples)
+	defer s.underWay.Delete(session)
+	return r.follow(ctx, samples, s.MaxBytes)
+}
+
+// CatchUp waits until a session's recording has what its screen shows now, if it is being recorded.
+func (s *Store) CatchUp(ctx context.Context, session string) {
+	if samples, isUnderWay := s.underWay.Load(session); isUnderWay {
+		samples.(*sampler).catchUp(ctx)
+	}
 }
 
 // keepSynced syncs a file now and then, and once more when it is stopped. The recorder does not do that itself, since a
@@ -64,63 +70,55 @@ func keepSynced(file *crypt.Log) (stop func()) {
 	return func() { close(stopped); syncer.Wait() }
 }
 
-// follow writes a feed's frames until ctx ends or the file is full. The feed must have a frame already.
-//
-// The screen is sampled apart from the encoding. On a busy host one frame can take seconds to encode, and the screens of
-// that time would otherwise be missing.
-func (r *recorder) follow(ctx context.Context, feed *capture.Feed, maxBytes int64) error {
+// follow writes a sampler's frames until ctx ends or the file is full.
+func (r *recorder) follow(ctx context.Context, samples *sampler, maxBytes int64) error {
 	sampling, stop := context.WithCancel(ctx)
-	deltas := make(chan capture.Delta, maxQueued)
-	go sample(sampling, feed, deltas)
-	defer func() {
-		stop()
-		for isOpen := true; isOpen; {
-			_, isOpen = <-deltas
-		}
-	}()
+	go samples.run(sampling)
+	err := r.encode(samples.queue, maxBytes)
+	stop()
+	for isOpen := true; isOpen; {
+		_, isOpen = <-samples.queue
+	}
+	close(samples.ended)
+	return err
+}
+
+// encode writes what is queued, until the queue is closed or the file is full. No frame is dated when it is encoded: that
+// may be long after, and would push the frames that wait past the steps that followed them.
+func (r *recorder) encode(queue <-chan sample, maxBytes int64) error {
 	shown := capture.NewFeed()
 	coder := video.NewCoder(shown)
 	defer coder.Close()
-	for frames := 0; r.size < maxBytes; frames++ {
+	var shownAt time.Time
+	for frames := 0; r.size < maxBytes; {
 		// Sharpening waits until nothing new does.
 		var rested <-chan time.Time
-		if len(deltas) == 0 {
+		if len(queue) == 0 {
 			rested = coder.Rested()
 		}
 		select {
-		case delta, isOpen := <-deltas:
+		case next, isOpen := <-queue:
 			if !isOpen {
 				return nil
 			}
-			shown.Apply(delta)
+			if next.written != nil {
+				close(next.written)
+				continue
+			}
+			shown.Apply(next.Delta)
+			shownAt = next.At
 		case <-rested:
 		}
 		frame, err := coder.Encode(frames%framesPerKey == 0)
 		if err != nil {
 			return err
 		}
-		if err := r.write(frame); err != nil {
+		if err := r.write(frame, shownAt); err != nil {
 			return err
 		}
+		frames++
 	}
 	return ErrFull
-}
-
-// sample sends a feed's changes until ctx ends, and then closes the channel.
-func sample(ctx context.Context, feed *capture.Feed, deltas chan<- capture.Delta) {
-	defer close(deltas)
-	for version, ending := capture.Version(0), false; ; {
-		delta := feed.DeltaSince(version)
-		version = delta.Version
-		deltas <- delta
-		if ending {
-			return
-		}
-		// Both end early with ctx. One more frame then has the last changes, and marks the time.
-		_ = background.Sleep(ctx, frameInterval)
-		_ = feed.Await(ctx, version)
-		ending = ctx.Err() != nil
-	}
 }
 
 type recorder struct {
@@ -145,7 +143,7 @@ func (r *recorder) pickUp() error {
 	return r.file.Truncate(r.size)
 }
 
-func (r *recorder) write(frame video.Frame) error {
+func (r *recorder) write(frame video.Frame, shownAt time.Time) error {
 	var data []byte
 	if r.size == 0 {
 		// The first frame stands for the beginning.
@@ -153,7 +151,7 @@ func (r *recorder) write(frame video.Frame) error {
 		data = r.Bytes()
 	} else {
 		// Times must rise, even if the host's clock is set back.
-		r.last = max(frame.Since.Sub(r.Start), r.last+time.Millisecond)
+		r.last = max(shownAt.Sub(r.Start), r.last+time.Millisecond)
 	}
 	n, err := r.file.Write(append(data, webm.Cluster(r.last, frame.Key, frame.Data)...))
 	r.size += int64(n)

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/carrel-vm/carrel/capture/webm"
 	"github.com/carrel-vm/carrel/desktop/storage/crypt"
@@ -25,6 +26,9 @@ type Store struct {
 	MaxBytes int64
 	// Key finds a session's.
 	Key func(session string) (*crypt.Key, error)
+
+	// underWay has the *sampler of each session that is being recorded.
+	underWay sync.Map
 }
 
 func (s *Store) path(session, suffix string) string {

@@ -30,8 +30,8 @@ func record(t *testing.T, s *Store, seconds ...time.Duration) {
 	r := &recorder{file: file, Head: webm.Head{Start: began}}
 	require.NoError(t, r.pickUp())
 	for _, at := range seconds {
-		frame := video.Frame{Size: image.Pt(64, 48), Since: began.Add(at * time.Second), Key: true, Data: []byte("a frame")}
-		require.NoError(t, r.write(frame))
+		frame := video.Frame{Size: image.Pt(64, 48), Key: true, Data: []byte("a frame")}
+		require.NoError(t, r.write(frame, began.Add(at*time.Second)))
 	}
 }
 
