@@ -13,7 +13,7 @@ import (
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
-// StreamCode runs Python and emits its events. The code is interrupted if ctx ends.
+// StreamCode runs code and emits its events. The code is interrupted if ctx ends.
 func (h *Handle) StreamCode(ctx context.Context, request proto.RunCode, emit func(proto.CodeEvent) error) error {
 	code, err := command.PlanCode(request, h.limits())
 	if err != nil {
@@ -34,7 +34,7 @@ func (h *Handle) StreamCode(ctx context.Context, request proto.RunCode, emit fun
 	})
 }
 
-// RunCode runs Python and returns what it gave. Each stream has exec's limit, and so have the displays together.
+// RunCode runs code and returns what it gave. Each stream has exec's limit, and so have the displays together.
 func (h *Handle) RunCode(ctx context.Context, request proto.RunCode) (proto.CodeResult, error) {
 	return command.GatherCode(h.limits().ExecOutputBytes, func(emit func(proto.CodeEvent) error) error {
 		return h.StreamCode(ctx, request, emit)
@@ -44,11 +44,12 @@ func (h *Handle) RunCode(ctx context.Context, request proto.RunCode) (proto.Code
 // CreateContext starts a kernel with variables of its own.
 func (h *Handle) CreateContext(ctx context.Context, request proto.CreateContext) (made proto.Context, err error) {
 	request.Name = cmp.Or(request.Name, "c"+snapshot.NewID(5))
-	if err := cmp.Or(proto.CheckName("context", request.Name), proto.CheckEnv(request.Env)); err != nil {
+	if err := cmp.Or(request.Language.Check(), proto.CheckName("context", request.Name), proto.CheckEnv(request.Env)); err != nil {
 		return made, err
 	}
 	r := h.request(ops.ContextCreate, journal.Args{
 		"context": request.Name, "cwd": journal.Shorten(request.Cwd), "env_lengths": journal.Lengths(request.Env),
+		"language": cmp.Or(request.Language, proto.Python),
 	})
 	request.Env = proto.Merge(h.session.Env(), request.Env)
 	err = h.inGuest(ctx, r, func(inst *instance.Instance) (err error) {

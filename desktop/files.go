@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/carrel-vm/carrel/desktop/auth"
@@ -123,6 +125,17 @@ func (h *Handle) describePath(
 ) (file proto.File, err error) {
 	err = h.onPath(ctx, h.fileRequest(op, path, nil), func(client *agent.Client, target guest.FileArgs) (err error) {
 		file, err = client.File(ctx, call, target)
+		return err
+	})
+	return file, err
+}
+
+// SetAttributes changes some of a file's attributes. A nil value removes one.
+func (h *Handle) SetAttributes(ctx context.Context, path string, changes map[string]*string) (file proto.File, err error) {
+	r := h.fileRequest(ops.FileWrite, path, journal.Args{"attributes": slices.Sorted(maps.Keys(changes))})
+	err = h.onPath(ctx, r, func(client *agent.Client, target guest.FileArgs) (err error) {
+		target.Attributes = changes
+		file, err = client.File(ctx, guest.OpSetAttributes, target)
 		return err
 	})
 	return file, err

@@ -10,6 +10,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop/vm/agent"
 	"github.com/carrel-vm/carrel/desktop/vm/instance"
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
 )
 
 // Processes lists the session's commands.
@@ -19,6 +20,16 @@ func (h *Handle) Processes(ctx context.Context) (list []proto.Process, err error
 		return err
 	})
 	return list, err
+}
+
+// Measure says what the guest has in use. Whoever may list its commands may know that.
+func (h *Handle) Measure(ctx context.Context) (used guest.Resources, err error) {
+	r := h.request(ops.ProcessList, journal.Args{"resources": true})
+	err = h.inGuest(ctx, r, func(inst *instance.Instance) (err error) {
+		used, err = inst.Agent.Measure(ctx)
+		return err
+	})
+	return used, err
 }
 
 // Attach emits a command's events, with what is kept of its output from offset on. It never holds the command up.

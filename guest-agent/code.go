@@ -16,6 +16,8 @@ func (a *agent) routeCode() {
 	a.handlers[guest.OpContextCreate] = with(func(ctx context.Context, _ *call, spec proto.CreateContext) (any, error) {
 		return a.contexts.Create(ctx, spec)
 	})
+	a.handlers[guest.OpCodeIn] = a.handlers[guest.OpCode]
+	a.handlers[guest.OpContextCreateIn] = a.handlers[guest.OpContextCreate]
 	a.handlers[guest.OpContextRestart] = with(func(ctx context.Context, _ *call, name string) (any, error) {
 		return nil, a.contexts.Restart(ctx, name)
 	})

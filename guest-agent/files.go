@@ -53,6 +53,9 @@ func (a *agent) routeFiles() {
 	route(guest.OpUnpack, func(_ context.Context, f fileCall) (any, error) {
 		return statAfter(f.owner.Unpack(f.path, f.In()), f.path)
 	})
+	route(guest.OpSetAttributes, func(_ context.Context, f fileCall) (any, error) {
+		return statAfter(files.SetAttributes(f.path, f.Attributes), f.path)
+	})
 	route(guest.OpMove, func(_ context.Context, f fileCall) (any, error) {
 		return statAfter(f.owner.Move(f.path, f.to, f.Overwrite), f.to)
 	})

@@ -25,6 +25,7 @@ func (a *agent) addRoutes() {
 		guest.OpIdle:  a.idle,
 		guest.OpSync:  func(context.Context, *call) (any, error) { syscall.Sync(); return nil, nil },
 
+		guest.OpMeasure: measure,
 		guest.OpTrust:   with(a.trust),
 		guest.OpConnect: with(connect),
 	}

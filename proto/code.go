@@ -2,30 +2,64 @@ package proto
 
 import (
 	"encoding/json"
+	"slices"
 	"time"
 )
 
-// DefaultContext is the context of code that names none. It is made on first use.
+// DefaultContext is the context of Python code that names none. It is made on first use.
 const DefaultContext = "default"
 
-// RunCode asks for Python to be run in a context.
+// Language is what a context runs.
+type Language string
+
+// The languages.
+const (
+	Python     Language = "python"
+	JavaScript Language = "javascript"
+	TypeScript Language = "typescript"
+	Bash       Language = "bash"
+)
+
+// Languages lists them.
+func Languages() []Language { return []Language{Python, JavaScript, TypeScript, Bash} }
+
+// Check refuses an unknown language. It takes none to be Python.
+func (l Language) Check() error {
+	if l != "" && !slices.Contains(Languages(), l) {
+		return Errorf(Invalid, "language must be python, javascript, typescript or bash, not %s", Quote(string(l)))
+	}
+	return nil
+}
+
+// DefaultContext names the context of code in this language that names none.
+func (l Language) DefaultContext() string {
+	if l == "" || l == Python {
+		return DefaultContext
+	}
+	return DefaultContext + "-" + string(l)
+}
+
+// RunCode asks for code to be run in a context.
 type RunCode struct {
 	Code      string            `json:"code"`
-	Context   string            `json:"context,omitempty" doc:"Default: default"`
+	Language  Language          `json:"language,omitempty" doc:"python, javascript, typescript or bash. Default: the context's"`
+	Context   string            `json:"context,omitempty" doc:"Default: default for Python, and otherwise default-LANGUAGE"`
 	Env       map[string]string `json:"env,omitempty" doc:"For this run alone"`
 	TimeoutMS *int              `json:"timeout_ms,omitempty" doc:"The code is interrupted after this long. 0 is no limit. Default: 60 s"`
 }
 
-// CreateContext asks for a context: a Jupyter kernel, with variables of its own.
+// CreateContext asks for a context: a kernel with variables of its own.
 type CreateContext struct {
-	Name string            `json:"name,omitempty" doc:"Default: one is made up"`
-	Cwd  string            `json:"cwd,omitempty"`
-	Env  map[string]string `json:"env,omitempty"`
+	Name     string            `json:"name,omitempty" doc:"Default: one is made up"`
+	Language Language          `json:"language,omitempty" doc:"python, the default, javascript, typescript or bash"`
+	Cwd      string            `json:"cwd,omitempty"`
+	Env      map[string]string `json:"env,omitempty"`
 }
 
 // Context describes a context.
 type Context struct {
 	Name      string    `json:"name"`
+	Language  Language  `json:"language"`
 	Cwd       string    `json:"cwd" doc:"Where it started"`
 	Busy      bool      `json:"busy"`
 	CreatedAt time.Time `json:"created_at"`
@@ -46,12 +80,13 @@ type Display struct {
 	PNG      []byte          `json:"png,omitempty"`
 	JPEG     []byte          `json:"jpeg,omitempty"`
 	JSON     json.RawMessage `json:"json,omitempty"`
+	Data     json.RawMessage `json:"data,omitempty" doc:"A pandas table, as a list of values for each column's name"`
 }
 
 // Size is how many bytes the forms hold together.
 func (d *Display) Size() int {
 	text := len(d.Text) + len(d.HTML) + len(d.Markdown) + len(d.LaTeX) + len(d.SVG)
-	return text + len(d.PNG) + len(d.JPEG) + len(d.JSON)
+	return text + len(d.PNG) + len(d.JPEG) + len(d.JSON) + len(d.Data)
 }
 
 // KernelDied is the name of the Exception for a kernel that ended while it ran the code.

@@ -22,6 +22,8 @@ type File struct {
 	GID        int       `json:"gid"`
 	ModifiedAt time.Time `json:"modified_at"`
 	Target     string    `json:"target,omitempty" doc:"Where a symlink points"`
+
+	Attributes map[string]string `json:"attributes,omitempty" doc:"Its extended attributes that start with user., without that"`
 }
 
 // FileList is one page of a folder, sorted by name.

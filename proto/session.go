@@ -58,7 +58,7 @@ type Lifetime struct {
 // Lease bounds how long a session runs at a stretch. A pause stops it, and a resume starts it afresh.
 type Lease struct {
 	Seconds int       `json:"seconds"`
-	Then    LeaseEnd  `json:"then" doc:"delete, pause, or sleep: a pause that any operation ends"`
+	Then    LeaseEnd  `json:"then" doc:"delete; pause; sleep, a pause that any operation ends; or stop, which keeps only the disk"`
 	Until   time.Time `json:"until" doc:"When it runs out; of a paused session, when it would have"`
 }
 
@@ -70,6 +70,7 @@ const (
 	LeaseDelete LeaseEnd = "delete"
 	LeasePause  LeaseEnd = "pause"
 	LeaseSleep  LeaseEnd = "sleep"
+	LeaseStop   LeaseEnd = "stop"
 )
 
 // Wake asks for a session to run again.

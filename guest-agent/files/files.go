@@ -59,6 +59,7 @@ func Stat(path string) (proto.File, error) {
 		UID:        int(raw.Uid),
 		GID:        int(raw.Gid),
 		ModifiedAt: info.ModTime().UTC(),
+		Attributes: attributesOf(path),
 	}
 	if !utf8.ValidString(path) {
 		file.PathBytes = []byte(path)
@@ -102,6 +103,9 @@ func List(path, after string, limit int) (proto.FileList, error) {
 		if file, err := Stat(filepath.Join(path, name)); err == nil { // It may have gone since.
 			list.Files = append(list.Files, file)
 			size += 2*len(file.Path) + len(file.Target) + 32
+			for name, value := range file.Attributes {
+				size += len(name) + len(value)
+			}
 		}
 	}
 	return list, nil

@@ -42,7 +42,7 @@ func (o Owner) Unpack(path string, r io.Reader) error {
 	if err := o.Mkdir(filepath.Dir(path)); err != nil {
 		return err
 	}
-	return tree.Unpack(r, path, o.chown)
+	return tree.Unpack(r, path, (*tree.Owner)(&o))
 }
 
 // Move renames a file or folder, making the parents of its new place.

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -83,6 +84,7 @@ func (c *Contexts) add(request proto.CreateContext) (*namedContext, error) {
 	if len(c.all) >= maxContexts {
 		return nil, proto.Errorf(proto.NoCapacity, "the session is at its limit of %d contexts", maxContexts)
 	}
+	request.Language = cmp.Or(request.Language, proto.Python)
 	request.Cwd = account.Resolve(request.Cwd)
 	n := &namedContext{CreateContext: request, createdAt: time.Now().UTC(), turn: make(chan struct{}, 1)}
 	c.all = append(c.all, n)
@@ -120,7 +122,7 @@ func (n *namedContext) end() {
 }
 
 func (n *namedContext) info() proto.Context {
-	return proto.Context{Name: n.Name, Cwd: n.Cwd, Busy: len(n.turn) > 0, CreatedAt: n.createdAt}
+	return proto.Context{Name: n.Name, Language: n.Language, Cwd: n.Cwd, Busy: len(n.turn) > 0, CreatedAt: n.createdAt}
 }
 
 // Create starts a context.
@@ -190,7 +192,7 @@ func (c *Contexts) Interrupt(name string) error {
 	return nil
 }
 
-// executeWithEnv sends code that is to run with some variables set.
+// executeWithEnv is submit for an ipykernel.
 func (k *kernel) executeWithEnv(ctx context.Context, code string, env map[string]string) (*Run, error) {
 	if len(env) > 0 {
 		// Given up half way, it would leave the variables to another's run.
@@ -204,17 +206,22 @@ func (k *kernel) executeWithEnv(ctx context.Context, code string, env map[string
 // Run starts some code, once the code before it in its context has ended.
 func (c *Contexts) Run(ctx context.Context, request guest.Code) (*Run, error) {
 	n, err := c.get(request.Context)
-	if n == nil && request.Context == proto.DefaultContext {
-		n, err = c.add(proto.CreateContext{Name: request.Context, Env: request.Env})
+	for _, language := range proto.Languages() {
+		if n == nil && request.Context == language.DefaultContext() {
+			n, err = c.add(proto.CreateContext{Name: request.Context, Language: language, Env: request.Env})
+		}
 	}
 	if n == nil {
 		return nil, err
+	}
+	if request.Language != "" && request.Language != n.Language {
+		return nil, proto.Errorf(proto.Invalid, "context %s runs %s, not %s", proto.Quote(n.Name), n.Language, request.Language)
 	}
 	k, lost, err := c.ready(ctx, n)
 	if err != nil {
 		return nil, err
 	}
-	run, err := k.executeWithEnv(ctx, request.Code, request.RunEnv)
+	run, err := k.submit(ctx, request.Code, request.RunEnv)
 	if err != nil {
 		<-n.turn
 		return nil, fmt.Errorf("send the code to the kernel: %w", err)

@@ -1,4 +1,5 @@
-// Package kernel runs Python in Jupyter kernels, and keeps them by name as contexts.
+// Package kernel runs Python in Jupyter kernels and other languages in kernels of its own, and keeps them by name as
+// contexts.
 //
 // A kernel and its client are both in the guest, so a pause or a fork has nothing to reconnect.
 package kernel
@@ -38,10 +39,15 @@ const (
 	delimiter    = "<IDS|MSG>"
 )
 
-// kernel is an ipykernel process, with its request and its broadcast socket.
+// kernel is a process that runs code, and keeps its variables.
 type kernel struct {
-	command      *process.Command
+	command *process.Command
+	// submit sends code that is to run with some variables set, and makes its run the current one.
+	submit func(ctx context.Context, code string, env map[string]string) (*Run, error)
+	// shell and iopub are an ipykernel's sockets, for requests and for broadcasts.
 	shell, iopub *socket
+	// drained is a piped kernel's, and is closed once all that it wrote has been read.
+	drained chan struct{}
 	// current is the run that messages are for.
 	current atomic.Pointer[Run]
 	// memoryKills are those that earlier runs have reported.
@@ -54,7 +60,7 @@ type message struct {
 	content      []byte
 }
 
-// start runs a new kernel, and waits until it answers.
+// start runs a new ipykernel, and waits until it answers.
 func start(ctx context.Context, spawner *process.Spawner, env map[string]string) (*kernel, error) {
 	account, err := process.LookUp(process.DefaultUser)
 	if err != nil {
@@ -76,6 +82,7 @@ func start(ctx context.Context, spawner *process.Spawner, env map[string]string)
 		return nil, errMissing
 	}
 	k := &kernel{command: command}
+	k.submit = k.executeWithEnv
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	go func() { // For as long as the kernel runs.
@@ -86,6 +93,8 @@ func start(ctx context.Context, spawner *process.Spawner, env map[string]string)
 	if err = k.connect(ctx, dir); err != nil {
 		return nil, k.explainStart(ctx, err)
 	}
+	// An IPython that this does not suit still runs code, and shows its usual forms.
+	_ = k.setUp(ctx, addForms)
 	return k, nil
 }
 
@@ -244,6 +253,13 @@ func (k *kernel) setUp(ctx context.Context, code string) error {
 		return proto.Errorf(proto.Invalid, "%s: %s", failure.Name, failure.Value)
 	}
 	return nil
+}
+
+// awaitLastOutput waits, if the kernel has ended, for what it wrote before it did.
+func (k *kernel) awaitLastOutput() {
+	if k.drained != nil && k.isDead() {
+		<-k.drained
+	}
 }
 
 func (k *kernel) kill() { k.command.Child.Kill() }

@@ -87,6 +87,7 @@ func (r *Run) handle(m message) {
 			PNG      []byte          `json:"image/png"`
 			JPEG     []byte          `json:"image/jpeg"`
 			JSON     json.RawMessage `json:"application/json"`
+			Data     json.RawMessage `json:"application/vnd.carrel.columns+json"`
 		}
 	}
 	// A form of the wrong type is left out, and the others are kept.
@@ -220,6 +221,7 @@ func (r *Run) supervise(k *kernel, timeout time.Duration) {
 		}
 	}
 	whole := r.await(context.Background(), k, 3*grace)
+	k.awaitLastOutput()
 	kills := k.command.Child.MemoryKills()
 	defer k.memoryKills.Store(kills)
 	r.update(func() {

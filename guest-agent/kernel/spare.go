@@ -79,6 +79,9 @@ func (k *kernel) importAll(ctx context.Context, modules []string) error {
 
 // kernelFor returns the spare kernel if it suits, and otherwise starts one.
 func (c *Contexts) kernelFor(ctx context.Context, request proto.CreateContext) (k *kernel, err error) {
+	if request.Language != proto.Python {
+		return startPiped(ctx, c.spawner, request)
+	}
 	if !slices.ContainsFunc(slices.Collect(maps.Keys(request.Env)), readAtStart.MatchString) {
 		k = c.spare.Swap(nil)
 	}

@@ -10,6 +10,8 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/carrel-vm/carrel/guest-agent/procfs"
 )
 
 const (
@@ -73,7 +75,7 @@ func (g group) kill() {
 	_ = os.WriteFile(string(g)+"/cgroup.kill", []byte("1"), 0) // It is gone if it was empty.
 }
 
-func (g group) memoryKills() uint64 { return readNumber(string(g)+"/memory.events", "\noom_kill ") }
+func (g group) memoryKills() uint64 { return procfs.Number(string(g)+"/memory.events", "\noom_kill ") }
 
 func (g group) populated() bool {
 	events, _ := os.ReadFile(string(g) + "/cgroup.events")
@@ -114,7 +116,7 @@ func (gs *groups) open() (group, int, error) {
 	}
 	if parent == rescueGroup {
 		// If this fails, the limit of rescueGroup still holds.
-		_ = setValue(path+"/pids.max", gs.limits.rescueShare(readNumber(rescueGroup+"/pids.current", "")))
+		_ = setValue(path+"/pids.max", gs.limits.rescueShare(procfs.Number(rescueGroup+"/pids.current", "")))
 	}
 	fd, err := unix.Open(path, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	return group(path), fd, err

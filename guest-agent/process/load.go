@@ -1,10 +1,6 @@
 package process
 
-import (
-	"bytes"
-	"fmt"
-	"os"
-)
+import "github.com/carrel-vm/carrel/guest-agent/procfs"
 
 // crowdedRunnable is how many threads must be waiting for a CPU before a new program would hardly get a turn.
 const crowdedRunnable = 100
@@ -18,24 +14,16 @@ type load struct {
 
 func readLoad(l limits) load {
 	now := load{
-		runnable: readNumber("/proc/stat", "\nprocs_running "),
-		tasks:    readNumber(userGroup+"/pids.current", ""),
-		memory:   readNumber(userGroup+"/memory.current", ""),
+		runnable: procfs.Number("/proc/stat", "\nprocs_running "),
+		tasks:    procfs.Number(userGroup+"/pids.current", ""),
+		memory:   procfs.Number(userGroup+"/memory.current", ""),
 	}
 	if now.memory > l.crowdedMemory() {
 		const stat = userGroup + "/memory.stat"
-		cached := readNumber(stat, "\ninactive_file ") + readNumber(stat, "\nactive_file ")
+		cached := procfs.Number(stat, "\ninactive_file ") + procfs.Number(stat, "\nactive_file ")
 		now.memory -= min(cached, now.memory)
 	}
 	return now
-}
-
-// readNumber returns the number that follows a label in one of the kernel's files, or 0 if there is none.
-func readNumber(path, label string) (number uint64) {
-	content, _ := os.ReadFile(path) // A user who has unmounted it has no cgroups to be crowded in.
-	_, rest, _ := bytes.Cut(content, []byte(label))
-	_, _ = fmt.Sscan(string(rest), &number)
-	return number
 }
 
 func (l limits) crowdedMemory() uint64 { return l.memory - l.memory/8 }

@@ -32,6 +32,8 @@ const (
 	OpIdle  Op = "idle"  // → Idle, once the CPU has gone quiet
 	OpSync  Op = "sync"  // writes to the disk all that is waiting
 
+	OpMeasure Op = "measure" // → Resources
+
 	OpEnv Op = "env" // the session's variables, for the shells that the host does not start
 
 	OpSeal   Op = "seal"   // readies the guest to be saved as a template
@@ -75,6 +77,10 @@ const (
 	OpContextDelete  Op = "context_delete"  // name
 	OpInterrupt      Op = "interrupt"       // name
 
+	// These two are OpCode and OpContextCreate with a language, which an older agent would ignore.
+	OpCodeIn          Op = "code_in"
+	OpContextCreateIn Op = "context_create_in"
+
 	OpExec      Op = "exec"       // Exec → proto.ProcessEvent and output frames
 	OpExecAgain Op = "exec_again" // Exec → as OpExec, but if a command of that id has been started, of that one
 	OpAttach    Op = "attach"     // Target → as OpExec
@@ -93,6 +99,8 @@ const (
 	OpMove   Op = "move"   // FileArgs → proto.File
 	OpRemove Op = "remove" // FileArgs
 	OpWatch  Op = "watch"  // FileArgs → proto.FileEvent, without end
+
+	OpSetAttributes Op = "set_attributes" // FileArgs → proto.File
 )
 
 // Request opens a call.
@@ -150,6 +158,16 @@ type Unseal struct {
 // Idle says how long the CPU had been quiet when OpIdle returned. It is zero if it never was.
 type Idle struct {
 	Quiet time.Duration `json:"quiet"`
+}
+
+// Resources is what a guest has in use. Sizes are in bytes, and CPUPercent is of all its CPUs together.
+type Resources struct {
+	CPUPercent   float64 `json:"cpu_percent"`
+	MemoryTotal  uint64  `json:"memory_total"`
+	MemoryUsed   uint64  `json:"memory_used"`
+	MemoryCached uint64  `json:"memory_cached"`
+	DiskTotal    uint64  `json:"disk_total"`
+	DiskUsed     uint64  `json:"disk_used"`
 }
 
 // Size is a width and height in pixels.
@@ -272,12 +290,14 @@ type SetValue struct {
 // MaxCodeEvent is the most bytes in a line of OpCode's data.
 const MaxCodeEvent = 32 << 20
 
-// Code runs Python in a context.
+// Code runs code in a context.
 type Code struct {
 	Code    string        `json:"code"`
 	Context string        `json:"context"`
 	Timeout time.Duration `json:"timeout,omitempty"`
-	// Env is for the default context, if this call makes it. RunEnv is for this run alone.
+	// Language is optional. The context must then have it.
+	Language proto.Language `json:"language,omitempty"`
+	// Env is for a language's default context, if this call makes it. RunEnv is for this run alone.
 	Env    map[string]string `json:"env,omitempty"`
 	RunEnv map[string]string `json:"run_env,omitempty"`
 }
@@ -329,4 +349,6 @@ type FileArgs struct {
 	AsRoot bool   `json:"as_root,omitempty"`
 	After  string `json:"after,omitempty"`
 	Limit  int    `json:"limit,omitempty"`
+	// Attributes are those of proto.File to change. A nil value removes one.
+	Attributes map[string]*string `json:"attributes,omitempty"`
 }

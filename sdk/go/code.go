@@ -7,7 +7,7 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 )
 
-// RunCode runs Python in a context, whose variables last. An exception is in the result, and is not an error.
+// RunCode runs code in a context, whose variables last. An exception is in the result, and is not an error.
 func (s *Session) RunCode(ctx context.Context, request proto.RunCode) (proto.CodeResult, error) {
 	return call[proto.CodeResult](ctx, s.client, http.MethodPost, s.path("/code"), nil, request)
 }

@@ -36,10 +36,34 @@ func (b *box) busy(code string) *carrel.Stream[proto.CodeEvent] {
 func TestTheInterpreter(t *testing.T) {
 	t.Parallel()
 	b := create(t, shared, proto.CreateSession{Image: "python", Env: map[string]string{"GIVEN": "yes"}})
+	b.run("other languages", func(t *testing.T, b *box) {
+		in := func(language proto.Language, code string) proto.CodeResult {
+			return must(b.RunCode(b.ctx, proto.RunCode{Language: language, Code: code, TimeoutMS: new(0)}))(t)
+		}
+		require.Nil(t, in(proto.TypeScript, "import { basename } from 'path'; enum Side { Left = 4 }; const n: number = await 2").Exception)
+		require.Equal(t, "[ 'user', 6, 'yes' ]", in(proto.TypeScript, "[basename(process.cwd()), n + Side.Left, process.env.GIVEN]").Value.Text)
+		require.Contains(t, in(proto.TypeScript, "let x: = 1").Exception.Value, "Unexpected")
+		in(proto.Bash, "cd /tmp; kept=1")
+		require.Equal(t, "/tmp 1 yes\n", in(proto.Bash, "echo $PWD $kept $GIVEN").Stdout)
+		late := must(b.RunCode(b.ctx, proto.RunCode{Context: "default-bash", Code: "sleep 999", TimeoutMS: new(500)}))(t)
+		require.True(t, late.TimedOut)
+		ended := in(proto.Bash, "echo $kept; exit 4")
+		require.Equal(t, []string{"1\n", proto.KernelDied}, []string{ended.Stdout, ended.Exception.Name})
+		refused(t, errOf(b.RunCode(b.ctx, proto.RunCode{Context: "default-bash", Language: proto.Python, Code: "1"})), proto.Invalid, "runs bash")
+		require.NoError(t, b.DeleteContext(b.ctx, "default-bash"))
+		require.NoError(t, b.DeleteContext(b.ctx, "default-typescript"))
+	})
 	b.run("output, values and pictures", func(t *testing.T, b *box) {
 		result := b.code("import sys, os\nprint('é'); print('warn', file=sys.stderr)\nx = 20\nos.environ['GIVEN'], os.getcwd()")
 		got := []string{result.Stdout, result.Stderr, result.Value.Text}
 		require.Equal(t, []string{"é\n", "warn\n", "('yes', '/home/user')"}, got)
+		table := b.code("import pandas; pandas.DataFrame({'n': [1, 2], 'x': [0.1, None], 'at': pandas.to_datetime(['2020-01-02', None])})")
+		require.JSONEq(t, `{"n": [1, 2], "x": [0.1, null], "at": ["2020-01-02T00:00:00.000", null]}`, string(table.Value.Data))
+		require.JSONEq(t, `{"a": [1]}`, string(b.code("{'a': [1]}").Value.JSON))
+		for _, code := range []string{"[object()]", "[float('nan')]", "[0] * 10**6"} {
+			result := b.code(code)
+			require.Empty(t, result.Stdout+result.Stderr+string(result.Value.JSON), code)
+		}
 		require.Contains(t, b.valueOf("type(get_ipython().kernel)"), "ipykernel")
 		result = b.code("import matplotlib.pyplot as plt\nplt.figure(facecolor='#123456').add_subplot().plot([1, x]); plt.show()")
 		require.Equal(t, "123456", colourAt(decode(t, result.Displays[0].PNG), 1, 1))

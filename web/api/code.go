@@ -12,7 +12,7 @@ func (a *router) routeCode() {
 	handle(a, route{
 		pattern: "POST /sessions/{id}/code",
 		name:    "run-code",
-		summary: "Run Python in a context, whose variables last",
+		summary: "Run code in a context, whose variables last",
 	}, func(r *request, in body[proto.RunCode]) (proto.CodeResult, error) {
 		return r.session.RunCode(r.ctx, in.Body)
 	})
@@ -20,7 +20,7 @@ func (a *router) routeCode() {
 	stream[body[proto.RunCode], proto.CodeEvent](a, route{
 		pattern: "POST /sessions/{id}/code/stream",
 		name:    "stream-code",
-		summary: "Run Python and stream what it gives",
+		summary: "Run code and stream what it gives",
 		gives:   mediaLines,
 	}, func(r *request, in body[proto.RunCode]) error {
 		failure := func(err *proto.Error) proto.CodeEvent {
@@ -34,7 +34,7 @@ func (a *router) routeCode() {
 	handle(a, route{
 		pattern: "POST /sessions/{id}/contexts",
 		name:    "create-context",
-		summary: "Start a context: a Python kernel with its own variables",
+		summary: "Start a context: a kernel with its own variables",
 		status:  http.StatusCreated,
 	}, func(r *request, in body[proto.CreateContext]) (proto.Context, error) {
 		return r.session.CreateContext(r.ctx, in.Body)

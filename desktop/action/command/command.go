@@ -89,7 +89,7 @@ func argvOf(r proto.Exec, mode Mode) []string {
 	return []string{"bash", "-c", "--", r.Command}
 }
 
-// PlanCode checks a request to run Python, and gives it its defaults.
+// PlanCode checks a request to run code, and gives it its defaults.
 func PlanCode(r proto.RunCode, limits proto.Limits) (guest.Code, error) {
 	if r.Code == "" {
 		return guest.Code{}, proto.Errorf(proto.Invalid, "code is required")
@@ -99,12 +99,13 @@ func PlanCode(r proto.RunCode, limits proto.Limits) (guest.Code, error) {
 		timeoutMS = *r.TimeoutMS
 	}
 	code := guest.Code{
-		Code:    r.Code,
-		Context: cmp.Or(r.Context, proto.DefaultContext),
-		Timeout: proto.Milliseconds(timeoutMS),
-		RunEnv:  r.Env,
+		Code:     r.Code,
+		Context:  cmp.Or(r.Context, r.Language.DefaultContext()),
+		Language: r.Language,
+		Timeout:  proto.Milliseconds(timeoutMS),
+		RunEnv:   r.Env,
 	}
-	return code, cmp.Or(proto.CheckName("context", code.Context), proto.CheckEnv(r.Env), checkTimeout(timeoutMS))
+	return code, cmp.Or(r.Language.Check(), proto.CheckName("context", code.Context), proto.CheckEnv(r.Env), checkTimeout(timeoutMS))
 }
 
 // BoundCode returns a context that ends if a guest has not finished with some code well after the code's own limit.

@@ -78,7 +78,7 @@ func Gather(limit int, stream func(agent.Emit) error) (result proto.ExecResult, 
 	return result, err
 }
 
-// GatherCode is Gather for Python. The displays together have the same limit as each stream.
+// GatherCode is Gather for code. The displays together have the same limit as each stream.
 func GatherCode(limit int, stream func(emit func(proto.CodeEvent) error) error) (proto.CodeResult, error) {
 	const displayOverhead = 256
 	result := proto.CodeResult{Displays: []proto.Display{}}

@@ -16,9 +16,15 @@ func (c *Client) Preload(ctx context.Context, modules []string) error {
 	return c.ask(ctx, guest.OpPreload, modules, nil, forEver)
 }
 
-// RunCode runs Python, and emits its events up to the end. It may wait its turn for any time.
+func isPython(language proto.Language) bool { return language == "" || language == proto.Python }
+
+// RunCode runs code, and emits its events up to the end. It may wait its turn for any time.
 func (c *Client) RunCode(ctx context.Context, request guest.Code, emit func(proto.CodeEvent) error) error {
-	return c.do(ctx, guest.OpCode, request, forEver, func(k *call) error {
+	op := guest.OpCode
+	if !isPython(request.Language) {
+		op = guest.OpCodeIn
+	}
+	return c.do(ctx, op, request, forEver, func(k *call) error {
 		lines := bufio.NewScanner(k.data())
 		lines.Buffer(nil, guest.MaxCodeEvent+1)
 		for lines.Scan() {
@@ -54,12 +60,20 @@ func (c *Client) RunCode(ctx context.Context, request guest.Code, emit func(prot
 func (c *Client) Contexts(ctx context.Context) ([]proto.Context, error) {
 	var list []proto.Context
 	err := c.ask(ctx, guest.OpContexts, nil, &list, timeLimit)
+	for i := range list {
+		list[i].Language = cmp.Or(list[i].Language, proto.Python)
+	}
 	return append([]proto.Context{}, list...), err
 }
 
 // CreateContext starts a context.
 func (c *Client) CreateContext(ctx context.Context, request proto.CreateContext) (made proto.Context, err error) {
-	err = c.ask(ctx, guest.OpContextCreate, request, &made, timeLimit)
+	op := guest.OpContextCreate
+	if !isPython(request.Language) {
+		op = guest.OpContextCreateIn
+	}
+	err = c.ask(ctx, op, request, &made, timeLimit)
+	made.Language = cmp.Or(request.Language, proto.Python)
 	return made, err
 }
 

@@ -34,7 +34,7 @@ func (c *Client) Upload(
 	return file, err
 }
 
-// File makes a call that describes a path: OpStat, OpMkdir or OpMove.
+// File makes a call that describes a path: OpStat, OpMkdir, OpMove or OpSetAttributes.
 func (c *Client) File(ctx context.Context, op guest.Op, args guest.FileArgs) (file proto.File, err error) {
 	err = c.ask(ctx, op, args, &file, timeLimit)
 	return file, err

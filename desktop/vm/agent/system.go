@@ -74,3 +74,9 @@ func (c *Client) Halt(ctx context.Context) error {
 	}
 	return err
 }
+
+// Measure says what the guest has in use.
+func (c *Client) Measure(ctx context.Context) (used guest.Resources, err error) {
+	err = c.ask(ctx, guest.OpMeasure, nil, &used, timeLimit)
+	return used, err
+}

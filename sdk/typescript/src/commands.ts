@@ -1,4 +1,4 @@
-// A session's commands and its Python interpreter.
+// A session's commands and its interpreter.
 import type * as api from "./api.js";
 import { segment } from "./endpoint.js";
 import { type Command, commandFields, Handle, idOf } from "./handle.js";
@@ -57,12 +57,12 @@ export abstract class Commands extends Handle {
     return this.send("POST", processPath(process, "/resize"), size);
   }
 
-  /** Runs Python in a context, whose variables last. Its exception is a result, and is not thrown. */
+  /** Runs code, by default Python, in a context, whose variables last. Its exception is a result, and is not thrown. */
   runCode(code: string, options?: Coding): Promise<api.CodeResult> {
     return this.send("POST", "/code", { code, ...options });
   }
 
-  /** Runs Python and gives its output as it comes. Closing the stream early interrupts the code. */
+  /** Runs code and gives its output as it comes. Closing the stream early interrupts the code. */
   streamCode(code: string, options?: Coding): Promise<Stream<api.CodeEvent>> {
     return this.transport.stream("POST", this.path("/code/stream"), { json: { code, ...options } });
   }

@@ -1,11 +1,11 @@
-"""A session's commands and its Python interpreter."""
+"""A session's commands and its interpreter."""
 
 from collections.abc import Mapping
 from typing import Unpack
 
 from ._handle import Handle, command_fields
 from ._plans import Plan, Request, call, every, one, segment, streaming
-from .models import CodeEvent, CodeResult, Context, ExecResult, Process, ProcessEvent
+from .models import CodeEvent, CodeResult, Context, ExecResult, Language, Process, ProcessEvent
 from .options import Command, Running
 
 
@@ -54,22 +54,36 @@ class Commands(Handle):
 
     @call
     def run_code(
-        self, code: str, *, context: str | None = None, env: Mapping[str, str] | None = None, timeout_ms: int | None = None
+        self,
+        code: str,
+        *,
+        language: Language | None = None,
+        context: str | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout_ms: int | None = None,
     ) -> Plan[CodeResult]:
-        """Runs Python in a context, whose variables last. Its exception is a result, and is not raised."""
-        return one(CodeResult, self._post("/code", code=code, context=context, env=env, timeout_ms=timeout_ms))
+        """Runs code, by default Python, in a context, whose variables last. Its exception is a result, and is not raised."""
+        return one(CodeResult, self._post("/code", code=code, language=language, context=context, env=env, timeout_ms=timeout_ms))
 
     @streaming
     def stream_code(
-        self, code: str, *, context: str | None = None, env: Mapping[str, str] | None = None, timeout_ms: int | None = None
+        self,
+        code: str,
+        *,
+        language: Language | None = None,
+        context: str | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout_ms: int | None = None,
     ) -> tuple[type[CodeEvent], Request]:
-        """Runs Python and gives its output as it comes. Closing the stream early interrupts the code."""
-        return CodeEvent, self._post("/code/stream", code=code, context=context, env=env, timeout_ms=timeout_ms)
+        """Runs code and gives its output as it comes. Closing the stream early interrupts the code."""
+        return CodeEvent, self._post("/code/stream", code=code, language=language, context=context, env=env, timeout_ms=timeout_ms)
 
     @call
-    def create_context(self, name: str | None = None, *, cwd: str | None = None, env: Mapping[str, str] | None = None) -> Plan[Context]:
+    def create_context(
+        self, name: str | None = None, *, language: Language | None = None, cwd: str | None = None, env: Mapping[str, str] | None = None
+    ) -> Plan[Context]:
         """Starts a kernel with variables of its own."""
-        return one(Context, self._post("/contexts", name=name, cwd=cwd, env=env))
+        return one(Context, self._post("/contexts", name=name, language=language, cwd=cwd, env=env))
 
     @call
     def contexts(self) -> Plan[list[Context]]:

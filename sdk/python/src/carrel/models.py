@@ -214,8 +214,12 @@ class ProcessEvent(Model):
     exit: Exit | None = None
 
 
+Language = Literal["python", "javascript", "typescript", "bash"]
+
+
 class Context(Model):
     name: str
+    language: str = "python"
     cwd: str
     busy: bool
     created_at: datetime
@@ -232,6 +236,7 @@ class Display(Model):
     png: _Bytes = b""
     jpeg: _Bytes = b""
     json_: Any = Field(None, alias="json")
+    data: Any = None
 
 
 class CodeException(Model):
@@ -274,6 +279,7 @@ class File(Model):
     gid: int
     modified_at: datetime
     target: str = ""
+    attributes: dict[str, str] = {}
 
 
 class FileEvent(Model):

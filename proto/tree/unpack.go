@@ -1,0 +1,202 @@
+package tree
+
+import (
+	"archive/tar"
+	"bufio"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/carrel-vm/carrel/proto"
+)
+
+// Owner gets what is unpacked.
+type Owner struct{ UID, GID int }
+
+// Unpack lays an archive's contents over dir, which it makes if need be. Nothing appears in dir until
+// the whole archive has arrived, and nothing is written outside dir, whatever the archive holds.
+// owner is optional.
+func Unpack(r io.Reader, dir string, owner *Owner) (err error) {
+	err = os.Mkdir(dir, 0o755)
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	if isNew := err == nil; isNew {
+		defer removeIfFailed(dir, &err)
+		if owner != nil {
+			if err := os.Lchown(dir, owner.UID, owner.GID); err != nil {
+				return err
+			}
+		}
+	}
+	stage, err := os.MkdirTemp(dir, ".carrel-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(stage)
+	if err := extract(r, stage, owner); err != nil {
+		return err
+	}
+	// The first pass finds clashes while nothing has moved yet.
+	if err := merge(stage, dir, func(string, string) error { return nil }); err != nil {
+		return err
+	}
+	return merge(stage, dir, os.Rename)
+}
+
+func removeIfFailed(dir string, err *error) {
+	if *err != nil {
+		_ = os.Remove(dir)
+	}
+}
+
+// extractor writes an archive's entries. A system call is dear under emulation, so it keeps the last folder open.
+type extractor struct {
+	root  *os.Root
+	owner *Owner
+	// folder is the last entry's, and folderName its name in root.
+	folder     *os.Root
+	folderName string
+	buffer     []byte
+}
+
+func extract(r io.Reader, stage string, owner *Owner) error {
+	const bufferBytes = 128 << 10
+	root, err := os.OpenRoot(stage)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	x := extractor{root: root, owner: owner, buffer: make([]byte, bufferBytes)}
+	defer x.leaveFolder()
+	r = bufio.NewReaderSize(r, bufferBytes)
+	archive := tar.NewReader(r)
+	for {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			// An archive cut between two entries looks whole to tar. Reading r to its end finds the cut.
+			_, err = io.Copy(io.Discard, r)
+			return err
+		}
+		if err != nil {
+			return explainTar(err)
+		}
+		if err := x.extract(header, archive); err != nil {
+			return explainTar(err)
+		}
+	}
+}
+
+// explainTar words the errors that a malformed archive causes, and returns any other as it is.
+func explainTar(err error) error {
+	if errors.Is(err, tar.ErrHeader) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return proto.Errorf(proto.Invalid, "the data is not a whole, uncompressed tar archive: %v", err)
+	}
+	return err
+}
+
+func (x *extractor) extract(header *tar.Header, content io.Reader) error {
+	name := filepath.Clean(filepath.FromSlash(header.Name))
+	if !filepath.IsLocal(name) {
+		return proto.Errorf(proto.Invalid, "the archive's entry %s lies outside the folder", proto.Quote(header.Name))
+	}
+	if err := x.enterFolder(filepath.Dir(name)); err != nil {
+		return proto.Errorf(proto.Invalid, "the archive's entry %s: %v", proto.Quote(header.Name), err)
+	}
+	base, mode := filepath.Base(name), fs.FileMode(header.Mode).Perm()
+	switch header.Typeflag {
+	case tar.TypeXGlobalHeader:
+		return nil
+	case tar.TypeDir:
+		// The owner keeps the right to write, or the folder could not be filled.
+		return errors.Join(x.folder.MkdirAll(base, 0o700), x.folder.Chmod(base, mode|0o700), x.own(name))
+	case tar.TypeSymlink:
+		return errors.Join(x.folder.Symlink(header.Linkname, base), x.own(name))
+	case tar.TypeLink:
+		return x.root.Link(filepath.FromSlash(header.Linkname), name)
+	case tar.TypeReg, tar.TypeGNUSparse:
+		if err := x.writeFile(base, mode, content); err != nil {
+			return err
+		}
+		return x.folder.Chtimes(base, header.ModTime, header.ModTime)
+	}
+	return proto.Errorf(proto.Invalid, "the archive's entry %s is not a file, folder or link", proto.Quote(header.Name))
+}
+
+func (x *extractor) writeFile(base string, mode fs.FileMode, content io.Reader) error {
+	// Go would otherwise set O_NONBLOCK and clear it again, in four more calls.
+	file, err := x.folder.OpenFile(base, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NONBLOCK, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.CopyBuffer(struct{ io.Writer }{file}, struct{ io.Reader }{content}, x.buffer)
+	if x.owner != nil {
+		err = errors.Join(err, file.Chown(x.owner.UID, x.owner.GID))
+	}
+	return errors.Join(err, file.Chmod(mode), file.Close())
+}
+
+func (x *extractor) own(name string) error {
+	if x.owner == nil {
+		return nil
+	}
+	return x.root.Lchown(name, x.owner.UID, x.owner.GID)
+}
+
+// enterFolder makes a folder that the archive has not listed.
+func (x *extractor) enterFolder(name string) error {
+	if x.folder != nil && name == x.folderName {
+		return nil
+	}
+	folder, err := x.root.OpenRoot(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err := x.enterFolder(filepath.Dir(name)); err != nil {
+			return err
+		}
+		if err := errors.Join(x.root.Mkdir(name, 0o755), x.own(name)); err != nil {
+			return err
+		}
+		folder, err = x.root.OpenRoot(name)
+	}
+	if err != nil {
+		return err
+	}
+	x.leaveFolder()
+	x.folder, x.folderName = folder, name
+	return nil
+}
+
+func (x *extractor) leaveFolder() {
+	if x.folder != nil {
+		_ = x.folder.Close() // Nothing was written through it.
+	}
+}
+
+// merge moves what is in from into to. It follows no symlink on either side.
+func merge(from, to string, move func(from, to string) error) error {
+	entries, err := os.ReadDir(from)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		source := filepath.Join(from, entry.Name())
+		target := filepath.Join(to, entry.Name())
+		existing, statErr := os.Lstat(target)
+		switch {
+		case statErr == nil && existing.IsDir() && entry.IsDir():
+			err = merge(source, target, move)
+		case statErr == nil && existing.IsDir() != entry.IsDir():
+			err = proto.Errorf(proto.Conflict, "%q exists, and a file cannot replace a folder nor a folder a file",
+				target)
+		default:
+			err = move(source, target)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
