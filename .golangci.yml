@@ -29,6 +29,7 @@ linters:
             - github.com/carrel-vm/carrel/capture
             - github.com/carrel-vm/carrel/input
             - github.com/carrel-vm/carrel/images/oci
+            - github.com/carrel-vm/carrel/images/recipefile
             - github.com/carrel-vm/carrel/sdk/go
             - github.com/carrel-vm/carrel/test/container
         guest-agent:

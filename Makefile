@@ -33,7 +33,7 @@ build:
 	CGO_ENABLED=0 scripts/compile bin/carrel-guest -trimpath -buildvcs=false -ldflags='-s -w -buildid=' ./cmd/carrel-guest
 	scripts/compile bin/carrel -tags $(TAGS) -buildvcs=false ./cmd/carrel
 
-$(TERMINAL): web/ui/src/xterm.ts web/ui/package-lock.json
+$(TERMINAL): web/ui/src/xterm.ts web/ui/src/stream.ts web/ui/package-lock.json
 	cd web/ui && npm run --silent terminal
 
 app:

@@ -15,6 +15,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop/auth/policy"
 	"github.com/carrel-vm/carrel/desktop/journal"
 	"github.com/carrel-vm/carrel/desktop/journal/idempotency"
+	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -190,7 +191,7 @@ func TestASessionsPolicyHoldsBeforeItIsRegistered(t *testing.T) {
 	SubjectOf(s.Session).GivePolicy(own)
 	_, err = f.svc.core.Stores.Keys.Enrol(s.Tenant(), s.ID(), nil)
 	require.NoError(t, err)
-	started := f.admin.handle(s.Session).startEntrypoint(f.ctx, []string{"serve", "--all"}, "")
+	started := f.admin.handle(s.Session).startEntrypoint(f.ctx, images.Image{Entrypoint: []string{"serve", "--all"}})
 	f.refused(started, proto.Denied, "the session's policy")
 }
 

@@ -39,6 +39,16 @@ func (c *Caller) May(op *ops.Op) bool { return c.auth.Who.May(op) }
 // Scope is the one tenant that the caller sees, or "" for all, and the one that it makes things in.
 func (c *Caller) Scope() (sees, makes string) { return c.auth.OnlyTenant(), c.auth.Tenant() }
 
+// InBackground runs work that outlives its request, until the server or the caller's credential ends. It reports false
+// if the server is stopping.
+func (c *Caller) InBackground(work func(context.Context)) bool {
+	return c.core.Background.Go(func() {
+		ctx, done := c.auth.Who.While(c.core.Background.Context())
+		defer done(nil)
+		work(ctx)
+	})
+}
+
 func (c *Caller) limits() proto.Limits { return c.core.Config.Limits }
 
 // Once calls serve, unless a request with the same idempotency key has run. See auth.Caller.Once.

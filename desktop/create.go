@@ -3,6 +3,7 @@ package desktop
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/carrel-vm/carrel/desktop/auth"
@@ -69,7 +70,25 @@ func (c *Caller) create(ctx context.Context, cr creation) (_ *Handle, err error)
 		pending.Abort()
 		return nil, fmt.Errorf("start session: %w", err)
 	}
-	return c.handle(pending.Session), nil
+	h := c.handle(pending.Session)
+	if err := h.awaitReady(ctx, cr.from.Image); err != nil {
+		return nil, errors.Join(err, h.session.Delete(context.WithoutCancel(ctx), func() error { return nil }))
+	}
+	return h, nil
+}
+
+// awaitReady runs an image's command for that, if it has one. It comes after the commit, which gives the network.
+func (h *Handle) awaitReady(ctx context.Context, image images.Image) error {
+	const limitMS = 10 * 60 * 1000
+	if image.Ready == nil {
+		return nil
+	}
+	ready := proto.Exec{Argv: image.Ready, User: image.EntrypointAs, Env: image.EntrypointEnv, TimeoutMS: new(limitMS)}
+	result, err := h.Exec(ctx, ready)
+	if err == nil && result.ExitCode != 0 {
+		err = proto.Errorf(proto.Timeout, "the ready command of image %s did not succeed in 10 minutes", image.Name)
+	}
+	return err
 }
 
 func checkCreate(r proto.CreateSession, limits proto.Limits) error {
@@ -228,8 +247,8 @@ func (c *Caller) furnish(ctx context.Context, pending *session.Pending, cr creat
 			return err
 		}
 	}
-	if !cr.Entrypoint {
+	if !cr.Entrypoint && cr.from.Image.Ready == nil {
 		return nil
 	}
-	return h.startEntrypoint(ctx, cr.from.Image.Entrypoint, cr.from.Image.EntrypointAs)
+	return h.startEntrypoint(ctx, cr.from.Image)
 }

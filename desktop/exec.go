@@ -13,6 +13,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop/journal"
 	"github.com/carrel-vm/carrel/desktop/vm/agent"
 	"github.com/carrel-vm/carrel/desktop/vm/instance"
+	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/input/typing"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -135,12 +136,13 @@ func (h *Handle) execRequest(e proto.Exec, mode command.Mode) auth.Request {
 }
 
 // startEntrypoint is for a pending session.
-func (h *Handle) startEntrypoint(ctx context.Context, argv []string, user string) error {
-	planned, err := command.Plan(proto.Exec{Argv: argv, User: user}, command.Background, h.limits())
+func (h *Handle) startEntrypoint(ctx context.Context, image images.Image) error {
+	argv := image.Entrypoint
+	planned, err := command.Plan(proto.Exec{Argv: argv, User: image.EntrypointAs}, command.Background, h.limits())
 	if err != nil {
 		return fmt.Errorf("the image's entry point: %w", err)
 	}
-	planned.Env = h.session.Env()
+	planned.Env = proto.Merge(image.EntrypointEnv, h.session.Env())
 	line := journal.Shorten(strings.Join(argv, " "))
 	r := h.request(ops.Exec, journal.Args{"process": planned.ID, "command": line, "background": true, "entrypoint": true})
 	r.Facts = policy.CommandFacts("", argv, "")

@@ -48,7 +48,33 @@ func (c *Caller) BuildImage(
 	if err := c.auth.RequireRights(ctx, auth.Request{Op: ops.ImageBuild}); err != nil {
 		return proto.Image{}, err
 	}
-	image, err := c.imageOfRecipe(request)
+	return c.buildRecipe(ctx, request, nil, progress)
+}
+
+// BuildImageWithFolder is BuildImage for a recipe that copies files. The archive has the recipe, under the name
+// recipeName, and what is beside it.
+func (c *Caller) BuildImageWithFolder(
+	ctx context.Context, request proto.BuildImage, archive io.Reader, recipeName string, progress images.Progress,
+) (proto.Image, error) {
+	if err := c.auth.RequireRights(ctx, auth.Request{Op: ops.ImageBuild}); err != nil {
+		return proto.Image{}, err
+	}
+	folder, err := c.library().ReceiveFolder(archive, c.limits())
+	if err != nil {
+		return proto.Image{}, err
+	}
+	defer folder.Close()
+	if request.Recipe, err = folder.ReadRecipe(recipeName); err != nil {
+		return proto.Image{}, err
+	}
+	return c.buildRecipe(ctx, request, folder, progress)
+}
+
+// buildRecipe takes an optional folder.
+func (c *Caller) buildRecipe(
+	ctx context.Context, request proto.BuildImage, folder *images.Folder, progress images.Progress,
+) (proto.Image, error) {
+	image, err := c.imageOfRecipe(request, folder)
 	if err != nil {
 		return proto.Image{}, err
 	}
@@ -57,10 +83,7 @@ func (c *Caller) BuildImage(
 		return proto.Image{}, err
 	}
 	return c.makeImage(ctx, auth.Request{Op: ops.ImageBuild}, image.Name, shape, progress, func() (images.Image, error) {
-		if err := c.core.seams.Templates.ProvideFiles(ctx, image, progress); err != nil {
-			return image, err
-		}
-		return c.library().RunSteps(ctx, image, stepRunner{c, shape, progress}, c.core.Templates.StandardDiskMB(), progress)
+		return c.runSteps(ctx, image, shape, progress)
 	})
 }
 
@@ -88,7 +111,7 @@ func (c *Caller) prepareImage(
 	return templates.Describe(image), err
 }
 
-func (c *Caller) imageOfRecipe(request proto.BuildImage) (images.Image, error) {
+func (c *Caller) imageOfRecipe(request proto.BuildImage, folder *images.Folder) (images.Image, error) {
 	recipe, err := images.ParseRecipe([]byte(request.Recipe), c.limits())
 	if err != nil {
 		return images.Image{}, err
@@ -101,6 +124,7 @@ func (c *Caller) imageOfRecipe(request proto.BuildImage) (images.Image, error) {
 		return images.Image{}, err
 	}
 	recipe.Name = cmp.Or(recipe.Name, request.Name)
+	recipe.SetFolder(folder)
 	return c.library().Resolve(recipe)
 }
 

@@ -6,6 +6,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/journal"
+	"github.com/carrel-vm/carrel/desktop/session"
 	"github.com/carrel-vm/carrel/desktop/storage/disk"
 	"github.com/carrel-vm/carrel/desktop/template"
 	"github.com/carrel-vm/carrel/images"
@@ -20,21 +21,37 @@ type stepRunner struct {
 	progress images.Progress
 }
 
-func (r stepRunner) RunStep(ctx context.Context, on images.Image, step images.Step, diskMB int, target string) error {
-	tenant := r.auth.Tenant()
-	granted, err := r.core.checkAccess(tenant, proto.Access{Egress: new(proto.Allow(step.Allow...))}, nil)
+func (c *Caller) runSteps(
+	ctx context.Context, image images.Image, shape proto.Shape, progress images.Progress,
+) (images.Image, error) {
+	if err := c.core.seams.Templates.ProvideFiles(ctx, image, progress); err != nil {
+		return image, err
+	}
+	return c.library().RunSteps(ctx, image, stepRunner{c, shape, progress}, c.core.Templates.StandardDiskMB(), progress)
+}
+
+// asStep runs work as a step of a build, with a session that has no VM yet, and the access that it is to have.
+func (c *Caller) asStep(
+	ctx context.Context, image, title string, allow []string, work func(*session.Pending, access) error,
+) error {
+	tenant := c.auth.Tenant()
+	granted, err := c.core.checkAccess(tenant, proto.Access{Egress: new(proto.Allow(allow...))}, nil)
 	if err != nil {
 		return err
 	}
-	pending := r.core.Sessions.NewPending()
+	pending := c.core.Sessions.NewPending()
 	pending.Assign(tenant, "")
 	defer pending.Abort()
-	if _, err := r.core.Stores.Keys.Enrol(tenant, pending.ID(), nil); err != nil {
+	if _, err := c.core.Stores.Keys.Enrol(tenant, pending.ID(), nil); err != nil {
 		return err
 	}
-	args := journal.Args{"image": on.Name, "step": journal.Shorten(step.Title), "allow": granted.rules.Source}
+	args := journal.Args{"image": image, "step": journal.Shorten(title), "allow": granted.rules.Source}
 	request := auth.Request{Op: ops.ImageStep, Session: pending.ID(), Args: args, PartOfAllowed: true}
-	return r.auth.Run(ctx, request, func() error {
+	return c.auth.Run(ctx, request, func() error { return work(pending, granted) })
+}
+
+func (r stepRunner) RunStep(ctx context.Context, on images.Image, step images.Step, diskMB int, target string) error {
+	return r.asStep(ctx, on.Name, step.Title, step.Allow, func(pending *session.Pending, granted access) error {
 		if err := reserve(pending, r.shape.MemoryMB); err != nil {
 			return err
 		}

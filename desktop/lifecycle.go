@@ -24,6 +24,12 @@ func (h *Handle) Pause(ctx context.Context) error {
 	return h.run(ctx, ops.Pause, nil, func() error { return h.session.Pause(ctx) })
 }
 
+// PauseWithoutMemory shuts the guest down and keeps its disk. A resume then boots it.
+func (h *Handle) PauseWithoutMemory(ctx context.Context) error {
+	r := h.request(ops.Pause, journal.Args{"memory": false})
+	return h.change(ctx, r, func(l session.Locked) error { return l.ShutDown(ctx) })
+}
+
 // Resume starts a paused session where it left off, and boots a stopped one. Resuming a running session does nothing.
 func (h *Handle) Resume(ctx context.Context, request proto.Wake) error {
 	if err := proto.CheckWait("wait_ms", request.WaitMS, h.limits()); err != nil {

@@ -23,7 +23,7 @@ const (
 var builtinFS embed.FS
 
 // builtinNames has each base before the images that extend it.
-var builtinNames = []string{"headless", "desktop", "browser", "chromium", "office", "osworld", "python"}
+var builtinNames = []string{"headless", "desktop", "browser", "chromium", "office", "osworld", "python", "dev", "builder"}
 
 // reservedNames are the built-in images that a recipe cannot replace. Users may have images with the others' names, and
 // keep them.

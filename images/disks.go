@@ -106,6 +106,7 @@ func (l *Library) Prune(all []Image) (err error) {
 		}
 	}
 	each(l.scratchDir(), func(_ string, old bool) bool { return !old })
+	each(l.uploadsDir(), func(_ string, old bool) bool { return !old })
 	each(filepath.Dir(l.draftPath("")), func(path string, old bool) bool {
 		if draft, err := readRecord(path, ""); err == nil && !old {
 			all = append(slices.Clip(all), draft)

@@ -38,6 +38,10 @@ type Image struct {
 	Entrypoint []string    `json:"entrypoint,omitempty"`
 	// EntrypointAs runs the entry point, if that is not User.
 	EntrypointAs string `json:"entrypoint_as,omitempty"`
+	// EntrypointEnv is for the entry point and Ready alone.
+	EntrypointEnv map[string]string `json:"entrypoint_env,omitempty"`
+	// Ready is optional. Each new session then starts the entry point, and is ready once this has ended well.
+	Ready []string `json:"ready,omitempty"`
 	// Disk has the keys of the layers that a session's disk starts as, lowest first, and DiskMB is its size. Without
 	// them it starts empty.
 	Disk   []string `json:"disk,omitempty"`
@@ -46,7 +50,7 @@ type Image struct {
 	RootStamp string `json:"root_stamp,omitempty"`
 	// Firmware is set for a stock guest, which boots from its disk and has no root.
 	Firmware string `json:"firmware,omitempty"`
-	// Virtio, Hooks and Shape are a stock guest's. Shape is the size of its sessions, unless they ask for another.
+	// Virtio and Hooks are a stock guest's. Shape is optional, and is the size of sessions that ask for no other.
 	Virtio bool             `json:"virtio,omitempty"`
 	Hooks  proto.StockHooks `json:"hooks,omitzero"`
 	Shape  proto.Shape      `json:"shape,omitzero"`
@@ -115,6 +119,9 @@ func extend(base Image, r *Recipe, desktop Image) (Image, error) {
 	image.Preload = slices.Concat(image.Preload, r.Preload)
 	image.Warm = slices.Concat(image.Warm, r.Warm)
 	image.Open = slices.Concat(image.Open, r.Open)
+	if err := addCopies(&image, r); err != nil {
+		return Image{}, err
+	}
 	addCommands(&image, r)
 	if r.Screen != nil {
 		if image.Screen == nil && !slices.Contains(slices.Concat(image.Root.Packages, r.Packages), xServerPackage) {

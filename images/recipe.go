@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/carrel-vm/carrel/images/recipefile"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/guest"
 	"github.com/carrel-vm/carrel/proto/yamlfile"
@@ -25,6 +26,7 @@ type Recipe struct {
 	Packages    []string          `yaml:"packages"`
 	Env         map[string]string `yaml:"env"`
 	Files       []File            `yaml:"files"`
+	Copy        []recipefile.Copy `yaml:"copy"`
 	Run         []Command         `yaml:"run"`
 	Allow       []string          `yaml:"allow"`
 	Screen      *Screen           `yaml:"screen"`
@@ -34,6 +36,8 @@ type Recipe struct {
 	Preload     []string          `yaml:"preload"`
 
 	source yamlfile.Document
+	// folder has what is beside the recipe, if that was sent with it.
+	folder *Folder
 }
 
 // File is written into the guest before a recipe's commands, or without any when a template boots.
@@ -103,6 +107,11 @@ func (r *Recipe) check(limits proto.Limits) error {
 		}
 		if _, err := file.Permissions(); err != nil {
 			return r.source.At(err, "files", i, "mode")
+		}
+	}
+	for i, item := range r.Copy {
+		if err := item.Check(); err != nil {
+			return r.source.At(err, "copy", i)
 		}
 	}
 	if r.Screen != nil {

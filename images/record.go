@@ -25,7 +25,7 @@ type record struct {
 }
 
 func recordOf(image Image) record {
-	if image.Init != "" {
+	if image.Init != "" || image.Ready != nil {
 		return record{initFormat, image}
 	}
 	if len(image.Disk) > 0 {

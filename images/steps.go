@@ -36,17 +36,21 @@ func (c *Command) UnmarshalYAML(node *yaml.Node) error {
 type Step struct {
 	// Title says which step it is.
 	Title string `json:"-"`
-	// Files are written first. Then Argv, whose program is bash or in its absence sh, runs as As.
-	Files []File
-	Argv  []string
-	As    string
-	Env   map[string]string
+	// Files are written first, and Archive is unpacked. Then Argv, if any, runs as As. Its program is bash, or in its
+	// absence sh.
+	Files   []File
+	Archive *Archive `json:",omitempty"`
+	Argv    []string
+	As      string
+	Env     map[string]string
 	// User is the image's at this step.
 	User *guest.User
 	// Allow are the egress rules.
 	Allow []string
 	// Init is booted first.
 	Init string `json:",omitempty"`
+	// Salt makes it differ from a step that is cached.
+	Salt string `json:",omitempty"`
 }
 
 // StepRunner runs steps.
@@ -123,7 +127,9 @@ func graftDesktop(image *Image, r *Recipe, desktop Image) {
 		image.EntrypointAs = image.User.Name
 	}
 	image.User, image.Screen = &user, desktop.Screen
-	image.Files = slices.Concat(desktop.Files, image.Files)
+	// The image may have a Python of its own there.
+	isPython := func(file File) bool { return file.Path == "/usr/local/bin/python" }
+	image.Files = slices.Concat(slices.DeleteFunc(slices.Clone(desktop.Files), isPython), image.Files)
 	image.Services = slices.Concat(desktop.Services, image.Services)
 	image.Warm = slices.Concat(desktop.Warm, image.Warm)
 	for name, value := range desktop.Env {
@@ -133,23 +139,24 @@ func graftDesktop(image *Image, r *Recipe, desktop Image) {
 	}
 }
 
-// addCommands has the first of them write the image's files, which the template then leaves as the commands have left
-// them.
+// addStep has the first step write the image's files, which the template then leaves as the steps have left them.
+func (i *Image) addStep(step Step) {
+	step.Files, step.User = i.Files, i.User
+	i.Steps, i.Files = append(i.Steps, step), nil
+}
+
 func addCommands(image *Image, r *Recipe) {
 	for i, command := range r.Run {
 		first, _, _ := strings.Cut(strings.TrimSpace(command.Command), "\n")
 		line := r.source.Line("run", i)
-		image.Steps = append(image.Steps, Step{
+		image.addStep(Step{
 			Title: fmt.Sprintf("line %d: step %d of %d, %s", line, i+1, len(r.Run), proto.Quote(first)),
-			Files: image.Files,
 			Argv:  []string{"bash", "-ec", command.Command},
 			As:    command.User,
 			Env:   image.Env,
-			User:  image.User,
 			Allow: r.Allow,
 			Init:  image.Init,
 		})
-		image.Files = nil
 	}
 }
 

@@ -70,8 +70,8 @@ func frontDoors(ctx context.Context, svc *desktop.Service, video *rtc.Server) ht
 	api.Register(ctx, mux, svc)
 	live.Register(ctx, mux, svc, video)
 	mcp.Register(mux, svc)
-	e2b.Register(mux, svc)
+	streamsBefore := e2b.Register(mux, svc)
 	osworld.Register(mux, svc)
 	ui.Register(mux, svc.Config.AllowedOrigins)
-	return preview.Before(svc, Guard(svc.Config, mux))
+	return streamsBefore(ui.Stream(), preview.Before(svc, Guard(svc.Config, mux)))
 }

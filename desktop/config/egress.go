@@ -36,6 +36,11 @@ type Egress struct {
 	// Open the public internet to every E2B sandbox whose request has `allow_internet_access: true`, which some of
 	// E2B's SDKs send unasked.
 	E2BInternet bool `yaml:"e2b_internet"`
+	// Let anyone who knows its address reach the ports of an E2B sandbox, unless it has `allowPublicTraffic: false`.
+	E2BPublicPorts bool `yaml:"e2b_public_ports"`
+	// The egress rules for building E2B's templates: for their commands, and to pull their base. Default: the public
+	// internet with `e2b_internet`, and otherwise none.
+	E2BBuilds []string `yaml:"e2b_builds"`
 }
 
 // Host is an entry of Egress.Hosts. In YAML, one that has only an address is that string.

@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"fmt"
+	"net/http"
 
 	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/egress/rules"
@@ -10,6 +11,17 @@ import (
 	"github.com/carrel-vm/carrel/desktop/vm/instance"
 	"github.com/carrel-vm/carrel/proto"
 )
+
+// HostTransport makes HTTP requests of the host's own as if the session had these rules, and had made them.
+// Call done after the last.
+func (p *Pending) HostTransport(allowed rules.Set) (_ http.RoundTripper, done func()) {
+	p.openGateway(allowed, nil)
+	transport := p.gateway.Transport()
+	return transport, func() {
+		transport.CloseIdleConnections()
+		p.gateway.Detach()
+	}
+}
 
 func (s *Session) openGateway(allowed rules.Set, ledger egress.Ledger) {
 	options := s.supervisor.GatewayOptions()

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/template"
 	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/internal/background"
 	"github.com/carrel-vm/carrel/proto"
@@ -186,6 +187,7 @@ func (p *pool) add(ctx context.Context, from Origin) (added bool, _ error) {
 		pending.Abort()
 		return false, err
 	}
+	template.Rehearse(ctx, pending.inst, from.Image)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.warm = append(p.warm, warm{pending, from.ImageName, from.poolKey()})

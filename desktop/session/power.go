@@ -61,19 +61,33 @@ func (s *Session) awaitPowerRequest(inst *instance.Instance) {
 			case request == guest.Reboot:
 				return l.rebootUnasked(ctx, reasonRebooted)
 			}
-			return l.supervisor.Audit(ctx, ops.PowerOff, nil, func() error { return l.powerOff(ctx) })
+			return l.supervisor.Audit(ctx, ops.PowerOff, nil, func() error { return l.powerOff(ctx, reasonPoweredOff) })
 		}))
 	}
 }
 
-func (l Locked) powerOff(ctx context.Context) error {
+// ShutDown is a pause that keeps only the disk. A resume then boots the session.
+func (l Locked) ShutDown(ctx context.Context) error {
+	if err := l.Check(state.PowerOff); err != nil {
+		return err
+	}
+	if l.inst == nil {
+		return l.errNotRunning()
+	}
+	if l.IsFrozen() {
+		return state.ErrFrozen(l.id)
+	}
+	return l.powerOff(ctx, state.ReasonShutDown)
+}
+
+func (l Locked) powerOff(ctx context.Context, reason string) error {
 	ctx, done := l.UntilInterrupted(context.WithoutCancel(ctx))
 	defer done()
 	l.holdOperations()
 	if err := l.halt(ctx); err != nil {
 		return err
 	}
-	l.stop(reasonPoweredOff)
+	l.stop(reason)
 	return nil
 }
 

@@ -133,6 +133,8 @@ func (s *Session) carryOut(ctx context.Context, due state.Event) error {
 			return l.Expire(ctx, due.Reason)
 		case due.Kind == state.Reboot:
 			return l.rebootUnasked(ctx, due.Reason)
+		case due.Kind == state.LeaseEnd && l.Status().Lease.Then == proto.LeaseStop:
+			return l.supervisor.Audit(ctx, ops.PowerOff, because(due.Reason), func() error { return l.ShutDown(ctx) })
 		case due.Kind == state.Idle && !l.holdOperationsIfUnused(due.At):
 			return nil
 		}

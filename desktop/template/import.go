@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 
@@ -30,6 +31,17 @@ func (t *Store) ImportImage(
 	default:
 		image, err = library.Import(ctx, name, buffered, t.Host.Limits, progress)
 	}
+	if err != nil {
+		return image, err
+	}
+	return image, t.measureDisk(&image)
+}
+
+// PullImage is ImportImage from a registry.
+func (t *Store) PullImage(
+	ctx context.Context, library *images.Library, from images.Reference, transport http.RoundTripper, progress images.Progress,
+) (images.Image, error) {
+	image, err := library.Pull(ctx, from, transport, t.Host.Limits, progress)
 	if err != nil {
 		return image, err
 	}

@@ -75,13 +75,16 @@ func prepareStockGuest(
 	return time.Since(began) - quiet, inst.SendClockRequest(ctx, hooks)
 }
 
-// writeFiles gives the desktop's user those in its home, and root the rest.
-func writeFiles(ctx context.Context, inst *instance.Instance, files []images.File, user *guest.User) error {
+// isRoots says who gets a recipe's file. The desktop's user gets those in its home, and root the rest.
+func isRoots(path string, user *guest.User) bool {
 	hasOtherUser := user != nil && user.Name != "user"
+	return hasOtherUser || !strings.HasPrefix(path, "/home/user/")
+}
+
+func writeFiles(ctx context.Context, inst *instance.Instance, files []images.File, user *guest.User) error {
 	for _, file := range files {
 		mode, _ := file.Permissions() // The recipe has been checked.
-		asRoot := hasOtherUser || !strings.HasPrefix(file.Path, "/home/user/")
-		target := guest.FileArgs{Path: []byte(file.Path), Mode: &mode, AsRoot: asRoot}
+		target := guest.FileArgs{Path: []byte(file.Path), Mode: &mode, AsRoot: isRoots(file.Path, user)}
 		if _, err := inst.Agent.Upload(ctx, guest.OpWrite, target, strings.NewReader(file.Content)); err != nil {
 			return err
 		}
@@ -98,6 +101,16 @@ func warmCommands(ctx context.Context, inst *instance.Instance) error {
 	}
 	_, err := inst.Agent.AwaitIdle(ctx)
 	return err
+}
+
+// Rehearse starts Python once in a headless VM that waits in the pool. The first run in a VM is much the slowest: the host
+// maps the pages that it reads, and under emulation translates its code.
+func Rehearse(ctx context.Context, inst *instance.Instance, image images.Image) {
+	if image.Screen != nil || image.Root.Imported != "" {
+		return
+	}
+	rehearsal := guest.Exec{ID: "warm", Argv: []string{"bash", "-c", "python3 -c pass; :"}, Timeout: instance.AnswerTimeout}
+	_ = inst.Agent.Exec(ctx, rehearsal, func(proto.ProcessEvent) error { return nil }) // It is only for speed.
 }
 
 // prepareKernel leaves a kernel that has the shared modules. An earlier one checks and caches

@@ -48,17 +48,19 @@ func (t *Store) SaveImage(
 func (t *Store) settingsOf(m *snapshot.Manifest) images.Image {
 	from, _ := t.Host.Library.For(m.Owner()).Get(m.Image) // Without it there are no programs to open.
 	image := images.Image{
-		Env:          m.Start.Env,
-		Services:     m.Start.Services,
-		User:         m.Start.User,
-		Init:         m.Start.Init,
-		DiskMB:       m.DiskMB,
-		Firmware:     m.Hardware.Firmware,
-		Virtio:       m.Hardware.Virtio,
-		Hooks:        m.Hooks,
-		Preload:      from.Preload,
-		Entrypoint:   from.Entrypoint,
-		EntrypointAs: from.EntrypointAs,
+		Env:           m.Start.Env,
+		Services:      m.Start.Services,
+		User:          m.Start.User,
+		Init:          m.Start.Init,
+		DiskMB:        m.DiskMB,
+		Firmware:      m.Hardware.Firmware,
+		Virtio:        m.Hardware.Virtio,
+		Hooks:         m.Hooks,
+		Preload:       from.Preload,
+		Entrypoint:    from.Entrypoint,
+		EntrypointAs:  from.EntrypointAs,
+		EntrypointEnv: from.EntrypointEnv,
+		Ready:         from.Ready,
 	}
 	if m.IsStock() {
 		image.Shape = m.Hardware.Shape

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/vm/instance"
@@ -29,6 +31,9 @@ func RunStep(ctx context.Context, inst *instance.Instance, step images.Step, pro
 	if err := writeFiles(ctx, inst, step.Files, step.User); err != nil {
 		return err
 	}
+	if err := unpackArchive(ctx, inst, step); err != nil {
+		return err
+	}
 	if err := runStepCommand(ctx, inst, step, progress); err != nil {
 		return err
 	}
@@ -44,7 +49,24 @@ func RunStep(ctx context.Context, inst *instance.Instance, step images.Step, pro
 	return inst.Agent.Sync(ctx)
 }
 
+func unpackArchive(ctx context.Context, inst *instance.Instance, step images.Step) error {
+	if step.Archive == nil {
+		return nil
+	}
+	reader, writer := io.Pipe()
+	var packer sync.WaitGroup
+	defer packer.Wait()
+	defer reader.Close()
+	packer.Go(func() { writer.CloseWithError(step.Archive.Write(writer)) })
+	target := guest.FileArgs{Path: []byte(step.Archive.To), AsRoot: isRoots(step.Archive.To+"/", step.User)}
+	_, err := inst.Agent.Upload(ctx, guest.OpUnpack, target, reader)
+	return err
+}
+
 func runStepCommand(ctx context.Context, inst *instance.Instance, step images.Step, progress images.Progress) error {
+	if step.Argv == nil {
+		return nil
+	}
 	var output []byte
 	var exit proto.Exit
 	shownAt := time.Now()

@@ -45,6 +45,20 @@ func (c *Client) ImportImage(
 	return followBuild(body, err, progress)
 }
 
+// BuildImageWithFolder is BuildImage for a recipe that copies files. The tar archive has the recipe, under the name
+// recipeName, and what is beside it.
+func (c *Client) BuildImageWithFolder(
+	ctx context.Context, request proto.BuildImage, archive io.Reader, recipeName string, progress func(message string),
+) (proto.Image, error) {
+	query := url.Values{
+		"cpus":      {strconv.Itoa(request.CPUs)},
+		"memory_mb": {strconv.Itoa(request.MemoryMB)},
+		"recipe":    {recipeName},
+	}
+	body, err := c.send(ctx, http.MethodPut, "/images/"+segment(request.Name), query, archive)
+	return followBuild(body, err, progress)
+}
+
 // ExportImage gives an image in the format of docker save. The caller closes it.
 func (c *Client) ExportImage(ctx context.Context, name string) (io.ReadCloser, error) {
 	return c.send(ctx, http.MethodGet, "/images/"+segment(name)+"/archive", nil, nil)

@@ -26,11 +26,13 @@ test("the interpreter", async (t) => {
   const stamps = [];
   assert.equal((await run("print(1); 'word'", { onStdout: (output) => stamps.push(output.timestamp) })).text, "word");
   assert.ok(stamps[0] > 0);
-  await assert.rejects(run("1", { language: "r" }), /does not serve the language .*only Python/);
+  await assert.rejects(run("1", { language: "r" }), /does not serve the language/);
+  assert.equal((await run("await Promise.resolve(process.env.ONCE)", { language: "js", envs: { ONCE: "lent" } })).text, "lent");
+  assert.deepEqual((await run("echo $PWD", { language: "bash" })).logs.stdout, ["/home/user\n"]);
 
   const context = await box.createCodeContext({ cwd: "/tmp" });
   assert.equal((await run("import os; y = 1; os.getcwd(), 'x' in dir()", { context })).text, "('/tmp', False)");
-  assert.deepEqual((await box.listCodeContexts()).map(({ id }) => id), ["default", context.id]);
+  assert.deepEqual((await box.listCodeContexts()).map(({ id }) => id), ["default", "default-javascript", "default-bash", context.id]);
   await box.restartCodeContext(context);
   assert.equal((await run("y", { context })).error.name, "NameError");
   await box.removeCodeContext(context);

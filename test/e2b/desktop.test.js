@@ -67,5 +67,4 @@ test("the desktop", async (t) => {
 
   await desk.launch("org.xfce.mousepad");
   await eventually(async () => desk.getWindowTitle((await desk.getApplicationWindows("mousepad").catch(() => []))[0]).catch(String), "Untitled 1 - Mousepad");
-  await assert.rejects(desk.stream.start(), /carrel view/);
 });

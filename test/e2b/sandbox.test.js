@@ -7,7 +7,7 @@ import { URL } from "node:url";
 
 import { ALL_TRAFFIC, AuthenticationError, FileNotFoundError, Sandbox, SandboxNotFoundError, TimeoutError } from "e2b";
 
-import { eventually, inGuest, journal, lasting, native, owned } from "./support.js";
+import { eventually, inGuest, journal, lasting, native, owned, visit } from "./support.js";
 
 const stateOf = async (box) => {
   const session = await native("GET", `/sessions/${box.sandboxId}`);
@@ -221,17 +221,49 @@ test("a key is a token, with its tenant, its policy and its end", async (t) => {
   assert.equal(await inGuest(box, "ls ran"), "");
 });
 
+test("metadata, signed URLs, metrics, and a pause without memory", async (t) => {
+  const box = owned(t, await Sandbox.create(lasting));
+  await box.files.write("noted", "1", { metadata: { Author: "ann", old: "1" } });
+  assert.deepEqual((await box.files.write("noted", "2", { metadata: { author: "bob" } })).metadata, { author: "bob" });
+  assert.equal(await inGuest(box, `python3 -c 'import os; print(os.listxattr("noted"), os.getxattr("noted", "user.e2b.author"))'`), "['user.e2b.author'] b'bob'\n");
+  assert.deepEqual((await box.files.list(".")).find(({ name }) => name === "noted").metadata, { author: "bob" });
+
+  const [reading, writing] = [await box.downloadUrl("noted"), await box.uploadUrl("é &.txt", { useSignatureExpiration: 600 })];
+  const send = (url) => fetch(url, { method: "POST", body: "sent" });
+  assert.equal(await (await fetch(reading)).text(), "2");
+  assert.equal((await send(writing)).status, 200);
+  const expired = await box.downloadUrl("noted", { useSignatureExpiration: -5 });
+  for (const misuse of [send(reading), fetch(writing), fetch(reading.replace("noted", ".bashrc")), fetch(`${reading}&username=root`), fetch(expired)]) {
+    assert.equal((await misuse).status, 401);
+  }
+  assert.equal(await inGuest(box, "cat noted 'é &.txt'"), "2sent");
+  assert.equal((await visit(box.getHost(8000)))[0], 401, "no port is public by default");
+
+  const [before] = await box.getMetrics();
+  await inGuest(box, "fallocate -l 64M big");
+  const [after] = await box.getMetrics();
+  assert.equal(Math.round((after.diskUsed - before.diskUsed) / 2 ** 20), 64);
+  assert.equal(await inGuest(box, "free -b | awk '/Mem/ { print $2 }'"), `${after.memTotal}\n`);
+
+  await inGuest(box, "echo kept >unsynced; echo lost >/dev/shm/memory");
+  await box.pause({ keepMemory: false });
+  assert.equal((await native("GET", `/sessions/${box.sandboxId}`)).state, "stopped");
+  await box.connect(lasting);
+  assert.equal(await inGuest(box, "cat unsynced /dev/shm/memory"), "kept\n");
+  await box.kill();
+  assert.equal((await fetch(reading)).status, 401);
+
+  const brief = owned(t, await Sandbox.create({ timeoutMs: 1000, lifecycle: { onTimeout: { action: "pause", keepMemory: false } } }));
+  await eventually(async () => (await native("GET", `/sessions/${brief.sandboxId}`)).state, "stopped");
+});
+
 test("what is not served says so", async (t) => {
   const box = owned(t, await Sandbox.create(lasting));
   for (const attempt of [
-    () => box.getMetrics(),
-    () => box.files.write("a", "b", { metadata: { c: "d" } }),
-    () => box.pause({ keepMemory: false }),
     () => box.files.read("a", { user: "nobody" }),
     () => box.updateNetwork({ allowInternetAccess: true, denyOut: ["192.0.2.1"] }),
     () => Sandbox.create({ mcp: {} }),
     () => Sandbox.create({ volumeMounts: { "/a": "a" } }),
-    async () => Promise.reject(new Error(await (await fetch(await box.downloadUrl("a"))).text())),
   ]) {
     await assert.rejects(attempt, /does not serve/);
   }

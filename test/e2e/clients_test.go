@@ -3,9 +3,6 @@
 package e2e
 
 import (
-	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"os/exec"
 	"path/filepath"
 	"testing"
@@ -16,13 +13,14 @@ import (
 )
 
 // runClient runs a program, in a folder of the checkout, as a client of a server.
-func runClient(t *testing.T, server *rig.Server, dir string, env []string, argv ...string) {
+func runClient(t *testing.T, server *rig.Server, dir string, env []string, argv ...string) string {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
 	cmd.Dir, cmd.Env = rig.Path(dir), append(server.Command(t.Context()).Env, env...)
 	output, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	t.Logf("%s", output)
+	return string(output)
 }
 
 // PYTEST_ADDOPTS chooses among these, as in PYTEST_ADDOPTS='-k gemini'.
@@ -48,23 +46,4 @@ func TestCarrelMCPGivesAModelOnlyWhatTheUserGave(t *testing.T) {
 	server := newOutside(t, "").Server
 	runClient(t, server, "test/mcp", []string{"CARREL_BINARY=" + server.Binary},
 		"node", "--test-reporter=spec", "scope.test.js")
-}
-
-func TestE2BsOwnPackagesWorkUnchanged(t *testing.T) {
-	t.Parallel()
-	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprintln(w, r.Host) }))
-	defer site.Close()
-	server := ownServer(t, fmt.Sprintf("egress: {hosts: {'*.test': %q}}", site.Listener.Addr()))
-	env := []string{
-		"E2B_API_URL=" + server.URL + "/e2b",
-		"E2B_SANDBOX_URL=" + server.URL + "/e2b",
-		"E2B_API_KEY=" + server.Token,
-		"CARREL_PROBE=" + rig.Path(".cache", "bin", "probe"),
-	}
-	for _, name := range []string{"sandbox", "code", "desktop"} {
-		t.Run(name, func(t *testing.T) {
-			runClient(t, server, "test/e2b", env, "node", "--test-reporter=spec", "--test-force-exit", name+".test.js")
-		})
-	}
-	require.Empty(t, must(server.Sessions(t.Context()))(t))
 }

@@ -29,10 +29,7 @@ import (
 
 // withBusybox imports a small image named box.
 func withBusybox(t *testing.T, server *rig.Server) {
-	files := append(
-		container.Files("bin/sh->busybox etc/passwd=root:x:0:0::/root:/bin/sh\napp:x:70:70::/srv:/bin/sh\n srv/base=base srv/doomed=1"),
-		program(t, "bin/busybox", "/bin/busybox"),
-	)
+	files := append(busyboxFiles(t), container.Files("srv/base=base srv/doomed=1")...)
 	saved := container.Saved(container.Image(v1.Config{WorkingDir: "/srv"}, files))
 	must(server.ImportImage(t.Context(), "box", strings.NewReader(string(saved)), proto.ImportImage{}, nil))(t)
 }
@@ -102,6 +99,22 @@ run:
 	require.NoError(t, server.RemoveImage(t.Context(), "made"))
 	require.Empty(t, must(filepath.Glob(filepath.Join(images, "disks", "*.qcow2")))(t))
 	require.Equal(t, "/first", b.sh("cat first"))
+}
+
+func TestARecipeCopiesWhatIsBesideIt(t *testing.T) {
+	t.Parallel()
+	server, _ := importingServer(t, "")
+	withBusybox(t, server)
+	dir := t.TempDir()
+	shell(t, server, dir, `mkdir -p in/src/deep; cd in; echo 'echo ran' >'src/deep/é b'; chmod +x src/deep/*; ln -s deep src/link
+		touch src/.env src/a.log unused; printf 'base: box\r\ncopy:\r\n  - {from: ./src/, to: /srv/app}\r\n' >made.yaml`)
+	require.Contains(t, shell(t, server, dir, "carrel image build in/made.yaml --exclude '*.log' 2>&1"), "may be credentials: src/.env")
+	b := create(t, server, proto.CreateSession{Image: "made"})
+	require.Equal(t, ".env deep link ran", b.sh("echo $(ls -A app; app/link/*)"))
+
+	again := shell(t, server, dir, "touch in/src/deep/*; echo 1 >in/unused; carrel image build in/made.yaml --exclude '*.log' 2>&1")
+	require.Contains(t, again, `line 3: copying "./src/" (cached)`)
+	require.Contains(t, shell(t, server, dir, "rm -r in/src; carrel image build in/made.yaml 2>&1 || true"), `line 3: there is no "src" beside`)
 }
 
 func TestASavedSessionGoesThroughARegistryToAnotherServer(t *testing.T) {

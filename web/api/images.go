@@ -42,11 +42,15 @@ func (a *router) routeImages() {
 	stream[importQuery, proto.BuildEvent](a, route{
 		pattern: "PUT /images/{name}",
 		name:    "import-image",
-		summary: "Import an archive from docker save or of an OCI layout, or a qcow2 or raw disk, with progress",
+		summary: "Import an archive from docker save or of an OCI layout, a qcow2 or raw disk, or a recipe's folder, with progress",
 		takes:   mediaTar,
 		gives:   mediaLines,
 	}, func(r *request, in importQuery) error {
 		return followBuild(r, func(progress func(string)) (proto.Image, error) {
+			if in.Recipe != "" {
+				request := proto.BuildImage{Name: r.PathValue("name"), Shape: in.request().Shape}
+				return r.caller.BuildImageWithFolder(r.ctx, request, r.upload().Data, in.Recipe, progress)
+			}
 			return r.caller.ImportImage(r.ctx, r.PathValue("name"), r.upload().Data, in.request(), progress)
 		})
 	})
@@ -78,6 +82,7 @@ func (a *router) routeImages() {
 type importQuery struct {
 	CPUs      int    `query:"cpus" doc:"Of the template that is made"`
 	MemoryMB  int    `query:"memory_mb"`
+	Recipe    string `query:"recipe" doc:"The archive is a folder, and this names the recipe at its top to build"`
 	Firmware  string `query:"firmware" doc:"For a disk: bios, the default, or uefi"`
 	Virtio    bool   `query:"virtio" doc:"For a disk: virtio-scsi and virtio-net, in place of SATA and e1000"`
 	Width     int    `query:"width" doc:"For a disk: what its monitor prefers, by default 1280"`

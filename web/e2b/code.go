@@ -1,11 +1,13 @@
 package e2b
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 	"unicode"
 	"unicode/utf16"
@@ -16,25 +18,31 @@ import (
 	"github.com/carrel-vm/carrel/web/reply"
 )
 
-const python = "python"
+// shortNames are the other names that the SDKs' users give languages.
+var shortNames = map[proto.Language]proto.Language{"js": proto.JavaScript, "ts": proto.TypeScript}
 
 // execution is what the interpreter's routes take.
 type execution struct {
-	Code, Language, Cwd string
-	Context             string            `json:"context_id"`
-	Env                 map[string]string `json:"env_vars"`
+	Code, Cwd string
+	Language  proto.Language
+	Context   string            `json:"context_id"`
+	Env       map[string]string `json:"env_vars"`
 }
 
 func (d *door) readExecution(r *http.Request) (in execution, err error) {
 	err = incoming.ReadForeignJSON(r, d.svc.Config.Limits.BodyBytes, &in)
-	if err == nil && in.Language != "" && in.Language != python {
+	in.Language = proto.Language(strings.ToLower(string(in.Language)))
+	in.Language = cmp.Or(shortNames[in.Language], in.Language)
+	if err == nil && in.Language.Check() != nil {
 		// Of the interpreter's errors, the SDK shows the text only of a 404.
-		err = proto.Errorf(proto.NotFound, "%v", notServed("the language "+proto.Quote(in.Language)+", only Python"))
+		err = proto.Errorf(proto.NotFound, "%v", notServed("the language "+proto.Quote(string(in.Language))))
 	}
 	return in, err
 }
 
-func contextOf(c proto.Context) object { return object{"id": c.Name, "language": python, "cwd": c.Cwd} }
+func contextOf(c proto.Context) object {
+	return object{"id": c.Name, "language": c.Language, "cwd": c.Cwd}
+}
 
 func (d *door) routeCode() {
 	d.sandboxRoute("POST /execute", d.execute)
@@ -43,7 +51,7 @@ func (d *door) routeCode() {
 		if err != nil {
 			return err
 		}
-		made, err := h.CreateContext(r.Context(), proto.CreateContext{Cwd: in.Cwd})
+		made, err := h.CreateContext(r.Context(), proto.CreateContext{Cwd: in.Cwd, Language: in.Language})
 		if err == nil {
 			reply.JSON(w, http.StatusOK, contextOf(made))
 		}
@@ -54,8 +62,12 @@ func (d *door) routeCode() {
 		if err != nil {
 			return err
 		}
-		if !slices.ContainsFunc(list.Contexts, func(c proto.Context) bool { return c.Name == proto.DefaultContext }) {
-			list.Contexts = slices.Insert(list.Contexts, 0, proto.Context{Name: proto.DefaultContext, Cwd: h.Resolve("")})
+		// E2B starts these with the sandbox.
+		for _, language := range []proto.Language{proto.JavaScript, proto.Python} {
+			name := language.DefaultContext()
+			if !slices.ContainsFunc(list.Contexts, func(c proto.Context) bool { return c.Name == name }) {
+				list.Contexts = slices.Insert(list.Contexts, 0, proto.Context{Name: name, Language: language, Cwd: h.Resolve("")})
+			}
 		}
 		shown := make([]object, len(list.Contexts))
 		for i, c := range list.Contexts {
@@ -69,9 +81,10 @@ func (d *door) routeCode() {
 		"DELETE /contexts/{name}":       (*desktop.Handle).DeleteContext,
 	} {
 		d.sandboxRoute(pattern, func(_ http.ResponseWriter, r *http.Request, h *desktop.Handle) error {
-			// The default context is listed before it has a kernel, and then has nothing to forget.
+			// A default context is listed before it has a kernel, and then has nothing to forget.
 			name := r.PathValue("name")
-			if err := do(h, r.Context(), name); proto.CodeOf(err) != proto.NotFound || name != proto.DefaultContext {
+			isDefault := name == proto.DefaultContext || name == proto.JavaScript.DefaultContext()
+			if err := do(h, r.Context(), name); proto.CodeOf(err) != proto.NotFound || !isDefault {
 				return err
 			}
 			return nil
@@ -96,7 +109,7 @@ func (d *door) execute(w http.ResponseWriter, r *http.Request, h *desktop.Handle
 		return http.NewResponseController(w).Flush()
 	}
 	send, stop := keptAlive(write)
-	run := proto.RunCode{Code: in.Code, Context: in.Context, Env: in.Env, TimeoutMS: new(0)}
+	run := proto.RunCode{Code: in.Code, Language: in.Language, Context: in.Context, Env: in.Env, TimeoutMS: new(0)}
 	err = h.StreamCode(r.Context(), run, func(e proto.CodeEvent) error {
 		for _, message := range messagesOf(e) {
 			if err := send(message); err != nil {

@@ -18,11 +18,9 @@ import (
 // E2B's desktop SDK has no routes, and only runs commands. It starts a desktop with these, though a session has one
 // already.
 const (
-	ownDisplay    = ":0"
-	startSession  = "startxfce4"
-	sessionIsUp   = "pgrep -x xfce4-session >/dev/null && "
-	streamCommand = "x11vnc -bg -display :0 -forever"
-	streamSecret  = "x11vnc -storepasswd "
+	ownDisplay   = ":0"
+	startSession = "startxfce4"
+	sessionIsUp  = "pgrep -x xfce4-session >/dev/null && "
 )
 
 var startDisplay = regexp.MustCompile(
@@ -44,8 +42,6 @@ func (c call) standIn(ctx context.Context, request *proto.Exec) (done bool, _ er
 		return true, nil
 	case strings.HasPrefix(line, sessionIsUp):
 		request.Command = strings.TrimPrefix(line, sessionIsUp)
-	case strings.HasPrefix(line, streamCommand), strings.HasPrefix(line, streamSecret):
-		return false, notServed("the desktop's stream, in place of which carrel view gives a link")
 	case strings.HasPrefix(line, "scrot "):
 		words := plainWords(line)
 		withPointer := len(words) == 3 && words[1] == "--pointer"

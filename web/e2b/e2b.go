@@ -25,13 +25,18 @@ const (
 )
 
 type door struct {
-	mux *http.ServeMux
-	svc *desktop.Service
+	mux     *http.ServeMux
+	svc     *desktop.Service
+	builds  table[*build]
+	uploads table[upload]
+	tokens  table[accessToken]
+	streams table[stream]
 }
 
-// Register adds the door to a mux.
-func Register(mux *http.ServeMux, svc *desktop.Service) {
-	d := &door{mux, svc}
+// Register adds the door to a mux. The desktops' streams have host names of their own, so it returns what goes in front
+// of all other doors: that serves them with a viewer's page, and gives other requests to next.
+func Register(mux *http.ServeMux, svc *desktop.Service) (streamsBefore func(page, next http.Handler) http.Handler) {
+	d := &door{mux: mux, svc: svc}
 	d.routeSandboxes()
 	d.routeSnapshots()
 	d.routeProcesses()
@@ -39,6 +44,10 @@ func Register(mux *http.ServeMux, svc *desktop.Service) {
 	d.routeWatches()
 	d.routeFiles()
 	d.routeCode()
+	d.routeSigned()
+	d.routeTemplates()
+	d.routeBuilds()
+	d.routeUploads()
 	mux.HandleFunc(prefix+"/", func(w http.ResponseWriter, r *http.Request) {
 		err := notServed(r.Method + " " + proto.Quote(strings.TrimPrefix(r.URL.Path, prefix)))
 		if r.Header.Get("Connect-Protocol-Version") != "" {
@@ -47,10 +56,7 @@ func Register(mux *http.ServeMux, svc *desktop.Service) {
 			fail(w, r, err)
 		}
 	})
-	// The SDKs leave the prefix out of the URLs that they sign.
-	mux.HandleFunc("/files", func(w http.ResponseWriter, r *http.Request) {
-		fail(w, r, notServed("signed URLs, as uploadUrl and downloadUrl give"))
-	})
+	return d.streamsBefore
 }
 
 func notServed(what string) error {
@@ -61,6 +67,7 @@ func notServed(what string) error {
 // request is one of the control plane's.
 type request struct {
 	*http.Request
+	door   *door
 	w      http.ResponseWriter
 	caller *desktop.Caller
 	config *config.Config
@@ -84,7 +91,7 @@ func control[In any](d *door, run func(context.Context, *request, In) (int, any,
 			if err != nil {
 				return err
 			}
-			req := &request{Request: r, w: w, caller: entry.Caller, config: &d.svc.Config, session: session}
+			req := &request{Request: r, door: d, w: w, caller: entry.Caller, config: &d.svc.Config, session: session}
 			status, out, err := run(entry.Context, req, in)
 			if err == nil {
 				answer(w, status, out)
@@ -111,11 +118,14 @@ type sessionKey struct{}
 
 func sessionOf(ctx context.Context) *desktop.Handle { return ctx.Value(sessionKey{}).(*desktop.Handle) }
 
+func accessTokenIn(header http.Header) string {
+	return cmp.Or(header.Get("X-Access-Token"), header.Get("E2B-Traffic-Access-Token"))
+}
+
 // inSandbox serves a request that is meant for a sandbox, whose session is then in its context.
 func (d *door) inSandbox(pattern string, refuse func(http.ResponseWriter, *http.Request, error), next http.Handler) {
 	d.mux.HandleFunc(underPrefix(pattern), func(w http.ResponseWriter, r *http.Request) {
-		token := cmp.Or(r.Header.Get("X-Access-Token"), r.Header.Get("E2B-Traffic-Access-Token"))
-		h, err := d.svc.AuthenticateConfined(r.Context(), auth.DoorE2B, r.Header.Get("E2b-Sandbox-Id"), token)
+		h, err := d.svc.AuthenticateConfined(r.Context(), auth.DoorE2B, r.Header.Get("E2b-Sandbox-Id"), accessTokenIn(r.Header))
 		if proto.CodeOf(err) == proto.NotFound {
 			err = gone(err)
 		}

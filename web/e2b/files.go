@@ -7,7 +7,6 @@ import (
 	"io"
 	"mime"
 	"net/http"
-	"strings"
 
 	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/proto"
@@ -16,39 +15,46 @@ import (
 )
 
 func (d *door) routeFiles() {
-	d.sandboxRoute("GET /files", func(w http.ResponseWriter, r *http.Request, h *desktop.Handle) error {
-		f, err := asUser(h, r.URL.Query().Get("username"))
-		if err != nil {
-			return err
-		}
-		return reply.Download(w, "application/octet-stream", func(out io.Writer) error {
-			return f.ReadFile(r.Context(), f.resolve(r.URL.Query().Get("path")), out)
-		})
+	d.sandboxRoute("GET /files", download)
+	d.sandboxRoute("POST /files", receiveFiles)
+}
+
+func download(w http.ResponseWriter, r *http.Request, h *desktop.Handle) error {
+	f, err := asUser(h, r.URL.Query().Get("username"))
+	if err != nil {
+		return err
+	}
+	return reply.Download(w, "application/octet-stream", func(out io.Writer) error {
+		return f.ReadFile(r.Context(), f.resolve(r.URL.Query().Get("path")), out)
 	})
-	d.sandboxRoute("POST /files", func(w http.ResponseWriter, r *http.Request, h *desktop.Handle) error {
-		f, err := asUser(h, r.URL.Query().Get("username"))
+}
+
+func receiveFiles(w http.ResponseWriter, r *http.Request, h *desktop.Handle) error {
+	f, err := asUser(h, r.URL.Query().Get("username"))
+	if err != nil {
+		return err
+	}
+	metadata, err := metadataIn(r.Header)
+	if err != nil {
+		return err
+	}
+	written := []object{}
+	err = eachUpload(r, func(path string, data io.Reader) error {
+		if path == "" {
+			return errNoPath
+		}
+		file, err := f.WriteFile(r.Context(), f.resolve(path), incoming.Upload(data))
 		if err != nil {
 			return err
 		}
-		for name := range r.Header {
-			if strings.HasPrefix(name, "X-Metadata-") {
-				return notServed("files' metadata")
-			}
-		}
-		written := []object{}
-		err = eachUpload(r, func(path string, data io.Reader) error {
-			if path == "" {
-				return errNoPath
-			}
-			file, err := f.WriteFile(r.Context(), f.resolve(path), incoming.Upload(data))
-			written = append(written, object{"name": file.Name, "type": "file", "path": file.Path})
-			return err
-		})
-		if err == nil {
-			reply.JSON(w, http.StatusOK, written)
-		}
+		file, err = f.replaceMetadata(r.Context(), file, metadata)
+		written = append(written, withMetadata(object{"name": file.Name, "type": "file", "path": file.Path}, file))
 		return err
 	})
+	if err == nil {
+		reply.JSON(w, http.StatusOK, written)
+	}
+	return err
 }
 
 // eachUpload reads a body that is one file, or a form of them.

@@ -62,7 +62,7 @@ func entryOf(f proto.File) object {
 	if f.Target != "" {
 		entry["symlinkTarget"] = f.Target
 	}
-	return entry
+	return withMetadata(entry, f)
 }
 
 // entryOf gives a symlink the type and the mode of what it leads to, and that as an absolute path.

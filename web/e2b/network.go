@@ -4,9 +4,12 @@ import (
 	"context"
 	"net/http"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -16,12 +19,28 @@ const (
 	allPublic  = "public" + anyPort
 )
 
-// network is E2B's rules. What is allowed there wins over what is denied. allowPublicTraffic is left out: some SDKs send
-// it unasked, and it opens no port.
+// network is E2B's rules. What is allowed there wins over what is denied.
 type network struct {
 	AllowOut, DenyOut  []string
 	Rules, EgressProxy object
 	MaskRequestHost    string
+	// AllowPublicTraffic is true unless it is given, and some SDKs send it unasked. Only the operator can make it count.
+	AllowPublicTraffic *bool
+}
+
+var hostMask = regexp.MustCompile(`^[\w.:\[\]-]{0,260}$`)
+
+// openPorts does to a new sandbox's ports what was asked.
+func (n network) openPorts(ctx context.Context, h *desktop.Handle) error {
+	if n.MaskRequestHost != "" {
+		if err := h.SetPreviewHost(ctx, n.MaskRequestHost); err != nil {
+			return err
+		}
+	}
+	if isFalse(n.AllowPublicTraffic) || !h.May(ops.Preview) {
+		return nil
+	}
+	return h.OpenPortsToAll(ctx)
 }
 
 // closedHint explains the denials of a sandbox whose request for the internet was not believed.
@@ -49,8 +68,8 @@ func (n network) egress(internet bool) (proto.Egress, error) {
 	switch internet = internet && !slices.Contains(n.DenyOut, allTraffic); {
 	case len(n.Rules) > 0 || n.EgressProxy != nil:
 		return proto.Egress{}, notServed("a network's rules or egressProxy")
-	case n.MaskRequestHost != "":
-		return proto.Egress{}, notServed("maskRequestHost")
+	case !hostMask.MatchString(strings.ReplaceAll(n.MaskRequestHost, "${PORT}", "1")):
+		return proto.Egress{}, proto.Errorf(proto.Invalid, "maskRequestHost must be a host, perhaps with a port or ${PORT}")
 	case internet && len(n.DenyOut) > 0:
 		return proto.Egress{}, notServed("an open internet less the addresses in denyOut")
 	}

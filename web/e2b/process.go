@@ -45,7 +45,7 @@ func event(kind string, fields object) object { return object{"event": object{ki
 
 func (d *door) routeProcesses() {
 	keepAlive := event("keepalive", object{})
-	streaming(d, processService+"Start", keepAlive, start)
+	streaming(d, processService+"Start", keepAlive, d.start)
 	attach := func(ctx context.Context, c call, in *selection, send func(object) error) error {
 		p, err := c.find(ctx, in)
 		if err != nil {
@@ -84,7 +84,7 @@ func (d *door) routeProcesses() {
 	})
 }
 
-func start(ctx context.Context, c call, in *starting, send func(object) error) error {
+func (d *door) start(ctx context.Context, c call, in *starting, send func(object) error) error {
 	p := in.Process
 	// The library has checked the header. Without one there is no limit.
 	timeout, _ := strconv.Atoi(c.header.Get("Connect-Timeout-Ms"))
@@ -103,6 +103,10 @@ func start(ctx context.Context, c call, in *starting, send func(object) error) e
 	if in.PTY != nil {
 		request.PTY = &in.PTY.Size
 	} else if c.Info().Width > 0 && cmp.Or(p.Envs["DISPLAY"], ownDisplay) == ownDisplay {
+		var err error
+		if request.Command, err = d.streamCommand(c, request.Command); err != nil {
+			return err
+		}
 		if done, err := c.standIn(ctx, &request); err != nil {
 			return err
 		} else if done {

@@ -24,6 +24,7 @@ func (d *door) routeSandboxes() {
 	control(d, reconnect, "POST /v2/sandboxes/{id}/connect", "POST /sandboxes/{id}/connect", "POST /sandboxes/{id}/resume")
 	control(d, pause, "POST /sandboxes/{id}/pause")
 	control(d, fork, "POST /sandboxes/{id}/fork")
+	control(d, metrics, "GET /sandboxes/{id}/metrics")
 	control(d, setNetwork, "PUT /sandboxes/{id}/network")
 	control(d, func(ctx context.Context, r *request, _ none) (int, any, error) {
 		return http.StatusNoContent, nil, r.session.Delete(ctx)
@@ -76,15 +77,25 @@ func (c creation) check() error {
 		return notServed("iam")
 	case len(c.VolumeMounts) > 0:
 		return notServed("volumeMounts")
-	case isFalse(c.AutoPauseMemory):
-		return errPauseWithoutMemory
+	case isFalse(c.AutoPauseMemory) && c.AutoResume.Enabled:
+		return proto.Errorf(proto.Invalid, "a sandbox that pauses without its memory cannot resume by itself")
 	case c.TemplateID == "desktop" && display != "" && display != ownDisplay:
 		return notServed("a display other than " + ownDisplay)
 	}
 	return desktop.CheckLease(c.seconds())
 }
 
-var errPauseWithoutMemory = notServed("a pause without memory")
+func (c creation) leaseEnd() proto.LeaseEnd {
+	switch {
+	case !c.AutoPause:
+		return proto.LeaseDelete
+	case isFalse(c.AutoPauseMemory):
+		return proto.LeaseStop
+	case c.AutoResume.Enabled:
+		return proto.LeaseSleep
+	}
+	return proto.LeasePause
+}
 
 func create(ctx context.Context, r *request, in creation) (int, any, error) {
 	egress, err := in.Network.firstEgress(in.Internet, asksOnPurpose(r.Request) || r.config.Egress.E2BInternet)
@@ -93,7 +104,7 @@ func create(ctx context.Context, r *request, in creation) (int, any, error) {
 	}
 	var h *desktop.Handle
 	sources := []proto.CreateSession{
-		{Image: in.TemplateID},
+		{Image: imageOf(in.TemplateID)},
 		{Image: templateImages[in.TemplateID]},
 		{Snapshot: in.TemplateID},
 	}
@@ -116,27 +127,27 @@ func create(ctx context.Context, r *request, in creation) (int, any, error) {
 	if err != nil {
 		return 0, nil, err
 	}
-	then := proto.LeaseDelete
-	if in.AutoPause && in.AutoResume.Enabled {
-		then = proto.LeaseSleep
-	} else if in.AutoPause {
-		then = proto.LeasePause
-	}
-	made, err := r.handOver(ctx, h, in.seconds(), then)
+	made, err := r.handOver(ctx, h, in.seconds(), in.leaseEnd(), in.Network)
 	return http.StatusCreated, made, err
 }
 
-// handOver gives a new session its lease, or else deletes it, since no one would know of it.
-func (r *request) handOver(ctx context.Context, h *desktop.Handle, seconds int, then proto.LeaseEnd) (object, error) {
+// handOver gives a new session its lease and opens its ports, or else deletes it, since no one would know of it.
+func (r *request) handOver(
+	ctx context.Context, h *desktop.Handle, seconds int, then proto.LeaseEnd, ports network,
+) (object, error) {
 	ctx = context.WithoutCancel(ctx)
-	if err := h.SetLease(ctx, seconds, then); err != nil {
+	err := h.SetLease(ctx, seconds, then)
+	if err == nil {
+		err = ports.openPorts(ctx, h)
+	}
+	if err != nil {
 		return nil, errors.Join(err, h.Delete(ctx))
 	}
 	return r.withTokens(h)
 }
 
 func (r *request) withTokens(h *desktop.Handle) (object, error) {
-	token, err := h.ConfineToken(r.Header.Get(keyHeader))
+	token, err := r.door.accessTokenFor(h, r.Header.Get(keyHeader))
 	sandbox := r.sandboxOf(h.Info())
 	sandbox["envdAccessToken"], sandbox["trafficAccessToken"] = token, token
 	return sandbox, err
@@ -186,7 +197,9 @@ func (r *request) sandboxOf(s proto.Session) object {
 
 func describe(ctx context.Context, r *request, _ none) (int, any, error) {
 	info, err := r.session.Describe(ctx)
-	return http.StatusOK, r.sandboxOf(info), err
+	sandbox := r.sandboxOf(info)
+	sandbox["network"].(object)["allowPublicTraffic"] = r.session.IsPublic()
+	return http.StatusOK, sandbox, err
 }
 
 type withMemory struct {
@@ -226,12 +239,13 @@ func reconnect(ctx context.Context, r *request, in withMemory) (int, any, error)
 }
 
 func pause(ctx context.Context, r *request, in withMemory) (int, any, error) {
+	pause := r.session.Pause
 	if isFalse(in.Memory) {
-		return 0, nil, errPauseWithoutMemory
+		pause = r.session.PauseWithoutMemory
 	}
 	already := stateOf(r.session.Info()) == proto.Paused
 	// One that has failed has nothing to pause.
-	if err := r.session.Pause(ctx); !already || err != nil && proto.CodeOf(err) != proto.Conflict {
+	if err := pause(ctx); !already || err != nil && proto.CodeOf(err) != proto.Conflict {
 		return http.StatusNoContent, nil, err
 	}
 	return http.StatusConflict, failure{http.StatusConflict, "the sandbox is paused already"}, nil
@@ -247,12 +261,13 @@ func fork(ctx context.Context, r *request, in forking) (int, any, error) {
 		return 0, nil, err
 	}
 	children, err := r.session.Fork(ctx, proto.Fork{Count: in.Count})
+	ports := network{AllowPublicTraffic: new(r.session.IsPublic()), MaskRequestHost: r.session.PreviewHost()}
 	results := make([]object, len(children))
 	for i, child := range children {
 		var sandbox object
 		h, err := r.caller.Session(ctx, child.ID)
 		if err == nil {
-			sandbox, err = r.handOver(ctx, h, in.seconds(), leaseEndOf(r.session))
+			sandbox, err = r.handOver(ctx, h, in.seconds(), leaseEndOf(r.session), ports)
 		}
 		results[i] = object{"sandbox": sandbox}
 		if err != nil {

@@ -32,8 +32,4 @@ func (d *door) routeSnapshots() {
 		})
 		return page(r, snapshots, func(s proto.Snapshot) (time.Time, string) { return s.CreatedAt, s.ID }, snapshotOf)
 	}, "GET /snapshots")
-
-	control(d, func(ctx context.Context, r *request, _ none) (int, any, error) {
-		return http.StatusNoContent, nil, r.caller.DeleteSnapshot(ctx, r.PathValue("snapshot"))
-	}, "DELETE /templates/{snapshot}")
 }

@@ -11,10 +11,12 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/httpauth"
@@ -24,6 +26,9 @@ import (
 
 // credentialHeader has the credential for a client that is no browser.
 const credentialHeader = "Carrel-Preview"
+
+// trafficHeader has an E2B sandbox's own credential.
+const trafficHeader = "E2B-Traffic-Access-Token"
 
 type door struct {
 	svc    *desktop.Service
@@ -63,6 +68,23 @@ func withoutCredential(query string) string {
 }
 
 func (d door) authenticate(r *http.Request, s previewurl.Site) (caller *desktop.Caller, err error) {
+	if token := r.Header.Get(trafficHeader); token != "" {
+		h, err := d.svc.AuthenticateConfined(r.Context(), auth.DoorE2B, s.Session, token)
+		if err != nil {
+			return nil, err
+		}
+		return h.Caller, nil
+	}
+	caller, err = d.authenticateLink(r, s)
+	// A cookie that has ended must not keep a browser from a public port.
+	isGiven := r.URL.Query().Has(previewurl.CredentialName) || r.Header.Get(credentialHeader) != ""
+	if err != nil && !isGiven && d.svc.Config.Egress.E2BPublicPorts {
+		return d.svc.AuthenticatePublic(r.Context(), s.Session)
+	}
+	return caller, err
+}
+
+func (d door) authenticateLink(r *http.Request, s previewurl.Site) (caller *desktop.Caller, err error) {
 	given := cmp.Or(r.URL.Query().Get(previewurl.CredentialName), r.Header.Get(credentialHeader))
 	caller, err = d.svc.AuthenticatePreview(r.Context(), given, s.Session, s.Port)
 	if given != "" {
@@ -124,7 +146,8 @@ func relay(entry httpauth.Entry, w http.ResponseWriter, r *http.Request, s previ
 		defer func() { aborted = recover() }()
 		_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 needs no leave for it.
 		w.Header()["Content-Type"] = nil
-		newProxy(conn, s).ServeHTTP(w, r.WithContext(ctx))
+		host := strings.ReplaceAll(session.PreviewHost(), "${PORT}", strconv.Itoa(s.Port))
+		newProxy(conn, s, host).ServeHTTP(w, r.WithContext(ctx))
 		return conn.Close()
 	})
 	if aborted != nil {
@@ -133,14 +156,18 @@ func relay(entry httpauth.Entry, w http.ResponseWriter, r *http.Request, s previ
 	return err
 }
 
-func newProxy(conn net.Conn, s previewurl.Site) *httputil.ReverseProxy {
+// newProxy serves one request. host is optional, and replaces its Host.
+func newProxy(conn net.Conn, s previewurl.Site, host string) *httputil.ReverseProxy {
 	return &httputil.ReverseProxy{
 		Transport: &http.Transport{
 			DialContext:        func(context.Context, string, string) (net.Conn, error) { return conn, nil },
 			DisableCompression: true, DisableKeepAlives: true, MaxResponseHeaderBytes: 256 << 10,
 		},
 		FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
-		Rewrite:        func(r *httputil.ProxyRequest) { rewrite(r, s) },
+		Rewrite: func(r *httputil.ProxyRequest) {
+			rewrite(r, s)
+			r.Out.Host = cmp.Or(host, r.Out.Host)
+		},
 		ModifyResponse: confine,
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			fail(w, proto.Errorf(proto.GuestFailed, "port %d did not answer in HTTP: %.200s", s.Port, err))
@@ -162,6 +189,7 @@ func rewrite(r *httputil.ProxyRequest, s previewurl.Site) {
 	}
 	out.Header.Set("X-Forwarded-Proto", scheme)
 	out.Header.Del(credentialHeader)
+	out.Header.Del(trafficHeader)
 	if page, query, found := strings.Cut(out.Header.Get("Referer"), "?"); found {
 		out.Header.Set("Referer", strings.TrimSuffix(page+"?"+withoutCredential(query), "?"))
 	}

@@ -86,3 +86,18 @@ func (x *exchange) toWhoeverHasIt() (last *http.Response, err error) {
 		}
 	}
 }
+
+// toSigner is for a URL that E2B's SDK has signed. That names no session, so each node is asked whether it knows the signature.
+func (x *exchange) toSigner() (*http.Response, error) {
+	question := x.r.Clone(x.ctx())
+	question.Method, question.Body, question.ContentLength = http.MethodOptions, http.NoBody, 0
+	question.Header = http.Header{}
+	for _, node := range x.nodeList.Up() {
+		answer, err := (&exchange{Gateway: x.Gateway, w: x.w, r: question}).send(x.ctx(), node)
+		discard(answer)
+		if err == nil && answer.StatusCode == http.StatusOK {
+			return x.offer([]kube.Node{node})
+		}
+	}
+	return x.toAny()
+}

@@ -31,6 +31,10 @@ func (g *Gateway) route() {
 		"GET /v1/snapshots")
 	on(func(x *exchange) (*http.Response, error) { return x.toSession(x.peek().Session) },
 		"POST /v1/tokens", "POST /v1/policy/check", "POST /v1/purge")
+	// A build's requests must all reach the node that has its files and its log.
+	on(func(x *exchange) (*http.Response, error) { return x.offer(x.anyNodes("E2B's templates")) },
+		"/e2b/templates/", "/e2b/v2/templates/", "/e2b/v3/templates")
+	on((*exchange).toSigner, "GET /files", "POST /files")
 	on((*exchange).toRecording, "/v1/sessions/{id}/recording", "/v1/sessions/{id}/trajectory")
 
 	on(func(x *exchange) (*http.Response, error) { return x.place(x.peek(), "desktop") },

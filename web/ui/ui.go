@@ -11,8 +11,8 @@ import (
 	"strings"
 )
 
-// make app writes static/app from src. It is in git, so that go install has it. static/built is the terminal's library,
-// which only make build adds.
+// make app writes static/app from src. It is in git, so that go install has it. static/built has other people's
+// code, for the terminal and for E2B's stream, and only make build adds it.
 //
 //go:embed static
 var static embed.FS
@@ -54,4 +54,19 @@ func servePage(w http.ResponseWriter, r *http.Request, framers string) {
 	w.Header().Set("Referrer-Policy", "no-referrer")
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	_, _ = w.Write(page) // It fails only if the client has gone.
+}
+
+// Stream is the viewer of an E2B desktop's stream, on that stream's own origin. Any page may frame it, as E2B's may be.
+func Stream() http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Security-Policy",
+			"default-src 'none'; script-src 'self'; style-src 'unsafe-inline'; img-src data:; connect-src 'self'")
+		w.Header().Set("Referrer-Policy", "no-referrer")
+		w.Header().Set("Cache-Control", "no-store")
+		file := "static/stream.html"
+		if r.URL.Path == "/stream.js" {
+			file = "static/built/stream.js"
+		}
+		http.ServeFileFS(w, r, static, file)
+	})
 }

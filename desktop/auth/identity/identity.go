@@ -55,8 +55,14 @@ func (r Role) Access() string {
 // Previewer is the role that may connect to one port of one session.
 func Previewer(port int) Role { return Role("port-" + strconv.Itoa(port)) }
 
-// IsPreviewer reports whether the role is a Previewer.
+// Public is the role of whoever comes to any port of one session with no credential.
+const Public Role = "port-any"
+
+// IsPreviewer reports whether the role is a Previewer, or Public.
 func (r Role) IsPreviewer() bool { return strings.HasPrefix(string(r), "port-") }
+
+// Reaches reports whether a preview's role is for a port.
+func (r Role) Reaches(port int) bool { return r == Public || r == Previewer(port) }
 
 // Grant is whom a token stands for, and what it allows. Its JSON is a stored format.
 type Grant struct {

@@ -134,8 +134,25 @@ func (l *Links) Issue(session string, role Role, expires time.Time, maker Grant)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	id = strings.ToLower(rand.Text()[:10]) + boundMark
-	claim := fmt.Sprintf("%s.%s.%d.%s", session, role, expires.Unix(), id)
-	return id, claim + "." + l.sign(claim), l.keep(id, l.newLink(session, role, expires, maker))
+	made := l.newLink(session, role, expires, maker)
+	return id, l.credentialOf(id, made), l.keep(id, made)
+}
+
+func (l *Links) credentialOf(id string, of *link) string {
+	claim := fmt.Sprintf("%s.%s.%d.%s", of.session, of.role, of.expires.Unix(), id)
+	return claim + "." + l.sign(claim)
+}
+
+// PublicCredential is that of a session's good link with the role Public, or "" if it has none.
+func (l *Links) PublicCredential(session string) string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for id, found := range l.known {
+		if found.role == Public && found.session == session && found.identity(id).Lapsed() == nil {
+			return l.credentialOf(id, found)
+		}
+	}
+	return ""
 }
 
 // Check checks a link's credential.

@@ -49,7 +49,7 @@ func timed(s Status, u Usage, now time.Time) (events []Event) {
 	if s.ExpiresAt != nil {
 		add(Expire, *s.ExpiresAt, "ttl")
 	}
-	if s.Lease != nil && s.Lease.Then == proto.LeaseDelete && s.State != proto.Paused {
+	if s.Lease != nil && s.Lease.Then == proto.LeaseDelete && !s.isPutAside() {
 		add(Expire, s.Lease.Until, "lease")
 	}
 	if s.Rebooting {

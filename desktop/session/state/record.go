@@ -26,6 +26,8 @@ type Record struct {
 	Clock string `json:"clock,omitempty"`
 	// OneShot marks a session that lasts for one command.
 	OneShot bool `json:"one_shot,omitempty"`
+	// PreviewHost is optional. It replaces the Host header of previews.
+	PreviewHost string `json:"preview_host,omitempty"`
 	// Family is the first session of those that it is a fork of.
 	Family string `json:"family,omitempty"`
 

@@ -64,6 +64,14 @@ func Apply(s Status, e Event) (Status, error) {
 	return s, nil
 }
 
+// ReasonShutDown is that of a session that was stopped in place of a pause, and is kept as a paused one is.
+const ReasonShutDown = "it was paused without its memory"
+
+// isPutAside reports whether the session is paused, with its memory or without.
+func (s Status) isPutAside() bool {
+	return s.State == proto.Paused || s.State == proto.Stopped && s.Reason == ReasonShutDown
+}
+
 // WakesOnUse reports whether an operation gets a session that has no VM running again.
 func (s Status) WakesOnUse() bool {
 	sleepsAtLeaseEnd := s.Lease != nil && s.Lease.Then == proto.LeaseSleep

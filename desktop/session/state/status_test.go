@@ -187,3 +187,12 @@ func TestNoHistoryBreaksTheInvariants(t *testing.T) {
 		}
 	})
 }
+
+func TestALeaseThatDeletesSparesOnlyASessionThatWasStoppedInPlaceOfAPause(t *testing.T) {
+	now := time.Now()
+	for reason, want := range map[string]Kind{ReasonShutDown: None, "its guest powered off": Expire} {
+		s := Status{State: proto.Stopped, Reason: reason, Lease: NewLease(1, proto.LeaseDelete, now.Add(-time.Hour))}
+		due, _ := Due(s, Usage{}, now)
+		require.Equal(t, want, due.Kind, reason)
+	}
+}

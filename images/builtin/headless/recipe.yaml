@@ -18,6 +18,12 @@ packages:
   - tzdata
 env:
   LANG: C.UTF-8
+files:
+  - path: /usr/local/bin/python
+    mode: "755"
+    content: |
+      #!/bin/sh
+      exec /usr/bin/python3 "$@"
 setup: |
   useradd --create-home --uid 1000 --shell /bin/bash user
   printf '%s\n' 'user ALL=(ALL:ALL) NOPASSWD: ALL' 'Defaults !use_pty' >/etc/sudoers.d/user

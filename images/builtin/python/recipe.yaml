@@ -1,6 +1,8 @@
-description: A Jupyter kernel that is already running, with NumPy, pandas and matplotlib
+description: A Jupyter kernel that is already running, with NumPy, pandas and matplotlib; and Node
 base: headless
 packages:
+  - esbuild # The interpreter's TypeScript.
+  - nodejs
   - python3-matplotlib
   - python3-numpy
   - python3-pandas
