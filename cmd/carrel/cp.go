@@ -23,10 +23,8 @@ func cpCommand() *cobra.Command {
 		return copyInOrOut(ctx, withProgress(c), args, chosen)
 	}
 	cmd := clientCommand("cp FILE ID:PATH | cp ID:PATH FILE", "Copy a file or folder in or out", 2, 2, run)
-	flags := cmd.Flags()
-	flags.BoolP("recursive", "r", false, "has no effect, since a folder is always copied whole")
-	flags.BoolVar(&chosen.gitignore, "gitignore", false, "copying in, leave out what the folder's .gitignore files list")
-	flags.StringArrayVar(&chosen.excluded, "exclude", nil, "copying in, leave out what this pattern of a .gitignore would")
+	cmd.Flags().BoolP("recursive", "r", false, "has no effect, since a folder is always copied whole")
+	chosen.on(cmd, "of a folder that is copied in")
 	return cmd
 }
 

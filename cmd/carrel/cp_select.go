@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/go-git/go-git/v5/plumbing/format/gitignore"
+	"github.com/spf13/cobra"
 )
 
 // selection says which of a local folder's entries are copied.
@@ -18,6 +19,20 @@ type selection struct {
 	gitignore bool
 	// excluded are patterns, as in a .gitignore.
 	excluded []string
+	// only is optional. It names the files and folders to take, with slashes.
+	only []string
+}
+
+func (s *selection) on(cmd *cobra.Command, ofWhat string) {
+	cmd.Flags().BoolVar(&s.gitignore, "gitignore", false, ofWhat+", leave out what .gitignore files list")
+	cmd.Flags().StringArrayVar(&s.excluded, "exclude", nil, ofWhat+", leave out what this pattern of a .gitignore would")
+}
+
+// takes reports whether an entry is among those to take, inside one, or on the way to one.
+func (s selection) takes(name string) bool {
+	return s.only == nil || slices.ContainsFunc(s.only, func(taken string) bool {
+		return taken == "." || strings.HasPrefix(name+"/", taken+"/") || strings.HasPrefix(taken, name+"/")
+	})
 }
 
 // list gives the entries' names, each folder before what is in it.
@@ -46,6 +61,9 @@ func (s selection) list(dir string) (names []string, _ error) {
 			// No pattern of git's applies to its own folder.
 			isGits := slices.Contains(parts, ".git")
 			if isGits && gitignore.NewMatcher(excluded).Match(parts, entry.IsDir()) || !isGits && isLeftOut(parts, entry.IsDir()) {
+				continue
+			}
+			if !s.takes(path.Join(parts...)) {
 				continue
 			}
 			names = append(names, path.Join(parts...))

@@ -1,15 +1,13 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"path/filepath"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/carrel-vm/carrel/cmd/carrel/dockerfile"
 	"github.com/carrel-vm/carrel/proto"
 	carrel "github.com/carrel-vm/carrel/sdk/go"
 )
@@ -43,17 +41,6 @@ func anyServerCommand(use, short string, least, most int, run clientFunc) *cobra
 func addShapeFlags(cmd *cobra.Command, shape *proto.Shape) {
 	cmd.Flags().IntVar(&shape.CPUs, "cpus", 0, "the template's virtual CPUs")
 	cmd.Flags().IntVar(&shape.MemoryMB, "memory", 0, "the template's memory in MiB")
-}
-
-func imageBuildCommand() *cobra.Command {
-	var request proto.BuildImage
-	run := func(ctx context.Context, c *carrel.Client, args []string) error {
-		return buildImage(ctx, c, args[0], request)
-	}
-	cmd := anyServerCommand("build NAME|RECIPE", "Build an image and its template, and print its name", 1, 1, run)
-	cmd.Flags().StringVar(&request.Name, "name", "", "the name for a recipe that has none (default: the file's)")
-	addShapeFlags(cmd, &request.Shape)
-	return cmd
 }
 
 func imageImportCommand() *cobra.Command {
@@ -130,41 +117,17 @@ func imageLsCommand() *cobra.Command {
 
 func imageRmCommand() *cobra.Command {
 	run := func(ctx context.Context, c *carrel.Client, args []string) error {
-		return each(args, func(name string) error { return c.RemoveImage(ctx, name) })
+		return each(args, func(name string) error {
+			err := c.RemoveImage(ctx, name)
+			if err != nil && proto.CodeOf(err) != proto.NotFound {
+				return err
+			}
+			// A build that failed has left a cache and no image.
+			if hadCache, cacheErr := dockerfile.RemoveCache(ctx, c, name); hadCache || cacheErr != nil {
+				return cacheErr
+			}
+			return err
+		})
 	}
 	return anyServerCommand("rm NAME...", "Delete images; their sessions and snapshots are unharmed", 1, -1, run)
-}
-
-func buildImage(ctx context.Context, c *carrel.Client, what string, request proto.BuildImage) error {
-	extension := filepath.Ext(what)
-	isYAML := strings.EqualFold(extension, ".yaml") || strings.EqualFold(extension, ".yml")
-	isRecipe := isYAML || filepath.Base(what) != what
-	if !isRecipe {
-		request.Name = what
-	} else {
-		data, err := readRecipe(what)
-		if err != nil {
-			return fmt.Errorf("%s: %w", what, err)
-		}
-		request.Name = cmp.Or(request.Name, strings.TrimSuffix(filepath.Base(what), extension))
-		// An empty recipe must not be taken for none.
-		request.Recipe = cmp.Or(string(data), "\n")
-	}
-	image, err := c.BuildImage(ctx, request, showProgress)
-	if err != nil && isRecipe {
-		return fmt.Errorf("%s: %w", what, err)
-	}
-	if err != nil {
-		return err
-	}
-	fmt.Println(image.Name)
-	return nil
-}
-
-func readRecipe(path string) ([]byte, error) {
-	data, err := proto.ReadDocument(path)
-	if err != nil {
-		return nil, err
-	}
-	return asUTF8(data)
 }

@@ -77,17 +77,25 @@ func copyFile(to io.Writer, path string) error {
 	return err
 }
 
-// pull runs here and not in the server, which then holds no one's credentials and dials no host that a caller names.
+// pullImage runs here and not in the server, which then holds no one's credentials.
+func pullImage(ctx context.Context, reference string) (v1.Image, error) {
+	ref, err := name.ParseReference(reference)
+	if err != nil {
+		return nil, err
+	}
+	return remote.Image(ref,
+		remote.WithContext(ctx),
+		remote.WithAuthFromKeychain(authn.DefaultKeychain),
+		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: "amd64"}),
+	)
+}
+
 func pull(ctx context.Context, what string) (imageSource, error) {
 	ref, err := name.ParseReference(what)
 	if err != nil {
 		return imageSource{}, errors.New("it is neither a file nor the name of an image in a registry")
 	}
-	image, err := remote.Image(ref,
-		remote.WithContext(ctx),
-		remote.WithAuthFromKeychain(authn.DefaultKeychain),
-		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: "amd64"}),
-	)
+	image, err := pullImage(ctx, what)
 	if err != nil {
 		return imageSource{}, err
 	}
@@ -95,34 +103,49 @@ func pull(ctx context.Context, what string) (imageSource, error) {
 	return imageSource{name: path.Base(ref.Context().RepositoryStr()), write: write}, nil
 }
 
-func importImage(ctx context.Context, c *carrel.Client, what, called string, request proto.ImportImage) error {
-	source, err := findImage(ctx, what)
-	if err != nil {
-		return fmt.Errorf("%s: %w", what, err)
+// unlikeBuiltIns changes a name that no one has chosen, if a built-in image has it.
+func unlikeBuiltIns(ctx context.Context, c *carrel.Client, name string) string {
+	known, _ := c.Images(ctx) // Whatever stops this will stop what follows, or does not matter to it.
+	if slices.ContainsFunc(known, func(image proto.Image) bool { return image.BuiltIn && image.Name == name }) {
+		return name + "-imported"
 	}
-	known, _ := c.Images(ctx) // Whatever stops this will stop the import, or does not matter to it.
-	if slices.ContainsFunc(known, func(image proto.Image) bool { return image.BuiltIn && image.Name == source.name }) {
-		source.name += "-imported"
-	}
-	called = cmp.Or(called, source.name)
-	if err := proto.CheckName("image name", called); err != nil {
-		return fmt.Errorf("%w; give one with --name", err)
-	}
+	return name
+}
+
+// send gives use what the source writes, and shows how far that has got. The source's own error comes first.
+func (s imageSource) send(doing string, use func(io.Reader) error) error {
 	reader, writer := io.Pipe()
 	defer reader.Close()
 	failed := make(chan error, 1)
 	go func() {
-		err := source.write(io.MultiWriter(writer, newMeter("sending the image", source.size)))
+		err := s.write(io.MultiWriter(writer, newMeter(doing, s.size)))
 		if err != nil && !errors.Is(err, io.ErrClosedPipe) {
 			failed <- err
 		}
 		writer.CloseWithError(err)
 	}()
-	image, err := c.ImportImage(ctx, called, reader, request, showProgress)
+	err := use(reader)
 	select {
 	case err = <-failed:
 	default:
 	}
+	return err
+}
+
+func importImage(ctx context.Context, c *carrel.Client, what, called string, request proto.ImportImage) error {
+	source, err := findImage(ctx, what)
+	if err != nil {
+		return fmt.Errorf("%s: %w", what, err)
+	}
+	called = cmp.Or(called, unlikeBuiltIns(ctx, c, source.name))
+	if err := proto.CheckName("image name", called); err != nil {
+		return fmt.Errorf("%w; give one with --name", err)
+	}
+	var image proto.Image
+	err = source.send("sending the image", func(archive io.Reader) (err error) {
+		image, err = c.ImportImage(ctx, called, archive, request, showProgress)
+		return err
+	})
 	if err != nil {
 		return fmt.Errorf("%s: %w", what, err)
 	}

@@ -60,7 +60,7 @@ func commandGroups() []commandGroup {
 		{"Sessions", sessionCommands()},
 		{"Desktop", desktopCommands()},
 		{"For agents", append(agentCommands(), evalCommand(), osworldCommand(), e2bCommand())},
-		{"Commands and files", append(processCommands(), cpCommand())},
+		{"Commands and files", append(processCommands(), cpCommand(), sshCommand())},
 		{"Watching", peopleCommands()},
 		{"Network", networkCommands()},
 		{"Snapshots and volumes", append(snapshotCommands(), volumeCommand())},

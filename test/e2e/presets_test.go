@@ -17,13 +17,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/test/rig"
 	"github.com/carrel-vm/carrel/test/rig/mock"
 )
 
 // registries is a session whose presets lead to one mock host.
 type registries struct {
 	*box
-	host *mock.Host
+	host   *mock.Host
+	server *rig.Server
 }
 
 func newRegistries(t *testing.T, request proto.CreateSession) registries {
@@ -33,7 +35,7 @@ func newRegistries(t *testing.T, request proto.CreateSession) registries {
 		authority.File, host.Address))
 	b := create(t, server, request)
 	b.ctx = t.Context() // Each command has a limit of its own.
-	return registries{b, host}
+	return registries{b, host, server}
 }
 
 // serve takes patterns with a method and a host.

@@ -37,6 +37,8 @@ var (
 		{Name: rig.GuideImage, Recipe: rig.GuideRecipe},
 	}
 	fullImages = []proto.BuildImage{
+		{Name: "dev"},
+		{Name: "builder", Shape: proto.Shape{MemoryMB: 2048}},
 		{Name: "office"},
 		{Name: "osworld"},
 		{Name: rig.ToolkitsImage, Recipe: rig.ToolkitsRecipe},
