@@ -37,4 +37,7 @@ test("the interpreter", async (t) => {
   assert.equal((await run("y", { context })).error.name, "NameError");
   await box.removeCodeContext(context);
   await assert.rejects(run("1", { context }), /not found/);
+
+  const killed = run("print(flush=True); import time; time.sleep(9999)", { onStdout: () => void box.kill() });
+  await assert.rejects(killed, /killed while the request was in progress/);
 });

@@ -6,7 +6,9 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
 	"crypto/tls"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -82,6 +84,17 @@ func TestEveryDoorOpensThroughAGatewayAndNoneTouchesTheAPIServer(t *testing.T) {
 	sh(t, right.Session(sandbox.SandboxID), "echo by E2B >e2b")
 	require.Equal(t, "by E2B\n", request(t, "GET", right.URL+"/e2b/files?path=e2b", "",
 		"E2b-Sandbox-Id", sandbox.SandboxID, "X-Access-Token", sandbox.EnvdAccessToken, "Authorization", ""))
+	signature := sha256.Sum256([]byte("e2b:read::" + sandbox.EnvdAccessToken))
+	signed := url.Values{"path": {"e2b"}, "signature": {"v1_" + base64.RawStdEncoding.EncodeToString(signature[:])}}
+	var build struct{ BuildID string }
+	asked := request(t, "POST", left.URL+"/e2b/v3/templates", `{"name": "made"}`, "X-API-Key", parts.Token)
+	require.NoError(t, json.Unmarshal([]byte(asked), &build))
+	// Only one node knows each of these, and a gateway would pick one at random.
+	for range 8 {
+		require.Equal(t, "by E2B\n", request(t, "GET", right.URL+"/files?"+signed.Encode(), "", "Authorization", ""))
+		status := right.URL + "/e2b/templates/made/builds/" + build.BuildID + "/status"
+		require.Contains(t, request(t, "GET", status, "", "X-API-Key", parts.Token), `"waiting"`)
+	}
 	require.Equal(t, "once\n", must(left.ExecOnce(ctx, proto.OneShot{Exec: proto.Exec{Command: "echo once"}}))(t).Stdout)
 
 	require.Contains(t, request(t, "GET", left.URL, ""), "main.js")

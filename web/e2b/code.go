@@ -119,6 +119,10 @@ func (d *door) execute(w http.ResponseWriter, r *http.Request, h *desktop.Handle
 		return nil
 	})
 	stop()
+	// The SDKs know of a sandbox that was killed meanwhile by the connection's breaking.
+	if proto.CodeOf(err) == proto.OutcomeUnknown && !h.Usable() && h.Info().State != proto.Paused {
+		panic(http.ErrAbortHandler)
+	}
 	if err == nil || !out.Started {
 		return err
 	}

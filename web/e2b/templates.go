@@ -79,14 +79,21 @@ func (d *door) routeTemplates() {
 	}, "GET /templates/{first}/{second}")
 	control(d, assignTags, "POST /templates/tags")
 	control(d, removeTags, "DELETE /templates/tags")
-	control(d, func(ctx context.Context, r *request, _ none) (int, any, error) {
-		name := r.PathValue("template")
-		err := r.caller.DeleteSnapshot(ctx, name)
-		if proto.CodeOf(err) == proto.NotFound {
-			err = r.caller.RemoveImage(ctx, imageOf(name))
-		}
+	control(d, removeTemplate, "DELETE /templates/{template}")
+}
+
+// removeTemplate deletes a snapshot, which to E2B is a template too, or else one of the tenant's own images.
+func removeTemplate(ctx context.Context, r *request, _ none) (int, any, error) {
+	name := r.PathValue("template")
+	err := r.caller.DeleteSnapshot(ctx, name)
+	if proto.CodeOf(err) != proto.NotFound {
 		return http.StatusNoContent, nil, err
-	}, "DELETE /templates/{template}")
+	}
+	list, _ := r.caller.Images(ctx) // Whoever cannot list them has none to delete.
+	if slices.ContainsFunc(list.Images, func(image proto.Image) bool { return image.Name == imageOf(name) && !image.BuiltIn }) {
+		err = r.caller.RemoveImage(ctx, imageOf(name))
+	}
+	return http.StatusNoContent, nil, err
 }
 
 func listTags(ctx context.Context, r *request, template string) (int, any, error) {

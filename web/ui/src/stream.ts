@@ -16,7 +16,9 @@ function connect(password: string): void {
   let wasConnected = false;
   viewer.addEventListener("connect", () => (wasConnected = true));
   viewer.addEventListener("disconnect", () => {
-    notice.textContent = wasConnected ? "The stream has ended, or a person has taken over." : "Give the stream's password.";
+    notice.textContent = wasConnected
+      ? "The stream has ended, or a person has taken over."
+      : "Give the stream's password.";
     form.hidden = false;
   });
 }
