@@ -151,7 +151,7 @@ func TestSettleWaitsForQuietAndNoLonger(t *testing.T) {
 func TestAScrollIsFoundAndLeadsToTheSamePixels(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s, feed := newScreen(333, 301), NewFeed()
-		require.NoError(t, feed.Show(EncodePNG(s.RGBA)))
+		feed.copy(fromImage(s.RGBA), []image.Rectangle{s.Rect})
 		viewer := image.NewRGBA(s.Rect)
 		copy(viewer.Pix, s.Pix)
 		dy := rapid.IntRange(1, 100).Draw(t, "rows") * rapid.SampledFrom([]int{-1, 1}).Draw(t, "direction")
@@ -160,7 +160,7 @@ func TestAScrollIsFoundAndLeadsToTheSamePixels(t *testing.T) {
 		draw.Draw(s, scrolled, viewer, page.Min.Add(image.Pt(0, max(0, -dy))), draw.Src)
 		corner := image.Pt(rapid.IntRange(0, 333).Draw(t, "x"), rapid.IntRange(0, 301).Draw(t, "y"))
 		s.scribble(image.Rect(0, 0, 40, 40).Add(corner), 7)
-		require.NoError(t, feed.Show(EncodePNG(s.RGBA)))
+		feed.copy(fromImage(s.RGBA), []image.Rectangle{s.Rect})
 
 		update, err := feed.Next(context.Background(), 1, true)
 		require.NoError(t, err)
@@ -216,6 +216,6 @@ func TestDeltasShowEachScreenLaterAsItWas(t *testing.T) {
 			late.Apply(delta)
 			require.True(t, bytes.Equal(screens[i].pix, late.picture.pix))
 		}
-		require.Equal(t, live.changedAt, late.changedAt)
+		require.Equal(t, live.changedAt, deltas[len(deltas)-1].At)
 	})
 }
