@@ -180,6 +180,7 @@ func (n *Node) describe() kube.Node {
 		Images:   c.Templates.ReadyImages(),
 		Usage:    n.usageHere(),
 	}
+	node.JournalFailing = c.Journal.Failing()
 	if n.open.Load() {
 		node.State = proto.NodeReady
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"os"
@@ -126,6 +127,10 @@ func runServer(
 	defer lock.Close()
 	if settings.GuestAgent, err = provideAgent(ctx, settings, log); err != nil {
 		return err
+	}
+	// Whoever has KVM and cannot open it must be told how to, and not how to do without.
+	if host.CPUHasKVM() && host.Accel != proto.AccelKVM && !web.AllowsEmulation(settings) {
+		return fmt.Errorf("this host has KVM, and the server cannot use it: %s", host.WhyEmulated)
 	}
 	listener, err := web.Listen(ctx, settings, host.Accel)
 	if err != nil {

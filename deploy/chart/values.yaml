@@ -47,7 +47,11 @@ node:
   webrtcPort: 7700
   # Time for a node's sessions to move as its pod ends.
   drainSeconds: 900
-  resources: {}
+  # A pod that uses more memory than it requests is among the first to be evicted, so request what its sessions will take.
+  # With a memory limit, the node admits only the sessions that fit in it.
+  resources:
+    requests: {cpu: 1, memory: 2Gi}
+  priorityClassName: ""
   # Without this there is a node on each selected host. With it there are as many as the sessions need, and a cluster autoscaler can add hosts for them.
   autoscaling:
     enabled: false
@@ -70,3 +74,9 @@ networkPolicy:
   enabled: true
   # Who may reach the gateways, as a NetworkPolicy's peers. Empty is anyone.
   clients: []
+
+monitoring:
+  # Adds a ServiceMonitor and alerts, which need the Prometheus Operator, and a dashboard for Grafana.
+  enabled: false
+  # The labels by which your Prometheus picks them, such as release: kube-prometheus-stack.
+  labels: {}

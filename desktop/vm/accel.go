@@ -47,16 +47,20 @@ func inspect(cpuinfo string, openKVM func() error) Host {
 			break
 		}
 	}
-	if !host.Has("vmx") && !host.Has("svm") {
+	if !host.CPUHasKVM() {
 		host.WhyEmulated = "the CPU shows neither vmx nor svm; " +
 			"turn on virtualisation in the firmware, or nested virtualisation in the cloud"
 	} else if err := openKVM(); err != nil {
-		host.WhyEmulated = fmt.Sprintf("%v; add this user to the kvm group and log in again", err)
+		host.WhyEmulated = fmt.Sprintf(
+			"%v; add this user to the kvm group and log in again, or in the Helm chart set node.kvm.group to that group's number", err)
 	} else {
 		host.Accel = proto.AccelKVM
 	}
 	return host
 }
+
+// CPUHasKVM reports whether the CPU has what KVM needs.
+func (h Host) CPUHasKVM() bool { return h.Has("vmx") || h.Has("svm") }
 
 // Has reports whether the CPU has all of these features.
 func (h Host) Has(flags ...string) bool {

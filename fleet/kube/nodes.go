@@ -28,6 +28,8 @@ type Node struct {
 	Images   []string `json:"images"`
 	// Usage is what each tenant has used on it.
 	Usage map[string]Usage `json:"usage,omitempty"`
+	// JournalFailing is for the gateways' metrics.
+	JournalFailing bool `json:"journalFailing,omitempty"`
 }
 
 // Usage is the counts that only grow, since the start of a period.

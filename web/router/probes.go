@@ -29,6 +29,10 @@ var (
 	sessionsMetric = prometheus.NewDesc("carrel_fleet_sessions", "Sessions that exist.", []string{"state"}, nil)
 	demandMetric   = prometheus.NewDesc("carrel_fleet_demand_nodes",
 		"How many nodes the running sessions would fill. Autoscale on this.", nil, nil)
+	// Scrapers often add a label "node" of their own, for the gateway's host.
+	loadMetric    = prometheus.NewDesc("carrel_fleet_load", "How full a node is, from 0 to 1.", []string{"carrel_node"}, nil)
+	journalMetric = prometheus.NewDesc("carrel_fleet_journal_failing",
+		"1 while a node cannot write its journal, and so runs nothing.", []string{"carrel_node"}, nil)
 )
 
 func (g *Gateway) collect(to chan<- prometheus.Metric) {
@@ -36,10 +40,18 @@ func (g *Gateway) collect(to chan<- prometheus.Metric) {
 	demand := 0.0
 	for _, node := range g.nodeList.All() {
 		nodes[node.State]++
-		if node.State != proto.NodeDown {
-			// One with no room is full, whatever it lacks.
-			demand += 1 - float64(node.FreeMB)/float64(max(1, node.UsedMB+node.FreeMB))
+		if node.State == proto.NodeDown {
+			continue
 		}
+		// One with no room is full, whatever it lacks.
+		load := 1 - float64(node.FreeMB)/float64(max(1, node.UsedMB+node.FreeMB))
+		demand += load
+		to <- prometheus.MustNewConstMetric(loadMetric, prometheus.GaugeValue, load, node.Name)
+		failing := 0.0
+		if node.JournalFailing {
+			failing = 1
+		}
+		to <- prometheus.MustNewConstMetric(journalMetric, prometheus.GaugeValue, failing, node.Name)
 	}
 	to <- prometheus.MustNewConstMetric(demandMetric, prometheus.GaugeValue, demand)
 	for state, count := range nodes {

@@ -24,6 +24,9 @@ spec:
           requiredDuringSchedulingIgnoredDuringExecution:
             - {topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {{ $labels }}}}
       {{- end }}
+      {{- with $node.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
       terminationGracePeriodSeconds: {{ int $node.drainSeconds }}
       securityContext:
         {{- include "carrel.user" . | nindent 8 }}
