@@ -159,9 +159,12 @@ func TestADiskIsRefusedWithItsReason(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	said := shell(t, shared, dir, `qemu-img create -qf qcow2 plain.qcow2 1M; qemu-img create -qf vmdk other.vmdk 1M; echo text >text
-		! carrel image import plain.qcow2; ! carrel image import other.vmdk; ! carrel image import text --firmware uefi; ! carrel image import plain.qcow2 --firmware efi`)
+		qemu-img create -qf qcow2 -F qcow2 -b plain.qcow2 layer.qcow2
+		for refused in layer.qcow2 other.vmdk 'text --firmware uefi' 'plain.qcow2 --firmware efi'; do
+			if carrel image import $refused 2>said; then echo imported; else tail -n 1 said; fi
+		done`)
 	for i, want := range []string{
-		"needs driver: libvirt",
+		"names a backing file",
 		"format vmdk; convert it",
 		"firmware is for a disk",
 		`bios or uefi, not "efi"`,

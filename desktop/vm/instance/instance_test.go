@@ -198,3 +198,9 @@ func TestAStockGuestIsRefusedByADriverThatCannotRunOne(t *testing.T) {
 	require.Equal(t, proto.Unsupported, proto.CodeOf(err))
 	require.ErrorContains(t, err, "driver: qemu or libvirt")
 }
+
+func TestADriverWithoutStockGuestsNamesThoseThatHaveThem(t *testing.T) {
+	host := &Host{Driver: struct{ vm.Driver }{}}
+	_, err := host.Hardware(proto.Shape{}, vm.Stock{Firmware: "bios"})
+	require.ErrorContains(t, err, "needs driver: qemu or libvirt")
+}
