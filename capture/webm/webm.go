@@ -1,7 +1,7 @@
 // Package webm stores VP8 frames in a WebM file that plays however much of it was written.
 //
 // The file is a head that gives no length, and then a cluster for each frame. So it is only ever appended to,
-// by one server or the next. Seekable puts a head with a duration and an index before the same clusters.
+// by one server or the next. Seekable gives the same frames with their durations, and an index.
 package webm
 
 import (
@@ -52,6 +52,12 @@ const (
 	idCluster     = "\x1f\x43\xb6\x75"
 	idTimestamp   = "\xe7"
 	idSimpleBlock = "\xa3"
+
+	idBlockGroup    = "\xa0"
+	idBlock         = "\xa1"
+	idBlockDuration = "\x9b"
+	idReference     = "\xfb"
+	idVoid          = "\xec"
 
 	idCues     = "\x1c\x53\xbb\x6b"
 	idCue      = "\xbb"
@@ -213,38 +219,4 @@ func (x Index) Duration() time.Duration {
 		return 0
 	}
 	return x.Frames[len(x.Frames)-1].At + lastFrameShown
-}
-
-// Seekable is the video as a finished file.
-func (x Index) Seekable(file io.ReaderAt) *io.SectionReader {
-	description := x.description(number(idDuration, int64(math.Float64bits(float64(x.Duration().Milliseconds())))))
-	cues := func(firstCluster int) []byte {
-		var points [][]byte
-		for _, frame := range x.Frames {
-			if frame.Key {
-				spot := int64(firstCluster) + frame.Offset - int64(clusterHead+headSize)
-				place := element(idCuePlace, number(idCueTrack, 1), number(idCueSpot, spot))
-				points = append(points, element(idCue, number(idCueTime, frame.At.Milliseconds()), place))
-			}
-		}
-		return element(idCues, points...)
-	}
-	firstCluster, clusters := len(description)+len(cues(0)), x.End-int64(headSize)
-	head := slices.Concat(opening, length(int64(firstCluster)+clusters), description, cues(firstCluster))
-	whole := spliced{head, io.NewSectionReader(file, int64(headSize), clusters)}
-	return io.NewSectionReader(whole, 0, int64(len(head))+clusters)
-}
-
-type spliced struct {
-	head []byte
-	rest io.ReaderAt
-}
-
-func (s spliced) ReadAt(p []byte, offset int64) (int, error) {
-	n := copy(p, s.head[min(offset, int64(len(s.head))):])
-	if n == len(p) {
-		return n, nil
-	}
-	more, err := s.rest.ReadAt(p[n:], offset+int64(n-len(s.head)))
-	return n + more, err
 }

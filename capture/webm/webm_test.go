@@ -5,8 +5,11 @@ import (
 	"image"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -45,6 +48,24 @@ func TestAFileCutAnywhereHasItsWholeFrames(t *testing.T) {
 		}
 		served, err := io.ReadAll(index.Seekable(file))
 		require.NoError(t, err)
-		require.True(t, bytes.HasSuffix(served, whole[len(head.Bytes()):index.End]))
+		require.NoError(t, iotest.TestReader(index.Seekable(file), served))
+		for _, frame := range index.Frames {
+			require.Contains(t, string(served), string(whole[frame.Offset:][:frame.Size]))
+		}
 	}
+}
+
+func TestFFmpegReadsHowLongEachFrameLasts(t *testing.T) {
+	stored := Head{Size: image.Pt(16, 16), Start: millennium}.Bytes()
+	// Each is a frame's tag, and for a key frame its size. Nothing is decoded.
+	key, other := []byte("\x10\x00\x00\x9d\x01\x2a\x10\x00\x10\x00"), []byte("\x11\x00\x00\x00")
+	stored = slices.Concat(stored, Cluster(0, true, key), Cluster(time.Minute, false, other),
+		Cluster(time.Minute+time.Millisecond, false, other), Cluster(2*time.Minute, true, key))
+	index, err := Scan(bytes.NewReader(stored))
+	require.NoError(t, err)
+	probe := exec.Command("ffprobe", "-v", "quiet", "-of", "csv=p=0", "-show_entries", "packet=pts,duration,flags", "-")
+	probe.Stdin = index.Seekable(bytes.NewReader(stored))
+	said, err := probe.Output()
+	require.NoError(t, err)
+	require.Regexp(t, `^0,60000,K_+\n60000,2,_+\n60002,59998,_+\n120000,1000,K_+\n$`, string(said))
 }

@@ -90,7 +90,21 @@ func (r *recorder) encode(queue <-chan sample, maxBytes int64) error {
 	coder := video.NewCoder(shown)
 	defer coder.Close()
 	var shownAt time.Time
-	for frames := 0; r.size < maxBytes; {
+	var frames int
+	var lastTook time.Duration
+	writeShown := func() error {
+		began := time.Now()
+		frame, err := coder.Encode(frames%framesPerKey == 0)
+		if err != nil {
+			return err
+		}
+		frames++
+		lastTook = time.Since(began)
+		return r.write(frame, shownAt)
+	}
+	// A screen is put off until the next shows how long it lasted. Then it is written only if that is longer than its
+	// encoding takes, so the encoder catches up.
+	for isPutOff := false; r.size < maxBytes; {
 		// Sharpening waits until nothing new does.
 		var rested <-chan time.Time
 		if len(queue) == 0 {
@@ -101,22 +115,26 @@ func (r *recorder) encode(queue <-chan sample, maxBytes int64) error {
 			if !isOpen {
 				return nil
 			}
+			if isPutOff && (next.written != nil || next.At.Sub(shownAt) >= lastTook) {
+				if err := writeShown(); err != nil {
+					return err
+				}
+			}
+			isPutOff = false
 			if next.written != nil {
 				close(next.written)
 				continue
 			}
 			shown.Apply(next.Delta)
 			shownAt = next.At
+			if isPutOff = len(queue) >= farBehind; isPutOff {
+				continue
+			}
 		case <-rested:
 		}
-		frame, err := coder.Encode(frames%framesPerKey == 0)
-		if err != nil {
+		if err := writeShown(); err != nil {
 			return err
 		}
-		if err := r.write(frame, shownAt); err != nil {
-			return err
-		}
-		frames++
 	}
 	return ErrFull
 }

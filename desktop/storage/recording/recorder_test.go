@@ -14,10 +14,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/carrel-vm/carrel/capture"
+	"github.com/carrel-vm/carrel/capture/webm"
 )
 
 func showGrey(t *testing.T, feed *capture.Feed, level uint8) {
-	picture := image.NewRGBA(image.Rect(0, 0, 640, 400))
+	picture := image.NewRGBA(image.Rect(0, 0, 160, 96))
 	draw.Draw(picture, picture.Rect, image.NewUniform(color.Gray{level}), image.Point{}, draw.Src)
 	require.NoError(t, feed.Show(capture.EncodePNG(picture)))
 }
@@ -53,6 +54,46 @@ func TestAnEncoderThatIsFarBehindDatesEachScreenWhenItWasShown(t *testing.T) {
 	r.Start = began
 	require.NoError(t, r.encode(samples.queue, s.MaxBytes))
 	require.Equal(t, 3*time.Second, r.last)
+}
+
+func TestAnEncoderThatIsFarBehindLeavesOutOnlyScreensThatDidNotLast(t *testing.T) {
+	s, feed := newStore(t), capture.NewFeed()
+	file, err := s.namelessFile()
+	require.NoError(t, err)
+	samples, at := newSampler(feed), began
+	const lasting = 5
+	var version capture.Version
+	for i := range maxQueued {
+		showGrey(t, feed, uint8(i))
+		delta := feed.DeltaSince(version)
+		version, delta.At = delta.Version, at
+		samples.queue <- sample{Delta: delta}
+		if i == lasting-1 || i == lasting {
+			at = at.Add(time.Hour)
+		}
+	}
+	close(samples.queue)
+	r := &recorder{file: file}
+	r.Start = began
+	require.NoError(t, r.encode(samples.queue, s.MaxBytes))
+	index, err := webm.Scan(file)
+	require.NoError(t, err)
+	require.Len(t, index.Frames, 3+farBehind, "the first, the two that lasted, and the last few")
+	require.Equal(t, time.Hour, index.Frames[2].At)
+}
+
+func TestAChangeThatIsSampledOnlyAtTheEndKeepsItsOwnDate(t *testing.T) {
+	feed := capture.NewFeed()
+	showGrey(t, feed, 40)
+	samples := newSampler(feed)
+	ctx, stop := context.WithCancel(t.Context())
+	go samples.run(ctx)
+	<-samples.queue
+	showGrey(t, feed, 80)
+	shown := time.Now()
+	stop()
+	require.False(t, (<-samples.queue).At.After(shown))
+	require.True(t, (<-samples.queue).At.After(shown))
 }
 
 func TestARecordingThatIsOpenedHasWhatTheScreenShows(t *testing.T) {

@@ -9,8 +9,9 @@ import (
 
 const (
 	frameInterval = time.Second / 10
-	// maxQueued bounds the screens that wait to be encoded. Past it, they are merged.
-	maxQueued = 8
+	// With farBehind screens waiting, the encoder leaves out those that did not last. maxQueued has room for what comes
+	// during one slow frame. Past it, screens are merged, however long they lasted.
+	farBehind, maxQueued = 8, 32
 )
 
 // sample is an item of the encoder's queue: a screen, or a question whether all before it has been written.
@@ -39,16 +40,17 @@ func (s *sampler) run(ctx context.Context) {
 	defer close(s.queue)
 	var version capture.Version
 	for question := chan struct{}(nil); ; question = s.await(ctx, version) {
-		delta := s.feed.DeltaSince(version)
-		if ctx.Err() != nil && version != 0 {
-			// One more frame has the last changes, and marks the time.
-			delta.At = time.Now()
-			s.queue <- sample{Delta: delta}
-			return
-		}
-		if delta.Version != version {
+		isLast := ctx.Err() != nil
+		if delta := s.feed.DeltaSince(version); delta.Version != version {
 			version = delta.Version
 			s.queue <- sample{Delta: delta}
+		}
+		if isLast {
+			// One more frame marks the time of the end.
+			end := s.feed.DeltaSince(version)
+			end.At = time.Now()
+			s.queue <- sample{Delta: end}
+			return
 		}
 		if question != nil {
 			s.queue <- sample{written: question}
