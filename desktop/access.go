@@ -51,6 +51,18 @@ func (a access) args() journal.Args {
 // grant gives the access to a pending session that has a VM.
 func (a access) grant(ctx context.Context, pending *session.Pending) error {
 	SubjectOf(pending.Session).GivePolicy(a.policy)
-	stored := proto.Access{Egress: a.rules.Stored(), Secrets: a.grants, Policy: a.policy.Text(), Budget: a.budget}
-	return pending.Grant(ctx, stored, a.rules)
+	return pending.Grant(ctx, a.stored(), a.rules)
+}
+
+func (a access) stored() proto.Access {
+	return proto.Access{Egress: a.rules.Stored(), Secrets: a.grants, Policy: a.policy.Text(), Budget: a.budget}
+}
+
+// restoreAccess undoes stored. The grants have been checked, and hold even if their secrets have since changed.
+func (c *Core) restoreAccess(tenant string, stored proto.Access) (access, error) {
+	grants := stored.Secrets
+	stored.Secrets = nil
+	a, err := c.checkAccess(tenant, stored, nil)
+	a.grants = grants
+	return a, err
 }

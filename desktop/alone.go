@@ -10,7 +10,10 @@ import (
 	"github.com/carrel-vm/carrel/desktop/journal"
 	"github.com/carrel-vm/carrel/desktop/session"
 	"github.com/carrel-vm/carrel/desktop/storage"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
 	"github.com/carrel-vm/carrel/desktop/template"
+	"github.com/carrel-vm/carrel/desktop/vm"
+	"github.com/carrel-vm/carrel/internal/paging"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -31,6 +34,8 @@ func (a *alone) Seams() Seams {
 		Records:   a,
 		History:   localHistory{a.core.Journal},
 		Nodes:     a,
+		Archive:   noArchive{},
+		Forks:     oneHost{},
 	}
 }
 
@@ -68,7 +73,7 @@ func (*alone) ShareLinks(context.Context, string, string, bool) error { return n
 var errNoNodes = proto.Errorf(proto.Unsupported,
 	"this server runs alone, and has no nodes; docs/operate/fleet.md says how to run many")
 
-func (*alone) List() []proto.FleetNode { return []proto.FleetNode{} }
+func (*alone) List(context.Context) []proto.FleetNode { return []proto.FleetNode{} }
 func (*alone) Drain(context.Context, string) (proto.Drained, error) {
 	return proto.Drained{}, errNoNodes
 }
@@ -76,11 +81,13 @@ func (*alone) Undrain(context.Context, string) error { return errNoNodes }
 
 type localCensus struct{ core *Core }
 
-func (l localCensus) List(context.Context, string) (infos []proto.Session, _ error) {
+func (l localCensus) List(_ context.Context, _, _ string, take func([]proto.Session) bool) error {
+	var infos []proto.Session
 	for _, s := range l.core.Sessions.All() {
 		infos = append(infos, l.core.Describe(s))
 	}
-	return infos, nil
+	take(infos)
+	return nil
 }
 
 func (l localCensus) LookUp(id string) (auth.Standing, bool, error) {
@@ -99,3 +106,19 @@ func (l localCensus) Taken(_ context.Context, tenant, family string) (proto.Budg
 type localHistory struct{ *journal.Journal }
 
 func (localHistory) FetchKey(context.Context, string) error { return nil }
+
+type noArchive struct{}
+
+func (noArchive) Chains(context.Context, string) ([]StoredChain, error) { return nil, nil }
+func (noArchive) FetchRecording(context.Context, string) error          { return nil }
+func (noArchive) RemoveRecording(context.Context, string) error         { return nil }
+func (noArchive) Recordings(context.Context, string, paging.Page) ([]proto.Recording, error) {
+	return nil, nil
+}
+
+type oneHost struct{}
+
+func (oneHost) Divide(context.Context, int, vm.Hardware) map[string]int { return nil }
+func (oneHost) StartShares(context.Context, *snapshot.Manifest, map[string]Share) ([]proto.Session, error) {
+	return nil, nil
+}

@@ -15,13 +15,14 @@ import (
 	"github.com/carrel-vm/carrel/desktop/session"
 	"github.com/carrel-vm/carrel/desktop/session/state"
 	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/proto"
 )
 
 // parent is what is known of a fork's source before it is captured.
 type parent struct {
 	tenant, session string
-	memoryMB        int
+	hardware        vm.Hardware
 	// terms have the family that the children join, and what a snapshot's session had used.
 	terms  auth.Terms
 	budget *proto.Budget
@@ -78,7 +79,7 @@ func (h *Handle) Fork(ctx context.Context, request proto.Fork) ([]proto.Session,
 		return from, err
 	}
 	return h.fork(ctx, request, parent{
-		tenant: rec.Tenant, session: rec.ID, memoryMB: rec.MemoryMB, terms: auth.Terms{Family: rec.FamilyID()},
+		tenant: rec.Tenant, session: rec.ID, hardware: rec.Stacks.Hardware, terms: auth.Terms{Family: rec.FamilyID()},
 		budget: rec.Budget, meter: h.subject().Account.Own, capture: capture,
 	})
 }
@@ -96,7 +97,7 @@ func (c *Caller) ForkSnapshot(ctx context.Context, ref string, request proto.For
 		return nil, err
 	}
 	defer hold.Release()
-	from := parent{tenant: m.Owner(), session: m.Session, memoryMB: m.Hardware.MemoryMB, snapshot: m}
+	from := parent{tenant: m.Owner(), session: m.Session, hardware: m.Hardware, snapshot: m}
 	terms, err := c.auth.TermsFor(m, request.Access)
 	if err != nil {
 		return nil, c.auth.RefuseOr(ctx, from.request(), err)
@@ -115,29 +116,40 @@ func (c *Caller) fork(ctx context.Context, request proto.Fork, from parent) ([]p
 	if err != nil {
 		return nil, err
 	}
-	children, ids := make([]*session.Pending, count), make([]string, count)
+	children := make([]*session.Pending, count)
 	for i := range children {
 		children[i] = c.core.Sessions.NewPending()
-		ids[i] = children[i].ID()
-		from.terms.Family = cmp.Or(from.terms.Family, ids[0])
+		from.terms.Family = cmp.Or(from.terms.Family, children[0].ID())
 		c.assign(children[i], from.tenant, from.terms, from.budget)
 		if from.meter != nil {
 			SubjectOf(children[i].Session).Account.Own.CarryOn(from.meter)
 		}
 	}
 	r := from.request()
-	r.Args["children"], r.Args["clock"] = ids, request.Clock
-	if err := c.auth.Run(ctx, r, func() error { return c.startFamily(ctx, request, from, children, ids) }); err != nil {
-		for _, child := range children {
-			child.Abort()
-		}
+	r.Args["children"], r.Args["clock"] = idsOf(children), request.Clock
+	var made []proto.Session
+	err = c.auth.Run(ctx, r, func() (err error) {
+		made, err = c.startFamily(ctx, request, from, children)
+		return err
+	})
+	if err != nil {
+		abortAll(children)
 		return nil, err
 	}
-	infos := make([]proto.Session, count)
-	for i, child := range children {
-		infos[i] = c.handle(child.Session).Made()
+	return made, nil
+}
+
+func abortAll(children []*session.Pending) {
+	for _, child := range children {
+		child.Abort()
 	}
-	return infos, nil
+}
+
+func idsOf(children []*session.Pending) (ids []string) {
+	for _, child := range children {
+		ids = append(ids, child.ID())
+	}
+	return ids
 }
 
 func checkFork(r proto.Fork, limits proto.Limits) (count int, _ error) {
@@ -163,32 +175,71 @@ func (c *Caller) startFamily(
 	request proto.Fork,
 	from parent,
 	children []*session.Pending,
-	ids []string,
-) error {
-	reservation := SubjectOf(children[0].Session).Reservation(from.memoryMB)
-	reservation.Own = cmp.Or(from.meter, reservation.Own)
-	if err := reservation.Spent(); err != nil {
-		return err
+) ([]proto.Session, error) {
+	memoryMB := from.hardware.MemoryMB
+	if err := c.reserveFamily(children, memoryMB, from.meter); err != nil {
+		return nil, err
 	}
-	if err := c.core.Pipeline.Meters.Take(reservation, ids...); err != nil {
-		return err
-	}
-	if err := c.core.Sessions.Admit(ctx, from.memoryMB, proto.Milliseconds(request.WaitMS), children...); err != nil {
-		return err
+	here, shares := c.divide(ctx, request, from, children)
+	if err := c.core.Sessions.Admit(ctx, memoryMB, proto.Milliseconds(request.WaitMS), here...); err != nil {
+		return nil, err
 	}
 	captured, err := from.capture()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer captured.hold.Release()
-	if err := c.startChildren(ctx, request, captured, children); err != nil {
-		return captured.manifest.WrapError(err)
+
+	// A failure here lets the others finish, so that none of their children comes after it has been withdrawn.
+	var others errgroup.Group
+	var madeElsewhere []proto.Session
+	others.Go(func() (err error) {
+		madeElsewhere, err = c.startShares(ctx, captured, shares)
+		return err
+	})
+	err = c.startChildren(ctx, request, captured, here)
+	err = cmp.Or(captured.manifest.WrapError(err), others.Wait())
+	var made []proto.Session
+	if err == nil {
+		made, err = c.commitChildren(ctx, captured.manifest, here)
 	}
-	// Their parent may have been frozen while they started.
-	if err := c.core.Pipeline.CheckSourceThawed(captured.manifest); err != nil {
+	elsewhere := children[len(here):]
+	if err != nil {
+		c.core.seams.Directory.Withdraw(elsewhere)
+		return nil, err
+	}
+	// These only held the others' room in the budgets.
+	abortAll(elsewhere)
+	return append(made, madeElsewhere...), nil
+}
+
+// reserveFamily counts children against their budgets. parentMeter is optional.
+func (c *Caller) reserveFamily(children []*session.Pending, memoryMB int, parentMeter *budget.Meter) error {
+	reservation := SubjectOf(children[0].Session).Reservation(memoryMB)
+	reservation.Own = cmp.Or(parentMeter, reservation.Own)
+	if err := reservation.Spent(); err != nil {
 		return err
 	}
-	return c.core.Sessions.Commit(ctx, children...)
+	return c.core.Pipeline.Meters.Take(reservation, idsOf(children)...)
+}
+
+func (c *Caller) commitChildren(
+	ctx context.Context, m *snapshot.Manifest, children []*session.Pending,
+) (made []proto.Session, _ error) {
+	if len(children) == 0 {
+		return nil, nil
+	}
+	// Their parent may have been frozen while they started.
+	if err := c.core.Pipeline.CheckSourceThawed(m); err != nil {
+		return nil, err
+	}
+	if err := c.core.Sessions.Commit(ctx, children...); err != nil {
+		return nil, err
+	}
+	for _, child := range children {
+		made = append(made, c.handle(child.Session).Made())
+	}
+	return made, nil
 }
 
 func (c *Caller) startChildren(
@@ -197,6 +248,9 @@ func (c *Caller) startChildren(
 	from heritage,
 	children []*session.Pending,
 ) error {
+	if len(children) == 0 {
+		return nil
+	}
 	m := from.manifest
 	request.Labels = proto.Merge(m.Labels, request.Labels)
 	hasScreen := m.Start.Screen.Width > 0

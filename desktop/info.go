@@ -1,6 +1,7 @@
 package desktop
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -47,21 +48,25 @@ func (h *Handle) Changes(ctx context.Context) (events <-chan string, stop func()
 }
 
 // Sessions returns a page of the sessions that have all the labels.
-func (c *Caller) Sessions(ctx context.Context, labels []string, page paging.Page) (list proto.SessionList, _ error) {
+func (c *Caller) Sessions(ctx context.Context, labels []string, page paging.Page) (list proto.SessionList, err error) {
 	if err := c.auth.Check(ctx, auth.Request{Op: ops.List}); err != nil {
 		return list, err
 	}
-	all, err := c.core.seams.Census.List(ctx, c.auth.OnlyTenant())
-	if err != nil {
-		return list, err
-	}
-	all = slices.DeleteFunc(all, func(s proto.Session) bool {
-		return !c.auth.Sees(s.Tenant) || !proto.HasLabels(s.Labels, labels)
-	})
-	list.Sessions, list.Next, err = paging.Cut(all, page, func(s proto.Session) (time.Time, string) {
-		return s.CreatedAt, s.ID
-	})
+	list.Sessions, list.Next, err = c.pageOfSessions(ctx, labels, page)
 	return list, err
+}
+
+func (c *Caller) pageOfSessions(
+	ctx context.Context, labels []string, page paging.Page,
+) (found []proto.Session, next string, _ error) {
+	isUnwanted := func(s proto.Session) bool { return !c.auth.Sees(s.Tenant) || !proto.HasLabels(s.Labels, labels) }
+	age := func(s proto.Session) (time.Time, string) { return s.CreatedAt, s.ID }
+	var badPage error
+	err := c.core.seams.Census.List(ctx, c.auth.OnlyTenant(), page.After, func(batch []proto.Session) bool {
+		found, next, badPage = paging.Cut(append(found, slices.DeleteFunc(batch, isUnwanted)...), page, age)
+		return next == "" && badPage == nil
+	})
+	return found, next, cmp.Or(err, badPage)
 }
 
 // Server describes the server.
@@ -82,7 +87,7 @@ func (c *Caller) Nodes(ctx context.Context) (proto.NodeList, error) {
 	if err := c.auth.Check(ctx, r); err != nil {
 		return proto.NodeList{}, err
 	}
-	return proto.NodeList{Nodes: c.core.seams.Nodes.List()}, nil
+	return proto.NodeList{Nodes: c.core.seams.Nodes.List(ctx)}, nil
 }
 
 func (c *Caller) nodeRequest(op *ops.Op, node string) auth.Request {

@@ -135,14 +135,26 @@ func (c *Caller) Events(ctx context.Context, ref, cursor string, emit func(proto
 	return c.core.Journal.Stream(ctx, r.Tenant, id, after, emit)
 }
 
-// AuditHeads signs the head of each chain that the caller sees.
-func (c *Caller) AuditHeads(ctx context.Context) (heads []proto.AuditHead, err error) {
+// auditChains signs the head of each of this server's chains that the caller sees, and finds the stored ones.
+func (c *Caller) auditChains(ctx context.Context) (heads []proto.AuditHead, stored []StoredChain, err error) {
 	// Its own entry makes sure that there is one.
 	err = c.auth.Run(ctx, auth.Request{Op: ops.Audit}, func() (err error) {
-		heads, err = c.core.Journal.Heads()
+		if heads, err = c.core.Journal.Heads(); err != nil {
+			return err
+		}
 		heads = slices.DeleteFunc(heads, func(head proto.AuditHead) bool { return !c.auth.Sees(head.Tenant) })
+		stored, err = c.core.seams.Archive.Chains(ctx, c.auth.OnlyTenant())
 		return err
 	})
+	return heads, stored, err
+}
+
+// AuditHeads gives the signed head of each chain that the caller sees.
+func (c *Caller) AuditHeads(ctx context.Context) ([]proto.AuditHead, error) {
+	heads, stored, err := c.auditChains(ctx)
+	for _, chain := range stored {
+		heads = append(heads, chain.Head())
+	}
 	return heads, err
 }
 
@@ -150,12 +162,17 @@ func (c *Caller) AuditHeads(ctx context.Context) (heads []proto.AuditHead, err e
 func (c *Caller) AuditExport(ctx context.Context, emit func(proto.AuditLine) error) error {
 	ctx, done := c.auth.WhileAllowed(ctx, auth.Request{Op: ops.Audit})
 	defer done()
-	heads, err := c.AuditHeads(ctx)
+	heads, stored, err := c.auditChains(ctx)
 	if err != nil {
 		return err
 	}
 	for _, head := range heads {
 		if err := c.core.Journal.Export(ctx, head.Tenant, emit); err != nil {
+			return err
+		}
+	}
+	for _, chain := range stored {
+		if err := chain.Export(ctx, emit); err != nil {
 			return err
 		}
 	}

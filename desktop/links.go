@@ -9,6 +9,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop/auth/identity"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/journal"
+	"github.com/carrel-vm/carrel/internal/paging"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -152,7 +153,10 @@ func (c *Caller) SignOut(ctx context.Context) error {
 			return c.revokeLinks(ctx, "", c.auth.Who.Name, "")
 		}
 		tenant := c.auth.OnlyTenant()
-		sessions := func() ([]proto.Session, error) { return c.core.seams.Census.List(ctx, tenant) }
+		sessions := func() ([]proto.Session, error) {
+			all, _, err := c.pageOfSessions(ctx, nil, paging.Whole)
+			return all, err
+		}
 		return c.revokeOthers(ctx, "", "", cmp.Or(tenant, proto.EveryTenant), sessions)
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/storage"
 	"github.com/carrel-vm/carrel/desktop/telemetry"
+	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -55,6 +56,11 @@ func (c *Caller) Metrics(ctx context.Context, w io.Writer) error {
 		failing = 1
 	}
 	all.add("journal_failing", "1 while the journal cannot be written, and so nothing runs.", failing)
+	var tracking int64
+	if tracker, is := c.core.Driver.(vm.Tracker); is && tracker.TracksWrites() {
+		tracking = 1
+	}
+	all.add("snapshot_tracking", "1 if a snapshot reads only the pages written since the last one.", tracking)
 	return c.core.Telemetry.Write(w, cmp.Or(c.auth.OnlyTenant(), proto.EveryTenant), all)
 }
 

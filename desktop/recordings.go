@@ -3,6 +3,7 @@ package desktop
 import (
 	"context"
 	"io"
+	"maps"
 	"slices"
 	"time"
 
@@ -23,10 +24,25 @@ func (c *Caller) Recordings(ctx context.Context, page paging.Page) (list proto.R
 		holder, err := c.core.Stores.Keys.Get(r.Session)
 		return err != nil || !c.auth.Sees(holder.Tenant)
 	})
-	list.Recordings, list.Next, err = paging.Cut(seen, page, func(r proto.Recording) (time.Time, string) {
+	stored, err := c.core.seams.Archive.Recordings(ctx, c.auth.OnlyTenant(), page)
+	if err != nil {
+		return list, err
+	}
+	list.Recordings, list.Next, err = PageOfRecordings(page, seen, stored)
+	return list, err
+}
+
+// PageOfRecordings cuts a page from some lists. A recording that is in several counts once, as it was last written.
+func PageOfRecordings(page paging.Page, lists ...[]proto.Recording) (_ []proto.Recording, next string, _ error) {
+	latest := map[string]proto.Recording{}
+	for _, r := range slices.Concat(lists...) {
+		if known, isKnown := latest[r.Session]; !isKnown || r.UpdatedAt.After(known.UpdatedAt) {
+			latest[r.Session] = r
+		}
+	}
+	return paging.Cut(slices.Collect(maps.Values(latest)), page, func(r proto.Recording) (time.Time, string) {
 		return r.StartedAt, r.Session
 	})
-	return list, err
 }
 
 // Recording gives use a session's video as it is now.
@@ -36,6 +52,9 @@ func (c *Caller) Recording(ctx context.Context, ref string, use func(recording.R
 		return err
 	}
 	return c.auth.Run(ctx, auth.Request{Op: ops.Recording, Session: id}, func() error {
+		if err := c.core.seams.Archive.FetchRecording(ctx, id); err != nil {
+			return err
+		}
 		c.core.Stores.Recordings.CatchUp(ctx, id)
 		video, err := c.core.Stores.Recordings.Open(id)
 		if err != nil {
@@ -53,13 +72,19 @@ func (c *Caller) DeleteRecording(ctx context.Context, ref string) error {
 		return err
 	}
 	return c.auth.Run(ctx, auth.Request{Op: ops.RecordingDelete, Session: id}, func() error {
+		if err := c.core.seams.Archive.FetchRecording(ctx, id); err != nil {
+			return err
+		}
 		if _, err := c.core.Stores.Recordings.Describe(id); proto.CodeOf(err) == proto.NotFound {
 			return err
 		}
 		if live := c.core.Sessions.Get(id); live != nil {
 			return live.DeleteRecording(ctx)
 		}
-		return c.core.Stores.Recordings.Remove(id)
+		if err := c.core.Stores.Recordings.Remove(id); err != nil {
+			return err
+		}
+		return c.core.seams.Archive.RemoveRecording(ctx, id)
 	})
 }
 

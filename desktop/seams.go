@@ -8,7 +8,10 @@ import (
 	"github.com/carrel-vm/carrel/desktop/journal"
 	"github.com/carrel-vm/carrel/desktop/session"
 	"github.com/carrel-vm/carrel/desktop/storage"
+	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
 	"github.com/carrel-vm/carrel/desktop/template"
+	"github.com/carrel-vm/carrel/desktop/vm"
+	"github.com/carrel-vm/carrel/internal/paging"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -37,12 +40,15 @@ type Seams struct {
 	Records   Records
 	History   History
 	Nodes     Nodes
+	Archive   Archive
+	Forks     Forks
 }
 
 // Census knows the sessions on all nodes.
 type Census interface {
-	// List describes at least all of a tenant's sessions, or with "" all.
-	List(ctx context.Context, tenant string) ([]proto.Session, error)
+	// List describes at least all of a tenant's sessions, or with "" all, that come after a page's cursor. It gives them
+	// in batches, each of younger sessions than the last, for as long as take asks for more.
+	List(ctx context.Context, tenant, after string, take func([]proto.Session) (more bool)) error
 	// LookUp gives a session as it is now. If there is no such session, the result is zero.
 	LookUp(id string) (_ auth.Standing, found bool, _ error)
 	// Taken has the sessions and the memory of a tenant, or with a family of just that.
@@ -75,9 +81,36 @@ type History interface {
 	FetchKey(ctx context.Context, session string) error
 }
 
+// Archive is what nodes have stored so that it outlasts them: their audit chains, and deleted sessions' recordings.
+type Archive interface {
+	// Chains lists the stored chains of a tenant, or with "" of all, that this server is to add to its own.
+	Chains(ctx context.Context, tenant string) ([]StoredChain, error)
+	// Recordings gives the stored recordings that this server is to add to its own: a page, and one more.
+	Recordings(ctx context.Context, tenant string, page paging.Page) ([]proto.Recording, error)
+	// FetchRecording gives this server a copy of a stored recording, if there is one.
+	FetchRecording(ctx context.Context, session string) error
+	// RemoveRecording removes a stored recording, and other servers' copies.
+	RemoveRecording(ctx context.Context, session string) error
+}
+
+// StoredChain is the audit chain of a node that is not there to give it.
+type StoredChain interface {
+	Head() proto.AuditHead
+	Export(ctx context.Context, emit func(proto.AuditLine) error) error
+}
+
+// Forks spreads a fork over several hosts.
+type Forks interface {
+	// Divide says how many children each other node is to start. It gives none if this server has room for all, or the
+	// fleet has not.
+	Divide(ctx context.Context, count int, hardware vm.Hardware) map[string]int
+	// StartShares has each node call Core.StartShare, and waits for all. If it fails, some may have made their children.
+	StartShares(ctx context.Context, from *snapshot.Manifest, shares map[string]Share) ([]proto.Session, error)
+}
+
 // Nodes are a fleet's nodes, as an operator manages them.
 type Nodes interface {
-	List() []proto.FleetNode
+	List(ctx context.Context) []proto.FleetNode
 	// Drain has a node take no more sessions, and moves those that it runs to others. Only that node can do it.
 	Drain(ctx context.Context, node string) (proto.Drained, error)
 	Undrain(ctx context.Context, node string) error

@@ -38,11 +38,9 @@ func (n *Node) countOthers() {
 	for _, tenant := range pipeline.Meters.Tenants() {
 		sums[tenant] = proto.Budget{}
 	}
-	for _, node := range n.nodes.All() {
-		for tenant, usage := range node.Usage {
-			if node.Name != n.name && usage.Period == pipeline.Tenant(tenant).Period {
-				sums[tenant] = budget.Sum(sums[tenant], usage.Budget)
-			}
+	for _, used := range n.nodes.UsedByOthers(n.name) {
+		if used.Period == pipeline.Tenant(used.Tenant).Period {
+			sums[used.Tenant] = used.Budget
 		}
 	}
 	for tenant, sum := range sums {

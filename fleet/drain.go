@@ -19,7 +19,8 @@ import (
 // nodeAdmin implements desktop.Nodes.
 type nodeAdmin struct{ *Node }
 
-func (a nodeAdmin) List() []proto.FleetNode {
+func (a nodeAdmin) List(ctx context.Context) []proto.FleetNode {
+	a.nodes.Refresh(ctx, 0)
 	list := []proto.FleetNode{}
 	for _, node := range a.nodes.All() {
 		list = append(list, node.FleetNode)
@@ -49,9 +50,23 @@ func (a nodeAdmin) Undrain(ctx context.Context, name string) error {
 	if err := a.checkIsThisNode(name); err != nil {
 		return err
 	}
-	a.open.Store(true)
+	a.setDrained(false)
 	a.reconcileAll()
 	return a.lease.Renew(ctx)
+}
+
+func (n *Node) setDrained(drained bool) {
+	n.draining.Lock()
+	defer n.draining.Unlock()
+	n.drained = drained
+	n.open.Store(!drained)
+}
+
+// openUnlessDrained reports whether that is a change.
+func (n *Node) openUnlessDrained() bool {
+	n.draining.Lock()
+	defer n.draining.Unlock()
+	return !n.drained && !n.open.Swap(true)
 }
 
 // DrainToStop is for a node that is about to stop. It logs how far it got.
@@ -82,7 +97,7 @@ func (r *drainReport) add(s *session.Session, ran, moved bool, err error) {
 
 func (n *Node) drain(ctx context.Context) (proto.Drained, error) {
 	report := &drainReport{drained: proto.Drained{Moved: []string{}, Paused: []string{}}}
-	n.open.Store(false)
+	n.setDrained(true)
 	if err := n.lease.Renew(ctx); err != nil {
 		return report.drained, err
 	}
@@ -153,10 +168,7 @@ func (o *ownership) move(ctx context.Context) (ran, moved bool, _ error) {
 // offer asks the nodes that suit a displaced session to resume it, one by one, and reports whether one has.
 func (n *Node) offer(ctx context.Context, rec state.Record) bool {
 	want := kube.Want{Machine: machineOf(rec.Stacks.Hardware), MemoryMB: rec.MemoryMB, Image: rec.Image}
-	for _, node := range kube.Place(n.nodes.All(), want) {
-		if node.Name == n.name {
-			continue
-		}
+	for _, node := range n.place(ctx, want) {
 		err := n.peers.Call(ctx, node, resumeCall, rec.ID, nil)
 		if err == nil {
 			return true

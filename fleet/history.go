@@ -204,10 +204,10 @@ func (h history) entriesAfter(
 }
 
 // readSegment gives nothing for one that has been purged, or has expired.
-func (h history) readSegment(ctx context.Context, session, name string) (entries []proto.Entry, _ error) {
-	data, err := h.bucket.Get(ctx, name)
+func (n *Node) readSegment(ctx context.Context, session, name string) (entries []storedEntry, _ error) {
+	data, err := n.bucket.Get(ctx, name)
 	if err == nil {
-		data, err = h.core.Stores.Keys.Unseal(session, segmentPurpose, data)
+		data, err = n.core.Stores.Keys.Unseal(session, segmentPurpose, data)
 	}
 	if proto.CodeOf(err) == proto.NotFound {
 		return nil, nil
@@ -220,7 +220,7 @@ func (h history) readSegment(ctx context.Context, session, name string) (entries
 }
 
 // addStored adds a segment's entries that come after a seq. An entry with its outcome takes the place of one without.
-func (set entrySet) addStored(entries []proto.Entry, after int64) {
+func (set entrySet) addStored(entries []storedEntry, after int64) {
 	for _, entry := range entries {
 		_, known := set[entry.Seq]
 		isPending := entry.Outcome == proto.OutcomePending
@@ -231,6 +231,6 @@ func (set entrySet) addStored(entries []proto.Entry, after int64) {
 			// Its node has stored no outcome, and may never.
 			entry.Outcome = string(proto.OutcomeUnknown)
 		}
-		set[entry.Seq] = entry
+		set[entry.Seq] = entry.Entry
 	}
 }

@@ -9,13 +9,13 @@ import (
 )
 
 func TestAnEntryWithItsOutcomeWinsInWhicheverOrderSegmentsAreRead(t *testing.T) {
-	pending := []proto.Entry{
-		{Seq: 1, Outcome: proto.OutcomeOK},
-		{Seq: 2, Outcome: proto.OutcomePending},
-		{Seq: 3, Outcome: proto.OutcomePending},
+	pending := []storedEntry{
+		{Entry: proto.Entry{Seq: 1, Outcome: proto.OutcomeOK}},
+		{Entry: proto.Entry{Seq: 2, Outcome: proto.OutcomePending}},
+		{Entry: proto.Entry{Seq: 3, Outcome: proto.OutcomePending}},
 	}
-	ended := []proto.Entry{{Seq: 2, Outcome: proto.OutcomeOK}}
-	for _, segments := range [][][]proto.Entry{{pending, ended}, {ended, pending}} {
+	ended := []storedEntry{{Entry: proto.Entry{Seq: 2, Outcome: proto.OutcomeOK}}}
+	for _, segments := range [][][]storedEntry{{pending, ended}, {ended, pending}} {
 		set := entrySet{}
 		for _, segment := range segments {
 			set.addStored(segment, 1)

@@ -14,6 +14,7 @@ import (
 	"github.com/google/renameio/v2"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/carrel-vm/carrel/desktop/journal"
 	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/internal/background"
 	"github.com/carrel-vm/carrel/proto"
@@ -65,31 +66,52 @@ func (n *Node) storeJournal(ctx context.Context) error {
 		return err
 	}
 	defer n.storingJournal.Release()
-	path, began := filepath.Join(n.core.Config.Home, progressFile), time.Now()
-	progress := map[string]int64{}
-	data, _ := os.ReadFile(path)
-	_ = json.Unmarshal(data, &progress) // Then all is stored again, which does no harm.
+	if err := n.clearLeft(ctx); err != nil {
+		return err
+	}
+	progress, began := n.readProgress(), time.Now()
 	for _, tenant := range n.core.Journal.Tenants() {
 		for more := true; more; {
-			entries, last, err := n.core.Journal.Since(ctx, tenant, progress[tenant])
+			links, head, err := n.core.Journal.Since(ctx, tenant, progress.Chains[tenant])
 			if err != nil {
 				return err
 			}
-			if len(entries) == 0 {
+			if len(links) == 0 {
 				break
 			}
-			if err := n.storeSegments(ctx, entries); err != nil {
+			if err := n.storeLinks(ctx, head, links); err != nil {
 				return err
 			}
-			progress[tenant] = last
-			data, _ = json.Marshal(progress) // They are numbers.
-			if err := renameio.WriteFile(path, data, 0o600); err != nil {
+			last := links[len(links)-1].Record
+			progress.Chains[tenant] = last.N
+			data, _ := json.Marshal(progress) // They are numbers.
+			if err := renameio.WriteFile(filepath.Join(n.core.Config.Home, progressFile), data, 0o600); err != nil {
 				return err
 			}
-			more = entries[len(entries)-1].Time.Before(began)
+			more = last.Time.Before(began)
 		}
 	}
 	return nil
+}
+
+// journalProgress is what progressFile has. Its JSON is a stored format.
+type journalProgress struct {
+	// Chains has each tenant's last link that is in the bucket.
+	Chains map[string]int64 `json:"chains"`
+}
+
+func (n *Node) readProgress() journalProgress {
+	progress := journalProgress{Chains: map[string]int64{}}
+	data, _ := os.ReadFile(filepath.Join(n.core.Config.Home, progressFile))
+	_ = json.Unmarshal(data, &progress) // Then all is stored again, which does no harm.
+	return progress
+}
+
+// storedEntry is an entry in a segment. Its JSON is a stored format.
+type storedEntry struct {
+	proto.Entry
+	// Contents has those of its audit records, by their digests. Here they are erased with the rest of the session's.
+	Contents map[string]json.RawMessage `json:"contents,omitempty"`
 }
 
 // entrySet has entries by their seq.
@@ -99,28 +121,39 @@ func (set entrySet) inOrder() []proto.Entry {
 	return slices.SortedFunc(maps.Values(set), func(a, b proto.Entry) int { return cmp.Compare(a.Seq, b.Seq) })
 }
 
-// storeSegments writes one for each session that the entries are of.
-func (n *Node) storeSegments(ctx context.Context, entries []proto.Entry) error {
+// storeSegments writes one for each session that the links are of, and returns their names by session.
+func (n *Node) storeSegments(ctx context.Context, links []journal.Link) (names map[string]string, _ error) {
 	const atOnce = 8
-	bySession := map[string]entrySet{}
-	for _, entry := range entries {
+	bySession := map[string]map[int64]storedEntry{}
+	for _, link := range links {
+		entry := link.Entry
 		if !kube.IsSessionID(entry.Session) || entry.Erased {
 			continue
 		}
 		if bySession[entry.Session] == nil {
-			bySession[entry.Session] = entrySet{}
+			bySession[entry.Session] = map[int64]storedEntry{}
 		}
-		bySession[entry.Session][entry.Seq] = entry
+		contents := proto.Merge(bySession[entry.Session][entry.Seq].Contents, nil)
+		if link.Record.Content != nil {
+			contents[link.Record.Digest] = link.Record.Content
+		}
+		bySession[entry.Session][entry.Seq] = storedEntry{entry, contents}
 	}
+	names = map[string]string{}
 	var writes errgroup.Group
 	writes.SetLimit(atOnce)
 	for session, set := range bySession {
-		writes.Go(func() error { return n.storeSegment(ctx, session, set.inOrder()) })
+		entries := slices.SortedFunc(maps.Values(set), func(a, b storedEntry) int { return cmp.Compare(a.Seq, b.Seq) })
+		// The same entries, with their outcomes, must not take the place of a segment that has others between them.
+		unique := fmt.Sprint(n.core.Journal.Now(), "-", n.name)
+		name := journalFolder + session + "/" + fmt.Sprintf(segmentName, entries[len(entries)-1].Seq, entries[0].Seq, unique)
+		names[session] = name
+		writes.Go(func() error { return n.storeSegment(ctx, session, name, entries) })
 	}
-	return writes.Wait()
+	return names, writes.Wait()
 }
 
-func (n *Node) storeSegment(ctx context.Context, session string, entries []proto.Entry) error {
+func (n *Node) storeSegment(ctx context.Context, session, name string, entries []storedEntry) error {
 	data, _ := json.Marshal(entries) // They have just been decoded.
 	sealed, err := n.core.Stores.Keys.Seal(session, segmentPurpose, data)
 	if proto.CodeOf(err) == proto.NotFound {
@@ -135,8 +168,5 @@ func (n *Node) storeSegment(ctx context.Context, session string, entries []proto
 			return err
 		}
 	}
-	// The same entries, with their outcomes, must not take the place of a segment that has others between them.
-	unique := fmt.Sprint(n.core.Journal.Now(), "-", n.name)
-	name := fmt.Sprintf(segmentName, entries[len(entries)-1].Seq, entries[0].Seq, unique)
-	return n.bucket.Put(ctx, journalFolder+session+"/"+name, sealed)
+	return n.bucket.Put(ctx, name, sealed)
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/singleflight"
@@ -37,15 +38,24 @@ type Node struct {
 	lease   *kube.Lease
 	bucket  *objstore.Bucket
 
-	// open is set while the node takes sessions: from the end of its start, and not while it drains.
+	// open is set while the node takes sessions: once it has fetched the popular templates, and not while it is drained.
 	open      atomic.Bool
 	recovered atomic.Bool
+	// draining guards drained, and is held to change open.
+	draining sync.Mutex
+	drained  bool
 	// ownAtStart has the objects that named this node as it started. It is used only while it recovers.
 	ownAtStart map[string]sessionObject
 	fetching   singleflight.Group
 	// journalDue has the journal stored now. storingJournal is held while it is.
 	journalDue     chan struct{}
 	storingJournal background.Semaphore
+	// leftIsCleared belongs to the holder of storingJournal. It is set once the bucket no longer says that the node has left.
+	leftIsCleared bool
+	// movingRecordings keeps the storing, fetching and dropping of a recording apart, and settledRecordings has the ids
+	// of those here that need no storing.
+	movingRecordings  [16]sync.Mutex
+	settledRecordings sync.Map
 	// lasting outlasts the server's own background, since the lease must be held while the last sessions are paused.
 	lasting *background.Group
 }
@@ -61,6 +71,8 @@ func (n *Node) Seams() desktop.Seams {
 		Records:   records{n},
 		History:   history{n},
 		Nodes:     nodeAdmin{n},
+		Archive:   archive{n},
+		Forks:     forks{n},
 	}
 }
 
@@ -72,7 +84,7 @@ func (n *Node) Start(ctx context.Context) error {
 	n.core.Stores.Volumes.Fleet = volumes{n}
 	life, synced := n.lasting.Context(), make(chan struct{}, 2)
 	noteSynced := func() { synced <- struct{}{} }
-	n.lasting.Go(func() { n.nodes.Keep(life, noteSynced) })
+	n.lasting.Go(func() { n.lease.FollowNodes(life, n.peers.AskForDigest, noteSynced) })
 	n.lasting.Go(func() { n.peers.KeepHangingUp(life, n.nodes) })
 	n.lasting.Go(func() { n.records.Keep(life, n.appliers(), n.core.Log, noteSynced) })
 	for range cap(synced) {
@@ -90,6 +102,9 @@ func (n *Node) Start(ctx context.Context) error {
 		return fmt.Errorf("start the watchdog: %w", err)
 	}
 	n.lasting.Go(func() { n.keepLease(watchdog) })
+	clearing, cancel := context.WithTimeout(ctx, peerTimeout)
+	defer cancel()
+	_ = n.clearLeft(clearing) // The first storing of the journal tries again.
 	return nil
 }
 
@@ -115,8 +130,8 @@ func (n *Node) keepLease(watchdog *kube.Watchdog) {
 
 // Begin has a node that has recovered its sessions take part.
 func (n *Node) Begin() {
-	n.open.Store(true)
 	n.recovered.Store(true)
+	n.openWhenWarm()
 	watcher := kube.Watcher[kube.Session]{Synced: n.reconcileAll, Gone: func(id string) {
 		if s := n.core.Sessions.Get(id); s != nil {
 			ownershipOf(s).reconcileNow()
@@ -133,7 +148,8 @@ func (n *Node) Begin() {
 func (n *Node) Leave() {
 	storing, cancel := context.WithTimeout(n.lasting.Context(), n.lease.Duration)
 	defer cancel()
-	err := n.storeJournal(storing)
+	err := n.storeLastOfJournal(storing)
+	err = errors.Join(err, n.storeRecordings(storing))
 	n.lasting.Stop()
 	isRunning := func(s *session.Session) bool { return s.Record().State == proto.Running }
 	if !slices.ContainsFunc(n.core.Sessions.All(), isRunning) {

@@ -3,10 +3,7 @@ package fleet
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 
-	"github.com/carrel-vm/carrel/desktop"
-	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/session/state"
 	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
 	"github.com/carrel-vm/carrel/fleet/kube"
@@ -74,60 +71,4 @@ func (n *Node) unseal(o sessionObject) (shared sharedSession, err error) {
 func (n *Node) mayExist(ctx context.Context, id string) bool {
 	_, err := n.cluster.Sessions.Get(ctx, id)
 	return proto.CodeOf(err) != proto.NotFound
-}
-
-// census implements desktop.Census.
-type census struct{ *Node }
-
-func (c census) List(ctx context.Context, tenant string) ([]proto.Session, error) {
-	objects, err := c.cluster.Sessions.List(ctx, kube.Where{"tenant": tenant})
-	if err != nil {
-		return nil, err
-	}
-	infos := make([]proto.Session, len(objects))
-	for i, o := range objects {
-		if s := c.core.Sessions.Get(o.Name); s != nil && c.owns(o, s.Record()) && !s.Owner().IsRemote() {
-			infos[i] = c.core.Describe(s)
-			continue
-		}
-		shared, err := c.unseal(o)
-		if err != nil {
-			return nil, err
-		}
-		infos[i] = shared.Record.Session
-		infos[i].Labels = proto.Merge(infos[i].Labels, nil)
-	}
-	return infos, nil
-}
-
-func (c census) LookUp(id string) (_ auth.Standing, found bool, _ error) {
-	// Another node may have taken, and changed, one that does not run. A freeze holds here before it is published.
-	if s := c.core.Sessions.Get(id); s != nil && !s.Owner().IsRemote() {
-		if here := desktop.StandingOf(s); here.Record.Frozen || !here.Record.IsMovable() {
-			return here, true, nil
-		}
-	}
-	if !kube.IsSessionID(id) {
-		return auth.Standing{}, false, nil
-	}
-	o, err := c.cluster.Sessions.Get(c.ctx(), id)
-	if proto.CodeOf(err) == proto.NotFound {
-		return auth.Standing{}, false, nil
-	}
-	if err != nil {
-		return auth.Standing{}, false, fmt.Errorf("look up session %s: %w", id, err)
-	}
-	shared, err := c.unseal(o)
-	return auth.Standing{Record: shared.Record, Used: shared.Used}, err == nil, err
-}
-
-func (c census) Taken(ctx context.Context, tenant, family string) (used proto.Budget, _ error) {
-	objects, err := c.cluster.Sessions.List(ctx, kube.Where{"tenant": tenant, "family": family})
-	for _, o := range objects {
-		used.Sessions++
-		if o.Spec.State == proto.Running && !c.isDown(o.Spec.Node) {
-			used.MemoryMB += o.Spec.MemoryMB
-		}
-	}
-	return used, err
 }

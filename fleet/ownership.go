@@ -54,6 +54,7 @@ func (o *ownership) write(ctx context.Context, rec state.Record) error {
 		return context.Cause(term)
 	}
 	object.Name = rec.ID
+	object.SetMadeAt(rec.CreatedAt)
 	object.Spec = n.specOf(rec, desktop.SubjectOf(o.session).Account.Own.UsedHere())
 	// If no answer comes, it is not known what the object says.
 	o.written = nil
@@ -223,9 +224,20 @@ func (o *ownership) Delete(l session.Locked) error {
 	if err := o.whileOwned(ctx, deleteObject); err != nil {
 		return fmt.Errorf("delete session %s: %w", id, err)
 	}
-	if l.Record().StoredState != "" {
-		n.core.Background.Go(func() { _ = n.discardStates(n.ctx(), id) }) // Or a sweep does.
-	}
 	n.storeJournalSoon()
 	return nil
+}
+
+// Deleted moves the session's recording to where it outlasts the node, and discards its stored states.
+func (o *ownership) Deleted(l session.Locked) {
+	n, rec := o.node, l.Record()
+	n.core.Background.Go(func() {
+		if rec.Record {
+			l.Warn("taking the recording from the stored state", n.fetchPausedRecording(n.ctx(), rec))
+			l.Warn("storing the recording, which is tried again,", n.storeRecording(n.ctx(), rec.ID))
+		}
+		if rec.StoredState != "" {
+			_ = n.discardStates(n.ctx(), rec.ID) // Or a sweep does.
+		}
+	})
 }

@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,6 +17,10 @@ const (
 	awaitCall   = "await"
 	resumeCall  = "resume"
 	destroyCall = "destroy"
+	roomCall    = "room"
+	forkCall    = "fork"
+	// dropCall has a node delete its copy of a recording.
+	dropCall = "drop-recording"
 )
 
 // AnswerPeer serves a call of another node's.
@@ -23,6 +28,14 @@ func (n *Node) AnswerPeer(ctx context.Context, call string, body []byte) (any, e
 	switch call {
 	case awaitCall:
 		return answer(body, func(revision kube.Revision) (any, error) { return nil, n.records.Await(ctx, revision) })
+	case kube.DigestCall:
+		return answer(body, func(question kube.Question) (any, error) { return n.lease.Digest(question) })
+	case roomCall:
+		return answer(body, func(memoryMB int) (any, error) { return n.room(memoryMB), nil })
+	case forkCall:
+		return answer(body, func(order forkOrder) (any, error) { return n.startShare(ctx, order) })
+	case dropCall:
+		return answer(body, func(id string) (any, error) { return nil, n.dropRecording(id, nil) })
 	case resumeCall:
 		return answer(body, func(id string) (any, error) { return nil, n.takeDisplaced(ctx, id) })
 	case destroyCall:
@@ -40,7 +53,8 @@ func answer[In any](body []byte, serve func(In) (any, error)) (any, error) {
 }
 
 // eachPeer calls on all other nodes that are up, at once. It returns the names of those that failed or are down.
-func (n *Node) eachPeer(call func(kube.Node) error) (missed []string) {
+func (n *Node) eachPeer(ctx context.Context, call func(kube.Node) error) (missed []string) {
+	n.nodes.Refresh(ctx, 0)
 	var mu sync.Mutex
 	var calls sync.WaitGroup
 	for _, node := range n.nodes.All() {
@@ -57,6 +71,22 @@ func (n *Node) eachPeer(call func(kube.Node) error) (missed []string) {
 	}
 	calls.Wait()
 	return missed
+}
+
+// place orders the other nodes that could take some sessions, best first.
+func (n *Node) place(ctx context.Context, want kube.Want) []kube.Node {
+	// The Leases themselves are about this old.
+	n.nodes.Refresh(ctx, n.lease.Duration/8)
+	return slices.DeleteFunc(kube.Place(n.nodes.All(), want), func(node kube.Node) bool { return node.Name == n.name })
+}
+
+// tellPeers is eachPeer for a call that has no answer, and that is not waited for long.
+func (n *Node) tellPeers(ctx context.Context, call string, in any) (missed []string) {
+	return n.eachPeer(ctx, func(node kube.Node) error {
+		ctx, cancel := context.WithTimeout(ctx, peerTimeout)
+		defer cancel()
+		return n.peers.Call(ctx, node, call, in, nil)
+	})
 }
 
 // requestFolder, in the bucket, has which node has had which idempotency key.

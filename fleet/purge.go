@@ -110,6 +110,8 @@ func (r reach) Destroy(ctx context.Context, p *erasure.Purge, id string) error {
 	if err := r.doomKey(ctx, id); err != nil {
 		return err
 	}
+	_, err = r.bucket.Open(ctx, recordingFolder+id)
+	hasStoredRecording, recordingsBefore := err == nil, p.Receipt.Recordings
 	order := purgeOrder{Session: id, Tenant: tenant, Actor: p.Caller.Who.Name}
 	missed := r.orderPeers(ctx, p, order)
 	if r.hasAnythingOf(id) {
@@ -126,8 +128,13 @@ func (r reach) Destroy(ctx context.Context, p *erasure.Purge, id string) error {
 	errs = append(errs,
 		r.cluster.Sessions.Delete(ctx, id, ""),
 		r.discardStates(ctx, id),
+		r.discardRecording(ctx, id),
 		r.bucket.Prune(ctx, journalFolder+id+"/", objstore.Everything),
 	)
+	if hasStoredRecording {
+		// However many nodes had a copy.
+		p.Receipt.Recordings = recordingsBefore + 1
+	}
 	p.Add(proto.Receipt{}) // This drops what both this node and another have listed.
 	if err := cmp.Or(errs...); err != nil {
 		return err
@@ -159,7 +166,7 @@ func (n *Node) doomKey(ctx context.Context, id string) error {
 // orderPeers adds the other nodes' receipts to the purge's, and returns the nodes that gave none.
 func (n *Node) orderPeers(ctx context.Context, p *erasure.Purge, order purgeOrder) (missed []string) {
 	var mu sync.Mutex
-	return n.eachPeer(func(node kube.Node) error {
+	return n.eachPeer(ctx, func(node kube.Node) error {
 		var theirs proto.Receipt
 		err := n.peers.Call(ctx, node, destroyCall, order, &theirs)
 		mu.Lock()

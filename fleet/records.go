@@ -17,6 +17,8 @@ import (
 const (
 	volumeKind = "volume"
 	purgeKind  = "purge"
+	// droppedKind is for a recording that was deleted while a node was away.
+	droppedKind = "dropped-recording"
 )
 
 const (
@@ -28,7 +30,7 @@ const (
 
 // appliers make the changes to this node's own copy.
 func (n *Node) appliers() map[string]kube.Apply {
-	appliers := map[string]kube.Apply{volumeKind: n.applyVolume, purgeKind: n.applyPurge}
+	appliers := map[string]kube.Apply{volumeKind: n.applyVolume, purgeKind: n.applyPurge, droppedKind: n.dropRecording}
 	for kind, apply := range n.core.Appliers() {
 		appliers[kind] = apply
 	}
@@ -49,9 +51,7 @@ func (n *Node) change(ctx context.Context, kind, key string, expires time.Time, 
 	if err != nil {
 		return err
 	}
-	asking, cancel := context.WithTimeout(ctx, peerTimeout)
-	defer cancel()
-	n.eachPeer(func(node kube.Node) error { return n.peers.Call(asking, node, awaitCall, revision, nil) })
+	n.tellPeers(ctx, awaitCall, revision)
 	if n.records.Await(ctx, revision) != nil {
 		return proto.Errorf(proto.Timeout,
 			"the change is on record, but node %s has yet to apply it; its log says why", n.name)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"os"
 	"slices"
 
@@ -91,9 +90,24 @@ func (n *Node) fetchState(
 	if err != nil {
 		return nil, err
 	}
-	stores, m := n.core.Stores, metadata.Manifest
-	hold := stores.Layers.Hold(m.Layers()...)
+	catalogue, m := n.core.Stores.Catalogue, metadata.Manifest
+	hold, err := n.fetchFiles(ctx, listing, m, more)
 	defer hold.Release()
+	if err != nil {
+		return nil, err
+	}
+	if _, here := catalogue.Get(m.ID); here {
+		return m, nil
+	}
+	return m, catalogue.Add(m)
+}
+
+// fetchFiles is fetchState without the catalogue. It returns a hold on the layers, even if it fails.
+func (n *Node) fetchFiles(
+	ctx context.Context, listing objstore.Manifest, m *snapshot.Manifest, more map[string]string,
+) (*snapshot.Hold, error) {
+	layers := n.core.Stores.Layers
+	hold := layers.Hold(m.Layers()...)
 	for file, path := range more {
 		if listing.Files[file] != "" {
 			_ = os.Remove(path) // It may be left from an earlier stay.
@@ -101,17 +115,11 @@ func (n *Node) fetchState(
 	}
 	paths := proto.Merge(more, nil)
 	for _, layer := range m.Layers() {
-		if !stores.Layers.Exists(layer.ID) {
-			paths[layer.ID] = stores.Layers.AtRest(layer)
+		if !layers.Exists(layer.ID) {
+			paths[layer.ID] = layers.AtRest(layer)
 		}
 	}
-	if err := n.bucket.FetchAll(ctx, listing, func(file string) string { return paths[file] }); err != nil {
-		return nil, err
-	}
-	if _, here := stores.Catalogue.Get(m.ID); here {
-		return m, nil
-	}
-	return m, stores.Catalogue.Add(m)
+	return hold, n.bucket.FetchAll(ctx, listing, func(file string) string { return paths[file] })
 }
 
 // importMetadata gives a remote session what is kept beside its record.
@@ -145,8 +153,7 @@ func (o *ownership) storeOwnState(ctx context.Context, l session.Locked, m *snap
 	// A running session's recording is being written.
 	if l.VM() == nil {
 		metadata.Frame, _ = n.core.Stores.DB.Frame(ctx, id) // A headless one has none.
-		recording = n.core.Stores.Recordings.Files(id)
-		maps.DeleteFunc(recording, func(_, path string) bool { return !exists(path) })
+		recording = n.recordingFiles(id)
 	}
 	if err := n.storeState(ctx, stateName(id, m.ID), metadata, recording); err != nil {
 		return err

@@ -32,7 +32,7 @@ func (n *Node) keepSwept() {
 	ctx := n.ctx()
 	var unnamed orphans
 	for round := 0; ; round++ {
-		err := n.dropCopies(ctx)
+		err := errors.Join(n.dropCopies(ctx), n.storeRecordings(ctx))
 		if n.isFirst() && round%roundsPerSweep == 1 {
 			err = errors.Join(err, n.endOrphans(ctx), n.records.Expire(ctx), n.sweepBucket(ctx, &unnamed))
 		}
@@ -86,7 +86,7 @@ func (n *Node) endOrphans(ctx context.Context) error {
 
 // bucketUse is what the fleet's records name in the bucket.
 type bucketUse struct {
-	// sessions are those that exist, and keys those whose snapshots or volumes do.
+	// sessions are those that exist, and keys those whose snapshots, volumes or recordings do.
 	sessions, keys map[string]bool
 	manifests      map[string]bool
 	// templatePrefixes start the names of the images' templates.
@@ -118,6 +118,11 @@ func (n *Node) bucketUse(ctx context.Context) (bucketUse, error) {
 			return use, err
 		}
 		use.sessions[o.Name] = true
+		if o.MadeAt() == 0 && n.isDown(o.Spec.Node) {
+			// Until it has its time, each page of the list reads all sessions. A node that is up gives its own theirs.
+			o.SetMadeAt(shared.Record.CreatedAt)
+			_, _ = n.cluster.Sessions.Put(ctx, o) // Or the next sweep does.
+		}
 		use.manifests[stateName(o.Name, shared.Record.StoredState)] = true
 	}
 	all, err := n.core.Library.All()
@@ -134,11 +139,17 @@ func (n *Node) bucketUse(ctx context.Context) (bucketUse, error) {
 		use.manifests[volumeFolder+v.File] = true
 		use.keys[v.Session] = true
 	}
-	return use, nil
+	err = n.eachStoredRecording(ctx, "", func(r storedRecording) (bool, error) {
+		use.manifests[recordingFolder+r.session] = true
+		use.keys[r.session] = true
+		return true, nil
+	})
+	return use, err
 }
 
 // sweepBucket removes whatever nothing names, or has outlived its retention. unnamed lasts from one sweep to the next.
 func (n *Node) sweepBucket(ctx context.Context, unnamed *orphans) error {
+	expiryErr := errors.Join(n.expireRecordings(ctx), n.expireChains(ctx))
 	use, err := n.bucketUse(ctx)
 	if err != nil {
 		return err
@@ -150,6 +161,7 @@ func (n *Node) sweepBucket(ctx context.Context, unnamed *orphans) error {
 		return !use.names(item.Name) && unnamed.note(item.Name, before, time.Now()) > grace && isOld(item)
 	}
 	return errors.Join(
+		expiryErr,
 		n.bucket.Prune(ctx, objstore.ManifestFolder, isOrphan),
 		n.bucket.Prune(ctx, requestFolder, objstore.OlderThan(idempotency.Life)),
 		n.expireJournals(ctx, use),

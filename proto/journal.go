@@ -106,7 +106,19 @@ type Signed struct {
 type AuditLine struct {
 	Head   *AuditHead   `json:"head,omitempty"`
 	Record *AuditRecord `json:"record,omitempty"`
+	Gap    *AuditGap    `json:"gap,omitempty" doc:"Comes before the last head of a chain whose node is down"`
 	Error  *Error       `json:"error,omitempty"`
+}
+
+// AuditGap says what a chain lacks, which has been read from a fleet's bucket because its node is down.
+type AuditGap struct {
+	Tenant string    `json:"tenant"`
+	Node   string    `json:"node"`
+	N      int64     `json:"n" doc:"The last record that the node stored"`
+	Time   time.Time `json:"time" doc:"When it stored that"`
+	Whole  bool      `json:"whole" doc:"The node said that it was stopping there. Otherwise it may have later records"`
+	Erased []string  `json:"erased,omitempty" doc:"Sessions whose contents are no longer in the bucket, though the node has noted no erasure"`
+	Signed
 }
 
 // Purge asks for all that is stored of some sessions to be destroyed.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -115,8 +116,22 @@ func verifyExport(ctx context.Context, args []string, trust audit.Trust, headsFi
 		}
 		fmt.Printf("tenant %s: %d records verify, up to %d; %d have had their contents erased; signed by %s\n",
 			printable(chain.Head.Tenant, ""), chain.Records, chain.Head.N, chain.Erased, chain.Head.Key)
+		if chain.Gap != nil {
+			fmt.Println("  " + describeGap(*chain.Gap))
+		}
 	}
 	return err
+}
+
+func describeGap(gap proto.AuditGap) string {
+	text := fmt.Sprintf("the node is down: whatever it did after %s is missing", gap.Time.Format(time.RFC3339))
+	if gap.Whole {
+		text = "the node is down, and stored all its records as it stopped"
+	}
+	if len(gap.Erased) > 0 {
+		text += fmt.Sprintf("; the contents of %d sessions have left the bucket since", len(gap.Erased))
+	}
+	return text
 }
 
 func readHeads(path string) (heads []proto.AuditHead, err error) {

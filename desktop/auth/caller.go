@@ -79,6 +79,21 @@ func (p *Pipeline) ServerFor(actor string) *Caller {
 	return &Caller{pipeline: p, Who: identity.Unbounded(actor), Door: doorServer}
 }
 
+// Delegation is a caller as one node of a fleet describes it to another, which is to do part of what it has been allowed.
+type Delegation struct {
+	Who  identity.Identity `json:"who"`
+	Door string            `json:"door"`
+	Only string            `json:"only"`
+}
+
+// Delegate describes the caller.
+func (c *Caller) Delegate() Delegation { return Delegation{c.Who, c.Door.name, c.only} }
+
+// Delegated is the caller that another node has described.
+func (p *Pipeline) Delegated(d Delegation) *Caller {
+	return &Caller{pipeline: p, Who: d.Who, Door: Door{name: d.Door}, only: d.Only}
+}
+
 func (c *Caller) isServer() bool { return c.Door == doorServer }
 
 // OnlyTenant is the one tenant that the caller sees, or "" for all.

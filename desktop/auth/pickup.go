@@ -47,7 +47,7 @@ func (p *Pipeline) fateOf(ctx context.Context, e proto.Entry) fate {
 	for _, id := range made {
 		if p.exists(e, id) {
 			existing++
-		} else if p.wasNeverRemoved(ctx, e, id) {
+		} else if p.wasNeverMade(ctx, e, id) {
 			neverMade++
 		}
 	}
@@ -81,9 +81,13 @@ func (p *Pipeline) exists(e proto.Entry, id string) bool {
 	return p.Sessions.Subject(id) != nil
 }
 
-func (p *Pipeline) wasNeverRemoved(ctx context.Context, e proto.Entry, id string) bool {
+// wasNeverMade is for what does not exist here.
+func (p *Pipeline) wasNeverMade(ctx context.Context, e proto.Entry, id string) bool {
 	if e.Op == ops.Snapshot.Name {
 		return p.hasHadAtMost(ctx, 0, ops.SnapshotDelete, e.Session, e.Seq)
+	}
+	if _, isElsewhere, err := p.Sessions.LookUp(id); isElsewhere || err != nil {
+		return false
 	}
 	return p.hasHadAtMost(ctx, 0, ops.Delete, id, e.Seq)
 }

@@ -129,6 +129,22 @@ func (g *Gate) Load() (running, usedMB, freeMB int) {
 	return g.running, g.memoryMB, freeMB
 }
 
+// Room is how many more VMs of a size would be let in now.
+func (g *Gate) Room(memoryMB int) int {
+	usage, err := g.measure()
+	limits := g.limitsOn(usage)
+	if err != nil || usage.FreeDisk < limits.FreeDiskMB {
+		return 0
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	room := min((limits.MemoryMB-g.memoryMB)/max(1, memoryMB), g.headroom(usage)/startingMB)
+	if limits.Sessions > 0 {
+		room = min(room, limits.Sessions-g.running)
+	}
+	return max(0, room)
+}
+
 // take reports a request as hopeless if it would not fit on an empty host.
 func (g *Gate) take(count, memoryMB int) (slots []*Slot, hopeless bool, err error) {
 	usage, err := g.measure()

@@ -120,21 +120,28 @@ func (j *Journal) Export(ctx context.Context, tenant string, emit func(proto.Aud
 			break
 		}
 		again = false
-		err = j.eachLink(ctx, tenant, "", after, head.N, func(r row) (err error) {
-			if r.Phase == proto.PhaseOutcome {
-				r.Digest, r.content = r.resultDigest, r.result
-			}
-			if r.Content, err = j.unseal(r, r.content); err != nil {
+		err = j.eachLink(ctx, tenant, "", after, head.N, func(r row) error {
+			record, err := j.exported(r)
+			if err != nil {
 				return err
 			}
-			again = again || r.Content == nil && r.Digest != ""
-			return emit(proto.AuditLine{Record: &r.AuditRecord})
+			again = again || record.Content == nil && record.Digest != ""
+			return emit(proto.AuditLine{Record: &record})
 		})
 	}
 	if err != nil {
 		return err
 	}
 	return emit(proto.AuditLine{Head: &head})
+}
+
+// exported is a link as an export has it.
+func (j *Journal) exported(r row) (_ proto.AuditRecord, err error) {
+	if r.Phase == proto.PhaseOutcome {
+		r.Digest, r.content = r.resultDigest, r.result
+	}
+	r.Content, err = j.unseal(r, r.content)
+	return r.AuditRecord, err
 }
 
 // checkLinked finds what no export could show: an entry or an outcome that was put in the database with no link.

@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/audit"
 )
 
 // On a node of a fleet, an entry's seq and an event's cursor are times, in microseconds. So they keep their order as a
@@ -82,30 +84,37 @@ func (j *Journal) Tenants() []string {
 	return slices.Sorted(maps.Keys(j.chains))
 }
 
-// Since gives the entries that have begun or ended after a link, each as it then was, and the last link that it has
-// read. One call reads a bounded number of links.
-func (j *Journal) Since(
-	ctx context.Context,
-	tenant string,
-	after int64,
-) (entries []proto.Entry, last int64, err error) {
+// Link is a record of a chain, with its entry as that then was.
+type Link struct {
+	Record proto.AuditRecord
+	Entry  proto.Entry
+}
+
+// Since gives a bounded number of a tenant's links after one, and the chain's head. All have reached the disk, so no
+// power cut can lead to other links in their places.
+func (j *Journal) Since(ctx context.Context, tenant string, after int64) (links []Link, head proto.AuditHead, err error) {
 	const most = 20 * linksAtOnce
-	head, _ := j.tip(tenant)
-	last, size := after, 0
-	for len(entries) < most && size < maxPageBytes {
-		page, err := j.links(ctx, tenant, "", last, head.N)
+	if head, err = j.Head(tenant); err != nil {
+		return nil, head, err
+	}
+	for size := 0; len(links) < most && size < maxPageBytes; {
+		page, err := j.links(ctx, tenant, "", after, head.N)
 		if err != nil || len(page) == 0 {
-			return entries, last, err
+			return links, head, err
 		}
 		for _, r := range page {
-			entry, err := j.entryOf(r)
-			if err != nil {
-				return nil, after, err
+			record, badRecord := j.exported(r)
+			entry, badEntry := j.entryOf(r)
+			if err := cmp.Or(badRecord, badEntry); err != nil {
+				return nil, head, err
 			}
-			entries = append(entries, entry)
-			last = r.N
-			size = size + len(r.content) + len(r.result)
+			links = append(links, Link{record, entry})
+			after = r.N
+			size += len(r.content) + len(r.result)
 		}
 	}
-	return entries, last, nil
+	return links, head, nil
 }
+
+// SignText signs with the heads' key, which all nodes share, for a node that is down.
+func (j *Journal) SignText(text []byte) proto.Signed { return audit.Sign(j.key, text) }

@@ -75,6 +75,7 @@ func (l Locked) Remove() error {
 		return err
 	}
 	l.teardown("the session was deleted")
+	l.owner.Deleted(l)
 	if diskIsFull {
 		// It was too full to delete a row, and has just got some room.
 		return l.removeRecord()

@@ -37,6 +37,8 @@ type Owner interface {
 	StoreSnapshot(ctx context.Context, l Locked, m *snapshot.Manifest) (stored bool, _ error)
 	// Delete takes a session that is being deleted off the fleet's record.
 	Delete(l Locked) error
+	// Deleted follows that, once nothing of the session runs or is being written.
+	Deleted(l Locked)
 	// Evicted is the first step of forgetting a session that is another node's.
 	Evicted()
 }
@@ -83,6 +85,7 @@ type soleOwner struct{}
 
 func (soleOwner) IsRemote() bool                           { return false }
 func (soleOwner) Acquire(context.Context, Locked) error    { return nil }
+func (soleOwner) Deleted(Locked)                           {}
 func (soleOwner) Evicted()                                 {}
 func (soleOwner) Changed()                                 {}
 func (soleOwner) Publish(context.Context, Locked) error    { return nil }

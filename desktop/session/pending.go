@@ -25,8 +25,11 @@ type Pending struct {
 }
 
 // NewPending is a session with an id, and nothing else yet.
-func (m *Manager) NewPending() *Pending {
-	rec := state.Record{Session: proto.Session{ID: snapshot.NewID(8)}, MachineID: snapshot.NewID(16)}
+func (m *Manager) NewPending() *Pending { return m.PendingWithID(snapshot.NewID(8)) }
+
+// PendingWithID is NewPending for a session that another node has named.
+func (m *Manager) PendingWithID(id string) *Pending {
+	rec := state.Record{Session: proto.Session{ID: id}, MachineID: snapshot.NewID(16)}
 	return &Pending{Session: m.newSession(rec)}
 }
 
@@ -42,6 +45,9 @@ func (p *Pending) Edit(change func(*state.Record)) { p.withFields(func() { chang
 
 // Admit finds room on the host for sessions of one size, all or none.
 func (m *Manager) Admit(ctx context.Context, memoryMB int, wait time.Duration, sessions ...*Pending) error {
+	if len(sessions) == 0 {
+		return nil
+	}
 	slots, err := m.Host.Gate.Admit(ctx, len(sessions), memoryMB, wait)
 	if err != nil {
 		return err

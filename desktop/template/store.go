@@ -139,6 +139,25 @@ func (t *Store) Prepare(ctx context.Context, image images.Image, asked proto.Sha
 	return err
 }
 
+// Prefetch readies an image's template of the default size for a quick start, if another node has made it. It builds
+// nothing.
+func (t *Store) Prefetch(ctx context.Context, image images.Image, isStored func(dir string) bool) error {
+	shape, err := t.ShapeFor(image, proto.Shape{})
+	if err != nil || !isStored(filepath.Join(t.dir, t.key(image, shape))) {
+		return err
+	}
+	m, hold, err := t.Get(ctx, image, shape, t.DefaultDiskMB(image), nil)
+	if err != nil {
+		return err
+	}
+	defer hold.Release()
+	base, err := t.Host.PrepareLoad(ctx, m, 1)
+	if err == nil {
+		base.Release()
+	}
+	return err
+}
+
 // loadedOrJob returns a template that is loaded, or else the job that will load it.
 func (t *Store) loadedOrJob(
 	image images.Image, shape proto.Shape, diskMB int,

@@ -221,3 +221,8 @@ func merge(early, late Pages, visit func(number uint32, data []byte) error) erro
 	}
 	return nil
 }
+
+// Tracker is a Driver that can have the kernel note which pages a guest writes, if the host lets it.
+type Tracker interface {
+	TracksWrites() bool
+}

@@ -164,9 +164,14 @@ func (k Kind[S]) selecting(where Where, options metav1.ListOptions) metav1.ListO
 
 // List reads objects as they are now.
 func (k Kind[S]) List(ctx context.Context, where Where) ([]Object[S], error) {
+	return k.ListWithin(ctx, where, Span{})
+}
+
+// ListWithin is List for the objects that were made in a span of time.
+func (k Kind[S]) ListWithin(ctx context.Context, where Where, span Span) ([]Object[S], error) {
 	ctx, cancel := context.WithTimeout(ctx, 4*callTimeout)
 	defer cancel()
-	list, err := k.api.List(ctx, k.selecting(where, metav1.ListOptions{}))
+	list, err := k.api.List(ctx, k.selecting(where, metav1.ListOptions{LabelSelector: span.selector()}))
 	if err != nil {
 		return nil, k.explain(err, "")
 	}

@@ -127,7 +127,7 @@ func (l *Lease) write(ctx context.Context, holder string) (err error) {
 			o = Named(leasePrefix+l.Node, leaseSpec{})
 		} else if err != nil {
 			return err
-		} else if o.Spec.Holder != l.Holder && !l.NodeList.note(o).down() {
+		} else if o.Spec.Holder != l.Holder && l.NodeList.note(o).State != proto.NodeDown {
 			return errors.New(
 				"a server with another state folder holds the lease of this node's name, and has to fall silent first",
 			)

@@ -51,18 +51,8 @@ type sighting struct {
 	Node
 	lease   leaseSpec
 	version string
-	since   time.Time
-}
-
-func (s sighting) down() bool {
-	return s.lease.Holder == "" || time.Since(s.since) > time.Duration(s.lease.Seconds)*time.Second
-}
-
-func (s sighting) now() Node {
-	if s.down() {
-		s.State = proto.NodeDown
-	}
-	return s.Node
+	// since is zero if another node has seen it stand for its whole time.
+	since time.Time
 }
 
 // NodeList is the nodes, as far as one member has heard.
@@ -71,12 +61,34 @@ type NodeList struct {
 
 	mu    sync.RWMutex
 	nodes map[string]sighting
+	// relayed is set while another node watches the Leases for this one.
+	relayed *relay
+
+	digests digester
+	// refreshing guards refreshed.
+	refreshing sync.Mutex
+	refreshed  time.Time
 }
 
-// NewNodeList is empty until it is kept.
+// NewNodeList is empty until it is kept or shared.
 func (c *Cluster) NewNodeList() *NodeList { return &NodeList{cluster: c, nodes: map[string]sighting{}} }
 
-// Keep follows the Leases until ctx ends. It calls synced once it has them all.
+// isDown and current are called with mu held.
+func (r *NodeList) isDown(s sighting) bool {
+	if s.lease.Holder == "" || s.since.IsZero() {
+		return true
+	}
+	return r.relayed == nil && time.Since(s.since) > time.Duration(s.lease.Seconds)*time.Second
+}
+
+func (r *NodeList) current(s sighting) Node {
+	if r.isDown(s) {
+		s.State = proto.NodeDown
+	}
+	return s.Node
+}
+
+// Keep watches the Leases until ctx ends. It calls synced once it has them all.
 func (r *NodeList) Keep(ctx context.Context, synced func()) {
 	r.cluster.leases.Watch(ctx, nil, Watcher[leaseSpec]{
 		Changed: func(o Object[leaseSpec]) { r.note(o) },
@@ -85,7 +97,8 @@ func (r *NodeList) Keep(ctx context.Context, synced func()) {
 	})
 }
 
-func (r *NodeList) note(o Object[leaseSpec]) sighting {
+// note returns the node as it then is.
+func (r *NodeList) note(o Object[leaseSpec]) Node {
 	seen := sighting{lease: o.Spec, version: o.ResourceVersion, since: time.Now()}
 	_ = json.Unmarshal([]byte(o.Annotations[statusAnnotation]), &seen.Node) // Then it offers nothing.
 	seen.Name = strings.TrimPrefix(o.Name, leasePrefix)
@@ -94,7 +107,7 @@ func (r *NodeList) note(o Object[leaseSpec]) sighting {
 	if r.nodes[seen.Name].version != seen.version {
 		r.nodes[seen.Name] = seen
 	}
-	return r.nodes[seen.Name]
+	return r.current(r.nodes[seen.Name])
 }
 
 func (r *NodeList) forget(lease string) {
@@ -102,7 +115,7 @@ func (r *NodeList) forget(lease string) {
 	defer r.mu.Unlock()
 	name := strings.TrimPrefix(lease, leasePrefix)
 	// A node whose Lease is deleted does not know at once, so it is given its time like any other.
-	if seen, known := r.nodes[name]; known && !seen.down() {
+	if seen, known := r.nodes[name]; known && !r.isDown(seen) {
 		return
 	}
 	delete(r.nodes, name)
@@ -116,13 +129,16 @@ func (r *NodeList) doubt() {
 		seen.since = time.Now()
 		r.nodes[name] = seen
 	}
+	if r.relayed != nil {
+		r.relayed.mark = Mark{}
+	}
 }
 
 // Get describes a node. One that has not been heard of is down.
 func (r *NodeList) Get(name string) Node {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	node := r.nodes[name].now()
+	node := r.current(r.nodes[name])
 	node.Name = name
 	return node
 }
@@ -138,8 +154,8 @@ func (r *NodeList) Confirm(ctx context.Context, name string) (Node, error) {
 	// Its time must have been up before the question was asked.
 	r.mu.RLock()
 	seen := r.nodes[name]
+	node := r.current(seen)
 	r.mu.RUnlock()
-	node := seen.now()
 	node.Name = name
 	if node.State != proto.NodeDown {
 		return node, nil
@@ -151,7 +167,7 @@ func (r *NodeList) Confirm(ctx context.Context, name string) (Node, error) {
 	if err != nil || lease.ResourceVersion == seen.version {
 		return node, err
 	}
-	return r.note(lease).now(), nil
+	return r.note(lease), nil
 }
 
 // All lists the nodes, by name.
@@ -159,7 +175,7 @@ func (r *NodeList) All() []Node {
 	r.mu.RLock()
 	nodes := make([]Node, 0, len(r.nodes))
 	for _, seen := range r.nodes {
-		nodes = append(nodes, seen.now())
+		nodes = append(nodes, r.current(seen))
 	}
 	r.mu.RUnlock()
 	slices.SortFunc(nodes, func(a, b Node) int { return cmp.Compare(a.Name, b.Name) })

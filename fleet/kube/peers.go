@@ -48,6 +48,10 @@ const (
 	// ReadyHeader marks a request whose gateway has not heard that the node is being drained, or that the
 	// session could go elsewhere.
 	ReadyHeader = headerPrefix + "Ready"
+	// StepsHeader has Steps for a page of the list of sessions.
+	StepsHeader = headerPrefix + "Steps"
+	// AskedHeader lists all the nodes that a request has been sent to. The first answers for those that are not listed.
+	AskedHeader = headerPrefix + "Asked"
 	// AskHeader, in a refusal, names the node that has had a request with the same idempotency key, or is AskAgain.
 	AskHeader = headerPrefix + "Ask"
 	// AskAgain says that nothing was done, and that the session's node is to be looked up afresh.

@@ -188,18 +188,33 @@ type Item struct {
 
 // List gives all that is below a folder, at any depth, and comes after a name, which may be empty.
 func (b *Bucket) List(ctx context.Context, folder, after string) (items []Item, _ error) {
+	err := b.Each(ctx, folder, after, func(item Item) (bool, error) {
+		items = append(items, item)
+		return true, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
+// Each is List one item at a time, in the order of their names, for as long as visit asks for more.
+func (b *Bucket) Each(ctx context.Context, folder, after string, visit func(Item) (more bool, _ error)) error {
 	options := minio.ListObjectsOptions{Prefix: b.prefix + folder, Recursive: true}
 	if after != "" {
 		options.StartAfter = options.Prefix + after
 	}
 	for object := range b.client.ListObjectsIter(ctx, b.name, options) {
 		if object.Err != nil {
-			return nil, b.explain(object.Err, folder)
+			return b.explain(object.Err, folder)
 		}
-		items = append(items, Item{strings.TrimPrefix(object.Key, options.Prefix), object.LastModified})
+		more, err := visit(Item{strings.TrimPrefix(object.Key, options.Prefix), object.LastModified})
+		if !more || err != nil {
+			return err
+		}
 	}
 	// A listing that is cancelled just stops.
-	return items, b.explain(ctx.Err(), folder)
+	return b.explain(ctx.Err(), folder)
 }
 
 // Prune removes whatever below a folder is chosen.

@@ -30,6 +30,12 @@ func Cursor(at time.Time, id string) string {
 	return fmt.Sprintf("%019d-%s", max(0, at.UnixMicro()), id)
 }
 
+// TimeOf is the time in a cursor, in Unix microseconds. It is 0 for what is no cursor.
+func TimeOf(cursor string) (micros int64) {
+	_, _ = fmt.Sscanf(cursor, "%d-", &micros) // Cut says what is wrong with it.
+	return max(0, micros)
+}
+
 // Size is how many items the page may have.
 func (p Page) Size() (int, error) {
 	if p.Limit < 0 || p.Limit > maxLimit {

@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -46,6 +47,11 @@ func HeadText(h proto.AuditHead) []byte {
 		text = append(text, netstrings(h.Node)...)
 	}
 	return text
+}
+
+// GapText returns the text that is signed for a gap.
+func GapText(g proto.AuditGap) []byte {
+	return netstrings("carrel audit gap", g.Tenant, g.Node, g.N, g.Time.UnixNano(), g.Whole, strings.Join(g.Erased, ","))
 }
 
 // ReceiptText returns the text that is signed for a receipt.

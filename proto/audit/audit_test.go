@@ -164,3 +164,31 @@ func TestAReceiptsSignatureCoversWhatItSays(t *testing.T) {
 	receipt.Status = proto.PurgeComplete
 	require.False(t, IsSigned(receipt.Signed, ReceiptText(receipt)))
 }
+
+func TestAGapIsReportedAndAccountsOnlyForWhatWasSigned(t *testing.T) {
+	lines := exportOf(serverKey, "create", "exec")
+	lines[1].Record.Content = nil
+	gap := &proto.AuditGap{Tenant: "acme", N: 2, Time: time.Unix(2, 0), Erased: []string{"s1"}}
+	gap.Signed = Sign(serverKey, GapText(*gap))
+	marked := slices.Insert(slices.Clone(lines), 3, proto.AuditLine{Gap: gap})
+	chains, err := Verify(encode(t, marked), Trust{})
+	require.NoError(t, err)
+	require.Equal(t, gap.Signed, chains[0].Gap.Signed)
+
+	requireDamaged(t, slices.Insert(slices.Clone(lines), 2, proto.AuditLine{Gap: gap}), Trust{}, "the gap after record 1")
+	gap.Whole = true
+	requireDamaged(t, marked, Trust{}, "the gap after record 2")
+	gap.Signed = Sign(otherKey, GapText(*gap))
+	requireDamaged(t, marked, Trust{}, "the gap after record 2")
+	gap.Erased = nil
+	gap.Signed = Sign(serverKey, GapText(*gap))
+	requireDamaged(t, marked, Trust{}, "its content is gone")
+}
+
+func TestANodeThatHasHadTwoStateFoldersHasTwoChains(t *testing.T) {
+	first, second := exportOf(serverKey, "create", "exec"), exportOf(serverKey, "info", "info", "info")
+	trust := Trust{Heads: []proto.AuditHead{*first[0].Head, *second[0].Head}}
+	_, err := Verify(encode(t, slices.Concat(second, first)), trust)
+	require.NoError(t, err)
+	requireDamaged(t, second, trust, "rewritten since the earlier head")
+}

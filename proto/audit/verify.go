@@ -25,6 +25,8 @@ type Trust struct {
 type Chain struct {
 	Head            proto.AuditHead
 	Records, Erased int64
+	// Gap is set if the chain's node was down.
+	Gap *proto.AuditGap
 }
 
 type verifier struct {
@@ -34,6 +36,9 @@ type verifier struct {
 	open *Chain
 	// unexplained has the first record of each session whose content is gone, until an erasure accounts for that.
 	unexplained map[string]int64
+	// passed says, of each earlier head whose record has been met, whether any chain had its hash there. A node's name
+	// has a chain for each state folder that it has had.
+	passed map[int]bool
 }
 
 func sameChain(a, b proto.AuditHead) bool { return a.Tenant == b.Tenant && a.Node == b.Node }
@@ -42,7 +47,7 @@ func fault(format string, args ...any) error { return proto.Errorf(proto.Damaged
 
 // Verify reads an export. Its error names the first edit, gap or cut.
 func Verify(export io.Reader, trust Trust) ([]Chain, error) {
-	v := verifier{Trust: trust}
+	v := verifier{Trust: trust, passed: map[int]bool{}}
 	for _, head := range trust.Heads {
 		if err := v.checkSignature(head); err != nil {
 			return nil, fmt.Errorf("the earlier head: %w", err)
@@ -79,9 +84,11 @@ func (v *verifier) line(text []byte) error {
 		return fault("it is not a line of an audit export, or is cut short: %v", err)
 	case line.Error != nil:
 		return line.Error
-	case line.Record != nil && line.Head == nil && v.open != nil:
+	case line == proto.AuditLine{Record: line.Record} && line.Record != nil && v.open != nil && v.open.Gap == nil:
 		return v.record(line.Record)
-	case line.Head != nil && line.Record == nil:
+	case line == proto.AuditLine{Gap: line.Gap} && line.Gap != nil && v.open != nil:
+		return v.gap(line.Gap)
+	case line == proto.AuditLine{Head: line.Head} && line.Head != nil:
 		return v.head(*line.Head)
 	}
 	return fault("a signed head was expected here")
@@ -111,7 +118,8 @@ func (v *verifier) head(head proto.AuditHead) error {
 		head.N, head.Hash = head.Start, head.StartHash
 		v.open = &Chain{Head: head}
 		v.unexplained = map[string]int64{}
-		return v.checkEarlier()
+		v.noteEarlier()
+		return nil
 	}
 	last := v.open.Head
 	switch {
@@ -149,19 +157,31 @@ func (v *verifier) record(r *proto.AuditRecord) error {
 	}
 	last.N, last.Hash = r.N, r.Hash
 	v.open.Records++
-	return v.checkEarlier()
+	v.noteEarlier()
+	return nil
 }
 
-// checkEarlier compares the open chain with each trusted head that was signed at its present record.
-func (v *verifier) checkEarlier() error {
+func (v *verifier) gap(gap *proto.AuditGap) error {
+	last := v.open.Head
+	isHere := gap.Tenant == last.Tenant && gap.Node == last.Node && gap.N == last.N
+	if !isHere || gap.Key != v.Key || !IsSigned(gap.Signed, GapText(*gap)) {
+		return fault("the gap after record %d of tenant %s does not match its signature", last.N, proto.Quote(last.Tenant))
+	}
+	for _, session := range gap.Erased {
+		delete(v.unexplained, session)
+	}
+	v.open.Gap = gap
+	return nil
+}
+
+// noteEarlier compares the open chain with each trusted head that was signed at its present record.
+func (v *verifier) noteEarlier() {
 	at := v.open.Head
-	for _, earlier := range v.Heads {
-		if sameChain(earlier, at) && earlier.N == at.N && earlier.Hash != at.Hash {
-			return fault("the records of tenant %s up to %d have been rewritten since the earlier head",
-				proto.Quote(at.Tenant), at.N)
+	for i, earlier := range v.Heads {
+		if sameChain(earlier, at) && earlier.N == at.N {
+			v.passed[i] = v.passed[i] || earlier.Hash == at.Hash
 		}
 	}
-	return nil
 }
 
 func (v *verifier) end() error {
@@ -172,7 +192,11 @@ func (v *verifier) end() error {
 	if len(v.sound) == 0 {
 		return fault("the end is cut: the export is empty")
 	}
-	for _, earlier := range v.Heads {
+	for i, earlier := range v.Heads {
+		if passed, met := v.passed[i]; met && !passed {
+			return fault("the records of tenant %s up to %d have been rewritten since the earlier head",
+				proto.Quote(earlier.Tenant), earlier.N)
+		}
 		reaches := func(c Chain) bool { return sameChain(c.Head, earlier) && c.Head.N >= earlier.N }
 		if !slices.ContainsFunc(v.sound, reaches) {
 			return fault("the end is cut: an earlier head of tenant %s had reached record %d",

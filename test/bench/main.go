@@ -62,6 +62,7 @@ var sections = []section{
 	{"release", benchRelease},
 	{"gateway", benchGateway},
 	{"placement", benchPlacement},
+	{"listing", benchListing},
 }
 
 func main() {

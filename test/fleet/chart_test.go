@@ -28,9 +28,9 @@ func TestTheAPIServerAcceptsTheChartWithEachOption(t *testing.T) {
 	must(parts.Kubectl("create", "namespace", "options"))(t)
 	for values, has := range map[string]string{
 		"gateway.plaintext=false": "kind: DaemonSet",
-		"node.autoscaling.enabled=true,node.kvm.group=36,node.priorityClassName=desks,node.resources.limits.memory=8Gi,bucket.credentialsSecret=s3":        "kind: HorizontalPodAutoscaler",
-		"node.kvm.resource=,node.webrtcPort=0,existingSecret=mine,gateway.plaintext=false,gateway.tlsSecret=front":                                         "privileged: true",
-		"node.buildRoots=true,node.filesSecret=hooks,config.pool.desktop=2,config.limits.disk_mb=2000000,networkPolicy.clients[0].ipBlock.cidr=10.0.0.0/8": "SETUID",
+		"node.autoscaling.enabled=true,node.kvm.group=36,node.priorityClassName=desks,node.seccomp.install=true,node.resources.limits.memory=8Gi,bucket.credentialsSecret=s3": "kind: HorizontalPodAutoscaler",
+		"node.kvm.resource=,node.webrtcPort=0,existingSecret=mine,gateway.plaintext=false,gateway.tlsSecret=front":                                                            "privileged: true",
+		"node.buildRoots=true,node.filesSecret=hooks,config.pool.desktop=2,config.limits.disk_mb=2000000,networkPolicy.clients[0].ipBlock.cidr=10.0.0.0/8":                    "SETUID",
 	} {
 		rendered := must(parts.Helm("template", "--dry-run=server", "--namespace=options", "--set", values))(t)
 		path := filepath.Join(t.TempDir(), "all.yaml")

@@ -60,8 +60,15 @@ func TestRetentionTakesAnyNodesVolumesAndANodesOwnRecordingsAndAuditTrail(t *tes
 	awaitWhole(t)
 	eventually(t, 0, func() int { return len(must(on(a).Recordings(ctx))(t)) + len(must(on(b).Volumes(ctx, ""))(t)) })
 	eventually(t, 0, func() int64 { return storedBytes(t, "parcels/volumes/") })
+	eventually(t, 0, func() int64 { return storedBytes(t, "recordings/") + storedBytes(t, "parcels/recordings/") })
 	eventually(t, false, func() bool { return bytes.Contains(trail(), []byte(`"click"`)) })
 	must(audit.Verify(must(left.Audit(ctx))(t), audit.Trust{}))(t)
+
+	// The bucket's copy of the chain is trimmed too, and still verifies.
+	takeDown(t, a, syscall.SIGTERM)
+	export := must(io.ReadAll(must(left.Audit(ctx))(t)))(t)
+	require.NotContains(t, string(export), `"click"`)
+	must(audit.Verify(bytes.NewReader(export), audit.Trust{}))(t)
 }
 
 func TestRetentionReachesWhatIsOfANodeThatIsDownUnlessItIsFrozen(t *testing.T) {

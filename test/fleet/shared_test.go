@@ -167,7 +167,7 @@ func TestEventsAndTheAuditTrailAreOfAllNodes(t *testing.T) {
 	for _, chain := range must(audit.Verify(must(right.Audit(ctx))(t), audit.Trust{Heads: heads}))(t) {
 		nodes[chain.Head.Node] = true
 	}
-	require.Len(t, nodes, 2)
+	require.Subset(t, nodes, map[string]bool{"a": true, "b": true})
 	require.ErrorContains(t, errOf(audit.Verify(must(on(a).Audit(ctx))(t), audit.Trust{Heads: heads})), "the end is cut")
 
 	require.NoError(t, sessions[0].Delete(ctx))

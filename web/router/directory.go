@@ -1,6 +1,8 @@
 package router
 
 import (
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 
@@ -12,6 +14,8 @@ import (
 type directory struct {
 	mu   sync.RWMutex
 	byID map[string]kube.Session
+	// madeAt has the time of each, as kube.Object.MadeAt gives it.
+	madeAt map[string]int64
 	// byName has the id of the first session that was seen with each name.
 	byName map[tenantName]string
 }
@@ -23,7 +27,9 @@ func (d *directory) note(o kube.Object[kube.Session]) {
 	defer d.mu.Unlock()
 	if d.byID == nil {
 		d.byID, d.byName = map[string]kube.Session{}, map[tenantName]string{}
+		d.madeAt = map[string]int64{}
 	}
+	d.madeAt[o.Name] = o.MadeAt()
 	o.Spec.Sealed = nil
 	d.byID[o.Name] = o.Spec
 	name := tenantName{o.Spec.Tenant, o.Spec.Name}
@@ -40,6 +46,19 @@ func (d *directory) forget(id string) {
 		delete(d.byName, name)
 	}
 	delete(d.byID, id)
+	delete(d.madeAt, id)
+}
+
+// steps divides the sessions made since a time into spans, of which the first fills a page. It gives none if any
+// session's object lacks its time, since no span would have that one.
+func (d *directory) steps(since int64, pageSize int) kube.Steps {
+	d.mu.RLock()
+	times := slices.AppendSeq(make([]int64, 0, len(d.madeAt)), maps.Values(d.madeAt))
+	d.mu.RUnlock()
+	if slices.Contains(times, 0) {
+		return nil
+	}
+	return kube.NewSteps(times, since, pageSize)
 }
 
 func (d *directory) get(id string) (kube.Session, bool) {

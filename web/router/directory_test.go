@@ -2,6 +2,7 @@ package router
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -33,4 +34,15 @@ func TestANameStaysWithItsFirstSessionUntilThatGoes(t *testing.T) {
 	require.Equal(t, []string{"first"}, d.find("work", acme))
 	d.forget("first")
 	require.Equal(t, []string{"second"}, d.find("work", acme))
+}
+
+func TestNoSpansAreGivenWhileAnObjectLacksItsTime(t *testing.T) {
+	var d directory
+	dated := kube.Named("dated", kube.Session{})
+	dated.SetMadeAt(time.UnixMicro(7))
+	d.note(dated)
+	d.note(kube.Named("released", kube.Session{}))
+	require.Empty(t, d.steps(5, 10))
+	d.forget("released")
+	require.Equal(t, kube.Steps{5}, d.steps(5, 10))
 }

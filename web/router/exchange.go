@@ -33,6 +33,8 @@ type exchange struct {
 	opaque bool
 	// pinned means that, as far as the gateway knows, only one node can answer for the request's session.
 	pinned bool
+	// seed is optional. Requests that have the same, and that any node could answer, go to the same node.
+	seed string
 }
 
 func (x *exchange) ctx() context.Context { return x.r.Context() }

@@ -11,16 +11,19 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/internal/paging"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/reply"
 )
 
-// These requests are about what each node has of its own. Nodes that are down are left out.
+// These requests are about what each node has of its own. Nodes that are down are left out, and the first node adds
+// what they have stored.
 
 // gather sends the request to every node at once. It gives all their answers, or else the first refusal.
 func (x *exchange) gather(ctx context.Context) (answers []*http.Response, refusal *http.Response, err error) {
@@ -30,6 +33,7 @@ func (x *exchange) gather(ctx context.Context) (answers []*http.Response, refusa
 		refusal, err = x.toAny()
 		return nil, refusal, err
 	}
+	x.r.Header.Set(kube.AskedHeader, strings.Join(namesOf(nodes), ","))
 	answers, errs := make([]*http.Response, len(nodes)), make([]error, len(nodes))
 	var calls sync.WaitGroup
 	for i, node := range nodes {
@@ -122,8 +126,7 @@ func (x *exchange) listRecordings() (*http.Response, error) {
 		if all.Next != "" && part.Next != "" {
 			more = min(all.Next, part.Next)
 		}
-		all.Recordings, all.Next, err = paging.Cut(slices.Concat(all.Recordings, part.Recordings), paging.Page{Limit: limit},
-			func(r proto.Recording) (time.Time, string) { return r.StartedAt, r.Session })
+		all.Recordings, all.Next, err = desktop.PageOfRecordings(paging.Page{Limit: limit}, all.Recordings, part.Recordings)
 		all.Next = cmp.Or(all.Next, more)
 		return err
 	})

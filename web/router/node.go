@@ -65,7 +65,7 @@ func tenancyOf(svc *desktop.Service, r *http.Request) (kube.Tenancy, error) {
 
 // passOn gives the front doors a request that a gateway has sent.
 func passOn(node *fleet.Node, doors http.Handler, w http.ResponseWriter, r *http.Request) {
-	ctx, id := r.Context(), r.Header.Get(kube.SessionHeader)
+	ctx, id := fleet.WithHints(r.Context(), r.Header), r.Header.Get(kube.SessionHeader)
 	if r.Header.Get(kube.PlacedHeader) != "" {
 		ctx = node.WithKeyClaim(ctx, func(other string) { w.Header().Set(kube.AskHeader, other) })
 	} else if kube.IsSessionID(id) {

@@ -33,7 +33,7 @@ func (x *exchange) toAny() (*http.Response, error) { return x.toSession("") }
 
 // toAnyNode sends the repeats of a request to the same node, which has its answer.
 func (x *exchange) toAnyNode() (*http.Response, error) {
-	return x.offer(x.anyNodes(x.r.Header.Get(proto.KeyHeader)))
+	return x.offer(x.anyNodes(cmp.Or(x.seed, x.r.Header.Get(proto.KeyHeader))))
 }
 
 func (x *exchange) toNamed(name string) (*http.Response, error) {

@@ -57,6 +57,7 @@ func (g *Gateway) route() {
 	}, "/mcp")
 
 	on(func(x *exchange) (*http.Response, error) { return x.toNamed(x.r.PathValue("node")) }, "/v1/nodes/{node}/drain")
+	on((*exchange).listSessions, "GET /v1/sessions")
 	on((*exchange).deleteLabelled, "DELETE /v1/sessions")
 	on(ofSessionOr((*exchange).listApprovals), "GET /v1/approvals")
 	on((*exchange).toWhoeverHasIt, "POST /v1/approvals/{approval}")

@@ -7,11 +7,13 @@ import (
 	"errors"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/auth/identity"
 	"github.com/carrel-vm/carrel/fleet/kube"
+	"github.com/carrel-vm/carrel/internal/paging"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -147,7 +149,11 @@ func (x *exchange) resolve(ref string) (string, error) {
 	ids := x.directory.find(ref, caller)
 	if len(ids) == 0 && !kube.IsSessionID(ref) {
 		// It may have been made a moment ago.
-		objects, err := x.cluster.Sessions.List(x.ctx(), kube.Where{"tenant": caller.Sees})
+		where := kube.Where{"tenant": caller.Sees}
+		if mayStartAnID := strings.Trim(ref, "0123456789abcdef") == ""; !mayStartAnID {
+			where["name"] = ref
+		}
+		objects, err := x.cluster.Sessions.List(x.ctx(), where)
 		if err != nil {
 			return "", err
 		}
@@ -187,8 +193,20 @@ func (x *exchange) tenancy(ref string) (caller kube.Tenancy, known bool) {
 	return caller, err == nil
 }
 
-// toRecording also looks on the other nodes, since a recording stays where it was last written.
+// listSessions tells the node which spans of time to read, so that a page does not cost it the whole list.
+func (x *exchange) listSessions() (*http.Response, error) {
+	query := x.r.URL.Query()
+	limit, _ := strconv.Atoi(query.Get("limit")) // The node says what is wrong with it.
+	if size, err := (paging.Page{Limit: limit}).Size(); err == nil {
+		x.r.Header.Set(kube.StepsHeader, x.directory.steps(paging.TimeOf(query.Get("after")), size).String())
+	}
+	return x.toAny()
+}
+
+// toRecording also looks on the other nodes, since a recording stays where it was last written until it is stored.
 func (x *exchange) toRecording() (*http.Response, error) {
+	// A player asks for one range after another, and only one node should have to fetch a deleted session's.
+	x.seed = x.r.PathValue("id")
 	response, err := x.toSession(x.r.PathValue("id"))
 	if err != nil || x.codeOf(response) != proto.NotFound {
 		return response, err

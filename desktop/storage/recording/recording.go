@@ -19,6 +19,9 @@ import (
 
 const videoSuffix, textSuffix = ".video", ".typed"
 
+// VideoFile is the name, among its Files, of the one without which there is no recording.
+const VideoFile = "video"
+
 // Store is a folder of recordings, by session id.
 type Store struct {
 	Dir string
@@ -106,7 +109,11 @@ func (s *Store) List() (list []proto.Recording) {
 
 // Files has the paths that a session's recording is or would be at, by their names.
 func (s *Store) Files(session string) map[string]string {
-	return map[string]string{"video": s.path(session, videoSuffix), "typed": s.path(session, textSuffix)}
+	return map[string]string{
+		VideoFile: s.path(session, videoSuffix),
+		"typed":   s.path(session, textSuffix),
+		"about":   s.path(session, aboutSuffix),
+	}
 }
 
 // Remove deletes a recording that is not being written.
@@ -182,4 +189,10 @@ func (s *Store) Texts(session string) (map[int64]string, error) {
 		}
 	}
 	return texts, nil
+}
+
+// IsUnderWay reports whether a session's recording is being written.
+func (s *Store) IsUnderWay(session string) bool {
+	_, is := s.underWay.Load(session)
+	return is
 }

@@ -38,24 +38,55 @@ func (m memory) track() error {
 }
 
 func (m memory) register(tracker int) error {
-	const (
-		apiRequest, registerRequest    = 0xc018aa3f, 0xc020aa00
-		api, asynchronous, protectMode = 0xaa, 1 << 15, 1 << 1
-	)
-	for _, step := range []struct {
-		request uintptr
-		arg     *[4]uint64
-	}{
-		{apiRequest, &[4]uint64{api, asynchronous}},
-		{registerRequest, &[4]uint64{uint64(m.address), uint64(m.pages) * vm.PageSize, protectMode}},
-	} {
-		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(tracker), step.request, uintptr(unsafe.Pointer(step.arg)))
-		if errno != 0 {
-			return fmt.Errorf("set up a userfaultfd: %w", errno)
-		}
+	const registerRequest, protectMode = 0xc020aa00, 1 << 1
+	if err := makeAsynchronous(tracker); err != nil {
+		return err
+	}
+	return controlTracker(tracker, registerRequest, &[4]uint64{uint64(m.address), uint64(m.pages) * vm.PageSize, protectMode})
+}
+
+// makeAsynchronous has the kernel itself note each write, and stop no one for it.
+func makeAsynchronous(tracker int) error {
+	const apiRequest, api, asynchronous = 0xc018aa3f, 0xaa, 1 << 15
+	return controlTracker(tracker, apiRequest, &[4]uint64{api, asynchronous})
+}
+
+func controlTracker(tracker int, request uintptr, arg *[4]uint64) error {
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(tracker), request, uintptr(unsafe.Pointer(arg))); errno != 0 {
+		return fmt.Errorf("set up a userfaultfd: %w", errno)
 	}
 	return nil
 }
+
+// CheckTracking says why the kernel cannot note which pages a guest writes, or is nil. It makes the same calls on this
+// process, whose seccomp filter each QEMU inherits.
+func CheckTracking() error {
+	blocked := func(call string, err error) error {
+		return fmt.Errorf("%s is refused (%w), as by a container's default seccomp profile; "+
+			"the chart's node.seccomp.install allows it", call, err)
+	}
+	tracker, _, errno := unix.Syscall(unix.SYS_USERFAULTFD, launcher.TrackerFlags, 0, 0)
+	if errno != 0 {
+		return blocked("userfaultfd", errno)
+	}
+	defer unix.Close(int(tracker))
+	if err := makeAsynchronous(int(tracker)); err != nil {
+		return fmt.Errorf("that takes Linux 6.7: %w", err)
+	}
+	self, err := unix.PidfdOpen(unix.Getpid(), 0)
+	if err != nil {
+		return blocked("pidfd_open", err)
+	}
+	defer unix.Close(self)
+	copied, err := unix.PidfdGetfd(self, int(tracker), 0)
+	if err != nil {
+		return blocked("pidfd_getfd", err)
+	}
+	return unix.Close(copied)
+}
+
+// TracksWrites implements vm.Tracker.
+func (d *Driver) TracksWrites() bool { return !d.WholeSaves && !d.Untracked && CheckTracking() == nil }
 
 // createTracker has QEMU call userfaultfd, which it has no command for, in place of one of its main loop's
 // polls. Should this process die midway, QEMU sees a poll that woke for nothing.

@@ -18,10 +18,11 @@ import (
 	"github.com/carrel-vm/carrel/test/rig"
 )
 
-// Namespace has the release, and BucketName is its bucket.
+// Namespace has the release, BucketName is its bucket, and Repository its container image's.
 const (
 	Namespace  = "desks"
 	BucketName = "carrel"
+	Repository = "registry.test/carrel"
 )
 
 // Cluster has the chart installed.
@@ -42,18 +43,12 @@ type Cluster struct {
 
 // Start takes values for the chart, as helm's --set does. The caller closes the cluster even if it fails.
 func Start(values ...string) (c *Cluster, err error) {
-	c = &Cluster{}
-	if c.Dir, err = os.MkdirTemp(cmp.Or(os.Getenv("TMPDIR"), "/var/tmp"), "carrel-test-"); err != nil {
+	if c, err = StartBucket(values...); err != nil {
 		return c, err
 	}
-	if err := errors.Join(c.startKubernetes(), c.startStore()); err != nil {
+	if err := c.startKubernetes(); err != nil {
 		return c, err
 	}
-	c.values = append(values,
-		"image.repository=registry.test/carrel",
-		"bucket.endpoint="+c.StoreURL,
-		"bucket.name="+BucketName,
-	)
 	if _, err := c.Helm("install", "--create-namespace"); err != nil {
 		return c, err
 	}
@@ -66,6 +61,27 @@ func Start(values ...string) (c *Cluster, err error) {
 	}
 	c.Token = string(keys.Data["token"])
 	return c, err
+}
+
+// StartBucket is the part of Start that a cluster elsewhere needs. It does not install the chart.
+func StartBucket(values ...string) (c *Cluster, err error) {
+	c = &Cluster{}
+	if c.Dir, err = os.MkdirTemp(cmp.Or(os.Getenv("TMPDIR"), "/var/tmp"), "carrel-test-"); err != nil {
+		return c, err
+	}
+	err = c.startStore()
+	required := []string{"image.repository=" + Repository, "bucket.endpoint=" + c.StoreURL, "bucket.name=" + BucketName}
+	c.values = append(required, values...)
+	return c, err
+}
+
+// UseAPIServer follows StartBucket.
+func (c *Cluster) UseAPIServer(address, token string, certificate []byte) error {
+	return errors.Join(
+		os.Mkdir(c.Path("certs"), 0o700),
+		os.WriteFile(c.Path("certs/apiserver.crt"), certificate, 0o600),
+		c.writeKubeconfig(c.Path("admin.kubeconfig"), address, token),
+	)
 }
 
 // Path is in the cluster's folder, which has each of the chart's keys as a file.
@@ -93,6 +109,9 @@ func (c *Cluster) Helm(command string, args ...string) (string, error) {
 	return c.run("helm", append(common, args...)...)
 }
 
+// Uninstall removes the release.
+func (c *Cluster) Uninstall() (string, error) { return c.run("helm", "uninstall", "carrel") }
+
 func (c *Cluster) get(into any, args ...string) error {
 	out, err := c.Kubectl(append([]string{"get", "--output=json"}, args...)...)
 	if err != nil {
@@ -102,20 +121,36 @@ func (c *Cluster) get(into any, args ...string) error {
 }
 
 // Calls is how many requests with one of some verbs the API server has had about some resources, by its own count.
-func (c *Cluster) Calls(verbs, resources string) (count int, err error) {
+func (c *Cluster) Calls(verbs, resources string) (int, error) {
+	return c.count("apiserver_request_total", func(labels map[string]string) bool {
+		return hasWord(verbs, labels["verb"]) && hasWord(resources, labels["resource"])
+	})
+}
+
+// Events is how many changes of a resource the API server has sent to watchers, by its own count.
+func (c *Cluster) Events(resource string) (int, error) {
+	return c.count("apiserver_watch_events_total", func(labels map[string]string) bool { return labels["resource"] == resource })
+}
+
+// Watches is how many watches of a resource the API server has open.
+func (c *Cluster) Watches(resource string) (int, error) {
+	return c.count("apiserver_longrunning_requests", func(labels map[string]string) bool { return labels["resource"] == resource })
+}
+
+func (c *Cluster) count(family string, chosen func(labels map[string]string) bool) (count int, err error) {
 	text, err := c.Kubectl("get", "--raw", "/metrics")
 	if err != nil {
 		return 0, err
 	}
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(strings.NewReader(text + "\n"))
-	for _, metric := range families["apiserver_request_total"].GetMetric() {
+	for _, metric := range families[family].GetMetric() {
 		labels := map[string]string{}
 		for _, label := range metric.GetLabel() {
 			labels[label.GetName()] = label.GetValue()
 		}
-		if hasWord(verbs, labels["verb"]) && hasWord(resources, labels["resource"]) {
-			count += int(metric.GetCounter().GetValue())
+		if chosen(labels) {
+			count += int(metric.GetCounter().GetValue() + metric.GetGauge().GetValue())
 		}
 	}
 	return count, err
