@@ -41,6 +41,11 @@ node:
     resource: devices.kubevirt.io/kvm
     # The group that may open the device on your hosts, unless all may.
     group: null
+  seccomp:
+    # Gives each host a profile that is the usual default, and also allows userfaultfd and pidfd_getfd. Snapshots are quicker with those.
+    install: false
+    # The kubelet's --root-dir, in which it looks for profiles.
+    kubeletDir: /var/lib/kubelet
   # Lets nodes build root file systems from Debian's packages, which needs a setuid program and no seccomp filter on the pod.
   buildRoots: false
   # The UDP port of each host on which viewers get WebRTC. With 0 they get pictures through the gateways.

@@ -98,7 +98,7 @@ func build(ctx context.Context, library *images.Library, included []string, dist
 func writeSystem(ctx context.Context, target, deb string, library *images.Library) error {
 	depends, err := exec.CommandContext(ctx, "dpkg-deb", "--field", deb, "Depends").Output()
 	if err != nil {
-		return fmt.Errorf("read %s, which make dist writes: %w", deb, err)
+		return fmt.Errorf("read %s, which make deb writes: %w", deb, err)
 	}
 	headless, err := library.Get("headless")
 	if err != nil {
@@ -154,22 +154,35 @@ func writeGuests(ctx context.Context, target string, library *images.Library, in
 	return writeArchive(target, library.Dir, sources)
 }
 
-// writeArchive writes a layer with the add-images script and the sources, which keep their paths under cacheDir.
+// writeArchive writes a layer with the add-images script, the seccomp profile and the sources, which keep their paths
+// under cacheDir.
 func writeArchive(target, cacheDir string, sources map[string]bool) error {
+	profile, err := seccompProfile()
+	if err != nil {
+		return err
+	}
 	file, err := os.Create(target)
 	if err != nil {
 		return err
 	}
 	archive := tar.NewWriter(file)
-	script := &tar.Header{Name: "usr/lib/carrel/add-images", Mode: 0o755, Size: int64(len(addImages))}
-	if err = archive.WriteHeader(script); err == nil {
-		_, err = archive.Write(addImages)
-	}
+	err = errors.Join(
+		addContent(archive, "usr/lib/carrel/add-images", 0o755, addImages),
+		addContent(archive, "usr/share/carrel/seccomp.json", 0o644, profile),
+	)
 	for source := range sources {
 		inImage := path.Join("usr/share/carrel/images", strings.TrimPrefix(source, cacheDir))
 		err = errors.Join(err, addFile(archive, inImage, source))
 	}
 	return errors.Join(err, archive.Close(), file.Close())
+}
+
+func addContent(archive *tar.Writer, name string, mode int64, content []byte) error {
+	if err := archive.WriteHeader(&tar.Header{Name: name, Mode: mode, Size: int64(len(content))}); err != nil {
+		return err
+	}
+	_, err := archive.Write(content)
+	return err
 }
 
 func addFile(archive *tar.Writer, name, from string) error {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"archive/tar"
+	"encoding/json"
 	"errors"
 	"io"
 	"io/fs"
@@ -9,6 +10,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/stretchr/testify/require"
 )
 
@@ -48,7 +50,10 @@ func TestTheGuestsLayerKeepsTheCachesLayoutAndIsReadableByAnyUser(t *testing.T) 
 	layer := filepath.Join(t.TempDir(), "guests.tar")
 
 	require.NoError(t, writeArchive(layer, cache, map[string]bool{root: true}))
+	profile, err := seccompProfile()
+	require.NoError(t, err)
 	require.Equal(t, map[string]member{
+		"usr/share/carrel/seccomp.json":          {0o644, string(profile)},
 		"usr/lib/carrel/add-images":              {0o755, string(addImages)},
 		"usr/share/carrel/images/roots/headless": {0o444, "a root"},
 	}, readArchive(t, layer))
@@ -58,4 +63,24 @@ func TestAMissingRootFileSystemFailsTheLayer(t *testing.T) {
 	cache := t.TempDir()
 	sources := map[string]bool{filepath.Join(cache, "roots", "missing"): true}
 	require.ErrorIs(t, writeArchive(filepath.Join(cache, "guests.tar"), cache, sources), fs.ErrNotExist)
+}
+
+func TestTheSeccompProfileAddsTwoCallsAndStillRefusesTheRest(t *testing.T) {
+	data, err := seccompProfile()
+	require.NoError(t, err)
+	var profile specs.LinuxSeccomp
+	require.NoError(t, json.Unmarshal(data, &profile))
+	conditions := map[string]int{}
+	for _, rule := range profile.Syscalls {
+		for _, name := range rule.Names {
+			if rule.Action == specs.ActAllow {
+				conditions[name] = len(rule.Args)
+			}
+		}
+	}
+	require.Equal(t, specs.ActErrno, profile.DefaultAction)
+	require.Subset(t, conditions, map[string]int{"ptrace": 0, "process_vm_readv": 0, "pidfd_getfd": 0, "userfaultfd": 1})
+	for _, name := range []string{"mount", "unshare", "bpf", "io_uring_setup", "keyctl"} {
+		require.NotContains(t, conditions, name)
+	}
 }

@@ -134,6 +134,7 @@ func examineDriver(ctx context.Context, settings config.Config, host vm.Host) (f
 			findings = append(findings, Finding{Warn, "AVX2", "this QEMU emulates it wrongly, so guests have none, " +
 				"and a program built for x86-64-v3 does not start; QEMU 8.2.7 and 9.0.3 have the fix"})
 		}
+		findings = append(findings, examineTracking())
 		for _, layer := range driver.Jail.Layers() {
 			status := Warn
 			if layer.InForce {
@@ -192,6 +193,14 @@ func checkTracing() error {
 			"which is slower and shares no memory; 1 is enough", scope)
 	}
 	return nil
+}
+
+func examineTracking() Finding {
+	err := qemu.CheckTracking()
+	if err != nil {
+		err = fmt.Errorf("each snapshot stops its guest to read all the pages that it has ever written: %w", err)
+	}
+	return finding("write tracking", Warn, "a snapshot reads only the pages written since the last one", err)
 }
 
 func checkVideo() error {

@@ -28,7 +28,8 @@ spec:
           ports:
             - {name: api, containerPort: 7700}
             - {name: probes, containerPort: 7701}
-          readinessProbe: {httpGet: {port: probes, path: /readyz}, periodSeconds: 2}
+          startupProbe: {httpGet: {port: probes, path: /healthz}, timeoutSeconds: 5, periodSeconds: 2, failureThreshold: 150}
+          readinessProbe: {httpGet: {port: probes, path: /readyz}, timeoutSeconds: 5, periodSeconds: 2}
           livenessProbe: {httpGet: {port: probes, path: /healthz}, timeoutSeconds: 5}
           # The Service takes a moment to stop sending it clients.
           lifecycle: {preStop: {sleep: {seconds: 5}}}

@@ -45,6 +45,16 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL], add: [CHOWN]}
           volumeMounts: [{name: state, mountPath: /var/lib/carrel}]
+        {{- if $node.seccomp.install }}
+        - name: add-seccomp
+          image: {{ include "carrel.image" . }}
+          command: [cp, /usr/share/carrel/seccomp.json, /seccomp/{{ .Release.Namespace }}.json]
+          securityContext:
+            runAsUser: 0
+            runAsNonRoot: false
+            {{- include "carrel.confined" . | nindent 12 }}
+          volumeMounts: [{name: seccomp, mountPath: /seccomp}]
+        {{- end }}
         - name: add-images
           image: {{ include "carrel.image" . }}
           command: [/usr/lib/carrel/add-images]
@@ -67,7 +77,7 @@ spec:
             - {name: webrtc, protocol: UDP, containerPort: {{ . }}, hostPort: {{ . }}}
             {{- end }}
           # No probe depends on the API server or the bucket: a restart would end the sessions that a node has kept through their outage.
-          startupProbe: {httpGet: {scheme: HTTPS, port: fleet, path: /healthz}, periodSeconds: 2, failureThreshold: 450}
+          startupProbe: {httpGet: {scheme: HTTPS, port: fleet, path: /healthz}, timeoutSeconds: 5, periodSeconds: 2, failureThreshold: 450}
           readinessProbe: {httpGet: {scheme: HTTPS, port: fleet, path: /healthz}, timeoutSeconds: 5}
           livenessProbe: {httpGet: {scheme: HTTPS, port: fleet, path: /healthz}, timeoutSeconds: 10, periodSeconds: 20, failureThreshold: 6}
           {{- $device := ternary (dict "limits" (dict $node.kvm.resource 1)) dict (ne $node.kvm.resource "") }}
@@ -83,6 +93,9 @@ spec:
             appArmorProfile: {type: Unconfined}
             {{- else }}
             {{- include "carrel.confined" . | nindent 12 }}
+            {{- if $node.seccomp.install }}
+            seccompProfile: {type: Localhost, localhostProfile: carrel/{{ .Release.Namespace }}.json}
+            {{- end }}
             {{- end }}
           volumeMounts:
             - {name: state, mountPath: /var/lib/carrel}
@@ -97,6 +110,9 @@ spec:
         - {name: state, hostPath: {path: {{ quote $node.stateDir }}, type: DirectoryOrCreate}}
         - {name: config, configMap: {name: {{ .Release.Name | quote }}}}
         - {name: scratch, emptyDir: {}}
+        {{- if $node.seccomp.install }}
+        - {name: seccomp, hostPath: {path: {{ printf "%s/seccomp/carrel" $node.seccomp.kubeletDir | quote }}, type: DirectoryOrCreate}}
+        {{- end }}
         {{- with $node.filesSecret }}
         - {name: files, secret: {secretName: {{ quote . }}, defaultMode: 0440}}
         {{- end }}
