@@ -18,7 +18,7 @@ export RAPID_SEED ?= 1
 # The linter's cache holds absolute paths. Shared with a clone that has gone, it reports the lines that nolint excuses.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
 
-.PHONY: run build app typescript docs dist image test test-wide test-fleet test-full check lint unit soak fuzz bench test-programs clean
+.PHONY: run build app typescript docs dist deb image test test-wide test-fleet test-full check lint unit soak fuzz bench test-programs clean
 
 run:
 	@scripts/setup run
@@ -51,7 +51,11 @@ dist: build typescript
 	@scripts/setup dist
 	scripts/dist $(TAGS)
 
-image: dist
+deb: build
+	@scripts/setup dist
+	scripts/dist $(TAGS) server
+
+image: deb
 	@scripts/setup image
 	go run ./deploy/image $(if $(DEBIAN_MIRROR),-mirror '$(DEBIAN_MIRROR)') $(if $(IMAGES),-images '$(IMAGES)')
 

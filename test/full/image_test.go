@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/stretchr/testify/require"
@@ -41,13 +42,17 @@ carrel pause first; carrel resume first; carrel exec first -- cat /dev/shm/memor
 id -un; grep CapBnd /proc/self/status
 `
 
-// checkImage builds the container image of the .deb in a folder.
-func checkImage(t *testing.T, dist string) {
+// buildImage builds the container image of the .deb in a folder.
+func buildImage(t *testing.T, dist string) v1.Image {
 	build := exec.Command("go", "run", "./deploy/image",
 		"-dist", dist, "-cache", rig.ImageDir(), "-images", "headless", "-mirror", os.Getenv("DEBIAN_MIRROR"))
 	build.Dir = rig.Path()
 	image := must(tarball.ImageFromPath(output(t, build), nil))(t)
 	require.FileExists(t, filepath.Join(dist, fmt.Sprintf("carrel-%s-image.tar", proto.Version)))
+	return image
+}
+
+func checkImage(t *testing.T, image v1.Image) {
 	root, state := t.TempDir(), t.TempDir()
 	config := must(image.ConfigFile())(t).Config
 	require.Equal(t, []string{"/usr/bin/carrel"}, config.Entrypoint)

@@ -6,22 +6,18 @@ package full
 import (
 	"archive/zip"
 	"bytes"
-	"context"
 	"debug/macho"
 	"debug/pe"
 	"fmt"
 	"io/fs"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/carrel-vm/carrel/desktop/vm/qemu"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/test/rig"
 )
@@ -167,7 +163,7 @@ func TestWhatIsInstalledRunsSessions(t *testing.T) {
 		})
 	}
 	t.Run("from the container image, with no privileges", func(t *testing.T) {
-		checkImage(t, filepath.Join(clone, "dist"))
+		checkImage(t, buildImage(t, filepath.Join(clone, "dist")))
 	})
 	t.Run("from the deb, on KVM", func(t *testing.T) { checkDeb(t, made("carrel_%s_amd64.deb")) })
 }
@@ -187,26 +183,10 @@ func checkClients(t *testing.T, made func(string) string) {
 
 func checkDeb(t *testing.T, deb string) {
 	ctx := t.Context()
-	progress := func(message string) { t.Log(message) }
-	binary, err := exec.LookPath(qemu.Binary)
-	require.NoError(t, err)
-	wrappers := t.TempDir()
-	// KVM offers its guests no more than its own kernel knows of, and they need cmpxchg16b.
-	wrapper := "#!/bin/bash\nexec " + binary + ` "${@// clearcpuid=cx16/}" -cpu EPYC,+svm,+npt` + "\n"
-	require.NoError(t, os.WriteFile(filepath.Join(wrappers, qemu.Binary), []byte(wrapper), 0o755))
-	t.Setenv("PATH", wrappers+":"+os.Getenv("PATH"))
-	server, err := rig.NewServer(rig.Path("bin", "carrel"), "")
-	require.NoError(t, err)
-	defer func() { require.NoError(t, server.Close()) }()
-	require.NoError(t, server.Start())
-
 	withVersions := output(t, exec.Command("dpkg-deb", "--field", deb, "Depends"))
 	depends := regexp.MustCompile(` \(.*?\)`).ReplaceAllString(withVersions, "")
-	shape := proto.Shape{CPUs: 1, MemoryMB: 3072}
-	_, err = server.BuildImage(ctx, proto.BuildImage{Recipe: fmt.Sprintf(hostRecipe, depends), Shape: shape}, progress)
-	require.NoError(t, err)
-	host, err := server.Create(ctx, proto.CreateSession{Image: "carrel-host", Shape: shape})
-	require.NoError(t, err)
+	request := proto.CreateSession{Image: "carrel-host", Shape: proto.Shape{CPUs: 1, MemoryMB: 3072}}
+	host := startNestedHost(t, "", fmt.Sprintf(hostRecipe, depends), request)
 
 	// The host has no network, so it is given the kernel and the root that it would otherwise build.
 	seed := t.TempDir()
@@ -214,15 +194,6 @@ func checkDeb(t *testing.T, deb string) {
 	require.NoError(t, host.Upload(ctx, seed, "home/images"))
 	require.NoError(t, host.Upload(ctx, deb, "carrel.deb"))
 
-	// An emulated machine that runs guests of its own can miss its timer, and then sleeps until another interrupt
-	// comes.
-	awake, sleep := context.WithCancel(ctx)
-	defer sleep()
-	go func() {
-		for ; awake.Err() == nil; time.Sleep(2 * time.Second) {
-			_, _ = host.Processes(awake)
-		}
-	}()
 	prints := func(script, want string) {
 		request := proto.Exec{Argv: []string{"bash", "-eEc", script}, TimeoutMS: new(30 * 60 * 1000)}
 		result, err := host.Exec(ctx, request)
