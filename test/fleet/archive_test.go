@@ -28,22 +28,22 @@ func takeDown(t *testing.T, node *cluster.Member, signal syscall.Signal) (restar
 
 func TestAnExportHasTheChainOfANodeThatIsDownAndMarksWhatIsMissing(t *testing.T) {
 	begin(t)
-	ctx, s := t.Context(), create(t, b, proto.CreateSession{})
+	ctx, s := t.Context(), create(t, a, proto.CreateSession{})
 	sh(t, s, "echo stored before the end")
 	// A pause stores the journal.
 	require.NoError(t, s.Pause(ctx))
-	chainOfB := func() (export []byte, gap *proto.AuditGap) {
+	chainOfA := func() (export []byte, gap *proto.AuditGap) {
 		export = must(io.ReadAll(must(left.Audit(ctx))(t)))(t)
 		chains := must(audit.Verify(bytes.NewReader(export), audit.Trust{}))(t)
-		chains = slices.DeleteFunc(chains, func(c audit.Chain) bool { return c.Head.Node != "b" || c.Head.Tenant != "default" })
+		chains = slices.DeleteFunc(chains, func(c audit.Chain) bool { return c.Head.Node != "a" || c.Head.Tenant != "default" })
 		require.Len(t, chains, 1)
 		return export, chains[0].Gap
 	}
-	_, gap := chainOfB()
+	_, gap := chainOfA()
 	require.Nil(t, gap)
 
-	restart := takeDown(t, b, syscall.SIGKILL)
-	export, gap := chainOfB()
+	restart := takeDown(t, a, syscall.SIGKILL)
+	export, gap := chainOfA()
 	require.Contains(t, string(export), "stored before the end")
 	require.False(t, gap.Whole)
 	require.NotContains(t, gap.Erased, s.ID)
@@ -51,15 +51,15 @@ func TestAnExportHasTheChainOfANodeThatIsDownAndMarksWhatIsMissing(t *testing.T)
 	heads := fileOf(t, must(left.AuditHeads(ctx))(t))
 
 	must(left.Purge(ctx, proto.Purge{Session: s.ID}))(t)
-	export, gap = chainOfB()
+	export, gap = chainOfA()
 	require.NotContains(t, string(export), "stored before the end")
 	require.Contains(t, gap.Erased, s.ID)
 
 	restart()
 	awaitWhole(t)
 	must(left.Command(ctx, "audit", "verify", "--heads", heads).Output())(t)
-	takeDown(t, b, syscall.SIGTERM)
-	_, gap = chainOfB()
+	takeDown(t, a, syscall.SIGTERM)
+	_, gap = chainOfA()
 	require.True(t, gap.Whole)
 }
 
@@ -67,7 +67,7 @@ func TestADeletedSessionsRecordingOutlastsItsNode(t *testing.T) {
 	begin(t)
 	ctx := t.Context()
 	record := func(text string) *carrel.Session {
-		s := create(t, b, proto.CreateSession{Image: "desktop", Record: true, Name: text})
+		s := create(t, a, proto.CreateSession{Image: "desktop", Record: true, Name: text})
 		must(s.Act(ctx, carrel.Type(text)))(t)
 		return s
 	}
@@ -75,7 +75,7 @@ func TestADeletedSessionsRecordingOutlastsItsNode(t *testing.T) {
 	require.NoError(t, deleted.Delete(ctx))
 	require.NoError(t, paused.Pause(ctx))
 	eventually(t, true, func() bool { return storedBytes(t, "recordings/") > 0 })
-	video := request(t, "GET", left.URL+"/v1/sessions/"+deleted.ID+"/recording", "", proto.NodeHeader, "b")
+	video := request(t, "GET", left.URL+"/v1/sessions/"+deleted.ID+"/recording", "", proto.NodeHeader, "a")
 	names := func() (all string) {
 		for _, r := range must(right.Recordings(ctx))(t) {
 			if r.Session == deleted.ID || r.Session == paused.ID {
@@ -86,7 +86,7 @@ func TestADeletedSessionsRecordingOutlastsItsNode(t *testing.T) {
 	}
 	require.Equal(t, "deleted paused ", names(), "each is listed once")
 
-	restart := takeDown(t, b, syscall.SIGKILL)
+	restart := takeDown(t, a, syscall.SIGKILL)
 	require.Equal(t, "deleted ", names())
 	require.NoError(t, paused.Delete(ctx))
 	eventually(t, "deleted paused ", names)

@@ -5,15 +5,19 @@ package fleet
 import (
 	"bytes"
 	"io"
+	"path"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
+	"github.com/minio/minio-go/v7"
 	"github.com/stretchr/testify/require"
 
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/audit"
 	carrel "github.com/carrel-vm/carrel/sdk/go"
+	"github.com/carrel-vm/carrel/test/rig/cluster"
 )
 
 func TestRetentionKeepsTheJournalOfASessionThatHasOnlyMoved(t *testing.T) {
@@ -54,21 +58,36 @@ func TestRetentionTakesAnyNodesVolumesAndANodesOwnRecordingsAndAuditTrail(t *tes
 	trail := func() []byte { return must(io.ReadAll(must(on(a).Audit(ctx))(t)))(t) }
 	require.Len(t, must(on(a).Recordings(ctx))(t), 1)
 	require.NotZero(t, storedBytes(t, "parcels/volumes/"))
-	require.Contains(t, string(trail()), `"click"`)
+	const click = `"x":123,"y":321`
+	require.Contains(t, string(trail()), click)
 
 	sweepOften(t, "retention: {recordings: 1s, volumes: 1s, audit: 1s}")
+	restarted := time.Now()
 	awaitWhole(t)
 	eventually(t, 0, func() int { return len(must(on(a).Recordings(ctx))(t)) + len(must(on(b).Volumes(ctx, ""))(t)) })
 	eventually(t, 0, func() int64 { return storedBytes(t, "parcels/volumes/") })
 	eventually(t, 0, func() int64 { return storedBytes(t, "recordings/") + storedBytes(t, "parcels/recordings/") })
-	eventually(t, false, func() bool { return bytes.Contains(trail(), []byte(`"click"`)) })
+	eventually(t, false, func() bool { return bytes.Contains(trail(), []byte(click)) })
 	must(audit.Verify(must(left.Audit(ctx))(t), audit.Trust{}))(t)
 
 	// The bucket's copy of the chain is trimmed too, and still verifies.
+	eventually(t, false, func() bool { return hasPiecesOfAFrom(t, restarted) })
 	takeDown(t, a, syscall.SIGTERM)
 	export := must(io.ReadAll(must(left.Audit(ctx))(t)))(t)
-	require.NotContains(t, string(export), `"click"`)
+	require.NotContains(t, string(export), click)
 	must(audit.Verify(bytes.NewReader(export), audit.Trust{}))(t)
+}
+
+// hasPiecesOfAFrom reports whether the bucket has any records of node a's audit chains that were stored by some time.
+func hasPiecesOfAFrom(t *testing.T, by time.Time) bool {
+	options := minio.ListObjectsOptions{Prefix: "audit/a/", Recursive: true}
+	for object := range parts.S3.ListObjectsIter(t.Context(), cluster.BucketName, options) {
+		require.NoError(t, object.Err)
+		if strings.HasPrefix(path.Base(object.Key), "0") && !object.LastModified.After(by) {
+			return true
+		}
+	}
+	return false
 }
 
 func TestRetentionReachesWhatIsOfANodeThatIsDownUnlessItIsFrozen(t *testing.T) {

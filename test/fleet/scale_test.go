@@ -58,7 +58,13 @@ func TestOneForkFillsSeveralHostsOrNone(t *testing.T) {
 	for _, child := range must(left.ForkSnapshot(ctx, saved.ID, proto.Fork{Count: new(7)}))(t) {
 		require.Equal(t, saved.ID, must(child.Info(ctx))(t).FromSnapshot)
 	}
-	require.Equal(t, []int{8, 8}, []int{len(a.VMs()), len(b.VMs())})
+	// After a snapshot, a node also has a spare VM.
+	perNode := map[string]int{}
+	for _, s := range must(left.Sessions(ctx))(t) {
+		perNode[s.Node]++
+	}
+	require.Equal(t, map[string]int{"a": 8, "b": 8}, perNode)
+	require.Len(t, b.VMs(), 8)
 }
 
 func TestPagesOfTheListHaveEverySessionOnceAndInOrder(t *testing.T) {
