@@ -50,7 +50,8 @@ func TestRetentionTakesAnyNodesVolumesAndANodesOwnRecordingsAndAuditTrail(t *tes
 	ctx := t.Context()
 	recorded := create(t, a, proto.CreateSession{Image: "desktop", Record: true})
 	writer := create(t, b, proto.CreateSession{})
-	must(recorded.Act(ctx, carrel.Click(123, 321)))(t)
+	// No other test clicks there. Node b keeps its whole chain, with their clicks.
+	must(recorded.Act(ctx, carrel.Click(417, 239)))(t)
 	eventually(t, 1, func() int { return len(must(on(a).Recordings(ctx))(t)) })
 	require.NoError(t, recorded.Delete(ctx))
 	sh(t, writer, "mkdir out; echo old >out/file")
@@ -58,7 +59,7 @@ func TestRetentionTakesAnyNodesVolumesAndANodesOwnRecordingsAndAuditTrail(t *tes
 	trail := func() []byte { return must(io.ReadAll(must(on(a).Audit(ctx))(t)))(t) }
 	require.Len(t, must(on(a).Recordings(ctx))(t), 1)
 	require.NotZero(t, storedBytes(t, "parcels/volumes/"))
-	const click = `"x":123,"y":321`
+	const click = `"x":417,"y":239`
 	require.Contains(t, string(trail()), click)
 
 	sweepOften(t, "retention: {recordings: 1s, volumes: 1s, audit: 1s}")
