@@ -83,7 +83,7 @@ func benchGateway() {
 		check(gateway.Undrain(ctx, from))
 		rest()
 	}
-	bound("Move a desktop to a node that has nothing", moves[:1], 0)
-	bound("Move it between nodes that have its template", moves[1:], 0)
+	bound("Move a desktop to a new node, once that is ready", moves[:1], 0)
+	bound("Move it between nodes that have run it", moves[1:], 0)
 	writes("a delete", func() { check(s.Delete(ctx)) })
 }

@@ -2,7 +2,9 @@ package main
 
 import (
 	"fmt"
+	"net/http"
 	"os"
+	"time"
 
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/test/rig"
@@ -18,12 +20,19 @@ func benchStock() {
 	image := must(server.GNOMEImage(ctx, func(message string) { fmt.Fprintln(os.Stderr, message) }))
 	s := must(server.Create(ctx, proto.CreateSession{Image: image}))
 	start := must(s.Snapshot(ctx, ""))
-	var resets, reboots, private samples
+	var resets, clocks, reboots, private samples
+	host := &hostTimes{}
+	server.HTTP = &http.Client{Transport: host}
 	for range 7 {
 		must(server.OSWorldExecute(ctx, s.ID, "touch Desktop/changed"))
 		rest()
 		resets.time(func() { check(s.Restore(ctx, proto.Restore{Snapshot: start.ID})) })
+		rest()
+		setClock := fmt.Sprint("echo password | sudo -S date -s @", time.Now().Unix())
+		clocks.time(func() { must(server.OSWorldExecute(ctx, s.ID, setClock)) })
 	}
+	bound("Reset a stock guest: the host's part", host.samples, 0)
+	bound("Its server sets the clock again, with no reset", clocks, 0)
 	reboots.time(func() { check(s.PowerCycle(ctx, proto.Wake{})) })
 	compare("Reset a stock guest, until its server has set the clock", resets, "boot it, until that server listens", reboots, 100)
 
