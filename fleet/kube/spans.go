@@ -9,7 +9,7 @@ import (
 )
 
 // Lists are in order of age, and the API server's are by name. It can, however, select by a number in a label, and
-// passing over an object costs it a thousandth of sending one. So a page is read as a span of time that is known to
+// passing over an object costs it a hundredth of sending one. So a page is read as a span of time that is known to
 // have about a page of objects.
 
 // madeLabel has when a session was made, in Unix microseconds. It is a stored format.
