@@ -27,6 +27,8 @@ var busyWords = map[guest.Busy]string{
 	guest.BusyStarting:  "a program is still starting",
 }
 
+const noVerdict = "the guest is too busy to answer"
+
 // settle waits until the programs are at rest and the screen is still. For a screenshot, a spinner or a
 // caret may go on moving.
 func (b *Batch) settle(ctx context.Context, a proto.Action, result *proto.Result) error {
@@ -59,7 +61,7 @@ func (b *Batch) settle(ctx context.Context, a proto.Action, result *proto.Result
 		return restErr
 	}
 	if restErr != nil || busy != "" {
-		result.Busy = cmp.Or(busyWords[busy], "the guest is too busy to answer")
+		result.Busy = cmp.Or(busyWords[busy], noVerdict)
 	}
 	result.Settled = new(still && result.Busy == "")
 	return context.Cause(ctx)

@@ -9,7 +9,7 @@ import (
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
-// pageTimeLimit bounds the reading of a page that a secret is to be typed into.
+// pageTimeLimit bounds the wait for a page that a secret is to be typed into, and each reading of it.
 const pageTimeLimit = 40 * time.Second
 
 // Secret is one that can be typed.
@@ -44,28 +44,67 @@ func (b *Batch) typeSecret(ctx context.Context, name string) error {
 
 // checkSite refuses unless the keyboard is in a field of a page that the secret is for.
 func (b *Batch) checkSite(ctx context.Context, secret Secret) error {
-	// A click that has yet to be handled may be about to move the keyboard.
-	var settled proto.Result
-	if err := b.settle(ctx, proto.Action{Type: "screenshot"}, &settled); err != nil {
-		return err
-	}
-	windows, err := b.VM.Agent.Windows(ctx)
+	look := func() (pageLook, error) { return b.lookForPage(ctx) }
+	address, err := awaitPage(time.Now().Add(pageTimeLimit), look)
 	if err != nil {
 		return err
 	}
+	return secret.CheckPage(address)
+}
+
+// pageLook is the result of one look for the page that has the keyboard.
+type pageLook struct {
+	// address is empty if none was found.
+	address string
+	// busy says why a later look may find more.
+	busy string
+	// failed is set if it could not tell where the keyboard is.
+	failed bool
+}
+
+// awaitPage looks until it finds the keyboard in a page, or in none while the program is at rest. It gives an empty
+// address for none. A slow program is no reason to refuse a secret before the deadline.
+func awaitPage(deadline time.Time, look func() (pageLook, error)) (string, error) {
+	for {
+		seen, err := look()
+		isLate := time.Now().After(deadline)
+		if isLate && seen.failed {
+			return "", proto.Errorf(proto.Timeout,
+				"the secret was not typed, since the page that has the keyboard could not be found out in %v: %s",
+				pageTimeLimit, seen.busy)
+		}
+		if err != nil || seen.address != "" || seen.busy == "" || isLate {
+			return seen.address, err
+		}
+	}
+}
+
+func (b *Batch) lookForPage(ctx context.Context) (pageLook, error) {
+	var settled proto.Result
+	if err := b.settle(ctx, proto.Action{Type: "screenshot"}, &settled); err != nil {
+		return pageLook{}, err
+	}
+	// A click that has yet to be handled may be about to move the keyboard.
+	if settled.Busy == busyWords[guest.BusyUnread] || settled.Busy == noVerdict {
+		return pageLook{busy: settled.Busy, failed: true}, nil
+	}
+	windows, err := b.VM.Agent.Windows(ctx)
+	if err != nil {
+		return pageLook{}, err
+	}
 	focused := slices.IndexFunc(windows, func(w proto.Window) bool { return w.Focused })
-	if focused < 0 || settled.Busy == busyWords[guest.BusyUnread] {
-		return secret.CheckPage("")
+	if focused < 0 {
+		return pageLook{busy: settled.Busy}, nil
 	}
 	query := guest.TreeQuery{Window: windows[focused].ID, MaxNodes: proto.MaxNodes, Timeout: pageTimeLimit}
 	tree, err := b.VM.Agent.Tree(ctx, query)
 	if err != nil {
-		return err
+		return pageLook{}, err
 	}
 	if tree.Unfinished {
-		return secret.CheckPage("")
+		return pageLook{busy: "the focused window could not be read to its end", failed: true}, nil
 	}
-	return secret.CheckPage(pageOfKeyboard(tree.Nodes))
+	return pageLook{address: pageOfKeyboard(tree.Nodes), busy: settled.Busy}, nil
 }
 
 // pageOfKeyboard is the address of the innermost page or frame that holds the field which has the keyboard. It is empty if

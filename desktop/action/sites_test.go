@@ -2,6 +2,7 @@ package action
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -31,4 +32,30 @@ func TestTheKeyboardIsInTheInnermostPageThatHoldsItsField(t *testing.T) {
 	} {
 		require.Equal(t, c.want, pageOfKeyboard(c.nodes), name)
 	}
+}
+
+func TestASecretWaitsForABusyBrowserAndNotForOneAtRest(t *testing.T) {
+	unread, working := pageLook{busy: "unread", failed: true}, pageLook{busy: "working"}
+	found, atRest := pageLook{address: "a", busy: "working"}, pageLook{}
+	await := func(left time.Duration, looks ...pageLook) (string, error) {
+		return awaitPage(time.Now().Add(left), func() (next pageLook, _ error) {
+			next, looks = looks[0], looks[1:]
+			return next, nil
+		})
+	}
+	address, err := await(time.Hour, unread, working, found)
+	require.NoError(t, err)
+	require.Equal(t, "a", address)
+
+	address, err = await(time.Hour, working, atRest, found)
+	require.NoError(t, err)
+	require.Empty(t, address)
+
+	address, err = await(-time.Second, working, found)
+	require.NoError(t, err)
+	require.Empty(t, address)
+
+	_, err = await(-time.Second, unread, found)
+	require.Equal(t, proto.Timeout, proto.CodeOf(err))
+	require.ErrorContains(t, err, "unread")
 }
