@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 
 	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/fleet/objstore"
+	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -35,4 +37,15 @@ func TestAnImageIsPopularOnceAQuarterOfTheNodesHaveIt(t *testing.T) {
 	nodes[1].Images = []string{"office", "desktop"}
 	nodes[2].Images = []string{"desktop"}
 	require.Equal(t, []string{"desktop", "office"}, popularImages(nodes))
+}
+
+func TestEachImageIsFetchedInOneSizeBeforeAnyInASecond(t *testing.T) {
+	sizes := func(name string, count int) (stored []storedTemplate) {
+		for rank := range count {
+			stored = append(stored, storedTemplate{image: images.Image{Name: name}, rank: rank})
+		}
+		return stored
+	}
+	desktop, office := sizes("desktop", 4), sizes("office", 2)
+	require.Equal(t, []storedTemplate{desktop[0], office[0], desktop[1], office[1]}, worthFetching(slices.Concat(desktop, office)))
 }

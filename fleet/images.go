@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/carrel-vm/carrel/desktop/storage/snapshot"
+	"github.com/carrel-vm/carrel/fleet/objstore"
 	"github.com/carrel-vm/carrel/images"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -55,6 +56,14 @@ func (c imageCache) provideFile(ctx context.Context, image images.Image, path st
 		return err
 	}
 	return c.bucket.FetchOne(ctx, name, path)
+}
+
+func (c imageCache) ListTemplates(ctx context.Context, prefix string) (endings []string, _ error) {
+	items, err := c.bucket.List(ctx, objstore.ManifestFolder+c.imageName(prefix), "")
+	for _, item := range items {
+		endings = append(endings, item.Name)
+	}
+	return endings, err
 }
 
 func (c imageCache) FetchTemplate(ctx context.Context, dir string, progress images.Progress) (bool, error) {

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/carrel-vm/carrel/fleet/kube"
+	"github.com/carrel-vm/carrel/images"
+	"github.com/carrel-vm/carrel/proto"
 )
 
 const (
@@ -25,18 +27,17 @@ func popularImages(nodes []kube.Node) []string {
 		}
 	}
 	maps.DeleteFunc(counts, func(_ string, count int) bool { return 4*count < len(nodes) })
-	names := slices.SortedFunc(maps.Keys(counts), func(a, b string) int {
+	return slices.SortedFunc(maps.Keys(counts), func(a, b string) int {
 		return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b))
 	})
-	return names[:min(len(names), mostPrefetched)]
 }
 
 // openWhenWarm has a node take sessions once it has the popular templates. One that has sessions of its own takes
 // them at once, since they must not wait.
 func (n *Node) openWhenWarm() {
-	others := slices.DeleteFunc(n.nodes.Up(), func(node kube.Node) bool { return node.Name == n.name })
+	popular := popularImages(n.nodes.UpExcept(n.name))
 	have := n.core.Templates.ReadyImages()
-	missing := slices.DeleteFunc(popularImages(others), func(image string) bool { return slices.Contains(have, image) })
+	missing := slices.DeleteFunc(popular, func(image string) bool { return slices.Contains(have, image) })
 	if len(missing) == 0 || len(n.core.Sessions.All()) > 0 {
 		n.openUnlessDrained()
 	}
@@ -48,20 +49,48 @@ func (n *Node) openWhenWarm() {
 	})
 }
 
+// storedTemplate is one that the bucket has.
+type storedTemplate struct {
+	image images.Image
+	shape proto.Shape
+	// rank is its place among the image's sizes.
+	rank int
+}
+
+// worthFetching gives each image one size before any has a second. Only what the bucket has counts towards the limit:
+// nodes may keep templates that no session of this fleet has used.
+func worthFetching(stored []storedTemplate) []storedTemplate {
+	slices.SortStableFunc(stored, func(a, b storedTemplate) int { return cmp.Compare(a.rank, b.rank) })
+	return stored[:min(len(stored), mostPrefetched)]
+}
+
 func (n *Node) prefetch(names []string) {
 	ctx, cancel := context.WithTimeout(n.ctx(), prefetchTime)
 	defer cancel()
-	isStored := func(dir string) bool {
-		_, err := n.bucket.Open(ctx, n.imageName(dir))
-		return err == nil
-	}
-	for _, name := range names {
-		image, err := n.core.Library.Get(name)
-		if err == nil {
-			err = n.core.Templates.Prefetch(ctx, image, isStored)
-		}
+	warn := func(name string, err error) {
 		if err != nil {
 			n.core.Log.Warn("a template could not be fetched ahead of its sessions", "image", name, "error", err)
 		}
 	}
+	var stored []storedTemplate
+	for _, name := range names {
+		found, err := n.storedTemplates(ctx, name)
+		warn(name, err)
+		stored = append(stored, found...)
+	}
+	for _, template := range worthFetching(stored) {
+		warn(template.image.Name, n.core.Templates.Prefetch(ctx, template.image, template.shape))
+	}
+}
+
+func (n *Node) storedTemplates(ctx context.Context, name string) (stored []storedTemplate, _ error) {
+	image, err := n.core.Library.Get(name)
+	if err != nil {
+		return nil, err
+	}
+	shapes, err := n.core.Templates.CachedShapes(ctx, image)
+	for rank, shape := range shapes {
+		stored = append(stored, storedTemplate{image, shape, rank})
+	}
+	return stored, err
 }

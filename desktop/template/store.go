@@ -23,30 +23,6 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 )
 
-// Cache shares images' files and templates between the nodes of a fleet.
-type Cache interface {
-	// ProvideFiles gives the library an image's files, and the cache those that it lacks.
-	ProvideFiles(ctx context.Context, image images.Image, progress images.Progress) error
-	// FetchTemplate writes a template's bundle if any node has made one, and reports whether one has.
-	FetchTemplate(ctx context.Context, dir string, progress images.Progress) (bool, error)
-	// StoreTemplate offers a bundle to the others. It is only a short cut, so it fails in the log.
-	StoreTemplate(ctx context.Context, dir string)
-}
-
-// NoCache is for a server that runs alone.
-type NoCache struct{}
-
-// ProvideFiles implements Cache.
-func (NoCache) ProvideFiles(context.Context, images.Image, images.Progress) error { return nil }
-
-// FetchTemplate implements Cache.
-func (NoCache) FetchTemplate(context.Context, string, images.Progress) (bool, error) {
-	return false, nil
-}
-
-// StoreTemplate implements Cache.
-func (NoCache) StoreTemplate(context.Context, string) {}
-
 // Options are what a Store is made of. All are required.
 type Options struct {
 	Host       *instance.Host
@@ -102,8 +78,11 @@ func runtimeKey(host *instance.Host, kernelKey string) string {
 // prefix starts the keys of an image's templates that this server can use.
 func (t *Store) prefix(image images.Image) string { return image.Key() + "-" + t.runtime + "-" }
 
+// sizeInKey ends a key with its CPUs and memory.
+const sizeInKey = "%dx%d"
+
 func (t *Store) key(image images.Image, shape proto.Shape) string {
-	return fmt.Sprintf("%s%dx%d", t.prefix(image), shape.CPUs, shape.MemoryMB)
+	return t.prefix(image) + fmt.Sprintf(sizeInKey, shape.CPUs, shape.MemoryMB)
 }
 
 // isPartial reports whether a folder is one that is being written.
@@ -136,25 +115,6 @@ func (t *Store) Prepare(ctx context.Context, image images.Image, asked proto.Sha
 	}
 	_, hold, err := t.Get(ctx, image, shape, t.DefaultDiskMB(image), progress)
 	hold.Release()
-	return err
-}
-
-// Prefetch readies an image's template of the default size for a quick start, if another node has made it. It builds
-// nothing.
-func (t *Store) Prefetch(ctx context.Context, image images.Image, isStored func(dir string) bool) error {
-	shape, err := t.ShapeFor(image, proto.Shape{})
-	if err != nil || !isStored(filepath.Join(t.dir, t.key(image, shape))) {
-		return err
-	}
-	m, hold, err := t.Get(ctx, image, shape, t.DefaultDiskMB(image), nil)
-	if err != nil {
-		return err
-	}
-	defer hold.Release()
-	base, err := t.Host.PrepareLoad(ctx, m, 1)
-	if err == nil {
-		base.Release()
-	}
 	return err
 }
 
@@ -262,7 +222,7 @@ func (t *Store) keys() []string {
 // ReadyImages lists the names of the images that have a template.
 func (t *Store) ReadyImages() (names []string) {
 	all, _ := t.Host.Library.All() // Then none is preferred.
-	keys := t.keys()
+	keys := slices.DeleteFunc(t.keys(), isPartial)
 	for _, image := range all {
 		if slices.ContainsFunc(keys, startsWith(t.prefix(image))) {
 			names = append(names, image.Name)

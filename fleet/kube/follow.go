@@ -54,13 +54,9 @@ func (l *Lease) FollowNodes(ctx context.Context, ask Ask, synced func()) {
 	f := &follower{Lease: l, ask: ask, heard: time.Now()}
 	defer f.stopWatching()
 	// Even a node that is to watch asks first, to learn which nodes have long been silent.
-	f.hear(ctx, f.othersUp())
+	f.hear(ctx, f.NodeList.UpExcept(f.Node))
 	f.step(ctx)
 	every(ctx, pause, func() { f.step(ctx) })
-}
-
-func (f *follower) othersUp() []Node {
-	return slices.DeleteFunc(f.NodeList.Up(), func(n Node) bool { return n.Name == f.Node })
 }
 
 func (f *follower) step(ctx context.Context) {

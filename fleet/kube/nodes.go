@@ -186,3 +186,8 @@ func (r *NodeList) All() []Node {
 func (r *NodeList) Up() []Node {
 	return slices.DeleteFunc(r.All(), func(n Node) bool { return n.State == proto.NodeDown })
 }
+
+// UpExcept is Up without one node.
+func (r *NodeList) UpExcept(name string) []Node {
+	return slices.DeleteFunc(r.Up(), func(n Node) bool { return n.Name == name })
+}

@@ -114,6 +114,7 @@ func TestPagesOfTheListHaveEverySessionOnceAndInOrder(t *testing.T) {
 
 func TestANewNodeHasThePopularTemplatesBeforeItTakesSessions(t *testing.T) {
 	begin(t)
+	// The nodes also keep the templates of many images that no session here has used.
 	create(t, a, proto.CreateSession{})
 	fresh := must(parts.AddNode(rig.Path("bin", "carrel"), "fresh", false, ""))(t)
 	require.NoError(t, fresh.Start())

@@ -94,10 +94,10 @@ func (m *Meter) SetUsedElsewhere(used proto.Budget) { m.elsewhere.Store(&used) }
 func (m *Meter) others() *proto.Budget { return cmp.Or(m.elsewhere.Load(), &unlimited) }
 
 // Used is UsedHere for all nodes.
-func (m *Meter) Used() proto.Budget { return Sum(m.UsedHere(), *m.others()) }
+func (m *Meter) Used() proto.Budget { return sum(m.UsedHere(), *m.others()) }
 
-// Sum adds the counts that only grow.
-func Sum(a, b proto.Budget) proto.Budget {
+// sum adds the counts that only grow.
+func sum(a, b proto.Budget) proto.Budget {
 	return proto.Budget{
 		RunningSeconds: a.RunningSeconds + b.RunningSeconds,
 		Actions:        a.Actions + b.Actions,
