@@ -54,27 +54,24 @@ func (b *Batch) checkSite(ctx context.Context, secret Secret) error {
 
 // pageLook is the result of one look for the page that has the keyboard.
 type pageLook struct {
-	// address is empty if none was found.
+	// address is empty if the keyboard is in no page.
 	address string
-	// busy says why a later look may find more.
-	busy string
-	// failed is set if it could not tell where the keyboard is.
-	failed bool
+	// doubt says why the look could not tell, if it could not.
+	doubt string
 }
 
-// awaitPage looks until it finds the keyboard in a page, or in none while the program is at rest. It gives an empty
-// address for none. A slow program is no reason to refuse a secret before the deadline.
-func awaitPage(deadline time.Time, look func() (pageLook, error)) (string, error) {
+// awaitPage looks until it can tell where the keyboard is. A busy browser misses a ping now and then, which is no
+// reason to refuse a secret.
+func awaitPage(deadline time.Time, look func() (pageLook, error)) (address string, _ error) {
 	for {
 		seen, err := look()
-		isLate := time.Now().After(deadline)
-		if isLate && seen.failed {
+		if err != nil || seen.doubt == "" {
+			return seen.address, err
+		}
+		if time.Now().After(deadline) {
 			return "", proto.Errorf(proto.Timeout,
 				"the secret was not typed, since the page that has the keyboard could not be found out in %v: %s",
-				pageTimeLimit, seen.busy)
-		}
-		if err != nil || seen.address != "" || seen.busy == "" || isLate {
-			return seen.address, err
+				pageTimeLimit, seen.doubt)
 		}
 	}
 }
@@ -86,7 +83,7 @@ func (b *Batch) lookForPage(ctx context.Context) (pageLook, error) {
 	}
 	// A click that has yet to be handled may be about to move the keyboard.
 	if settled.Busy == busyWords[guest.BusyUnread] || settled.Busy == noVerdict {
-		return pageLook{busy: settled.Busy, failed: true}, nil
+		return pageLook{doubt: settled.Busy}, nil
 	}
 	windows, err := b.VM.Agent.Windows(ctx)
 	if err != nil {
@@ -94,7 +91,7 @@ func (b *Batch) lookForPage(ctx context.Context) (pageLook, error) {
 	}
 	focused := slices.IndexFunc(windows, func(w proto.Window) bool { return w.Focused })
 	if focused < 0 {
-		return pageLook{busy: settled.Busy}, nil
+		return pageLook{}, nil
 	}
 	query := guest.TreeQuery{Window: windows[focused].ID, MaxNodes: proto.MaxNodes, Timeout: pageTimeLimit}
 	tree, err := b.VM.Agent.Tree(ctx, query)
@@ -102,9 +99,9 @@ func (b *Batch) lookForPage(ctx context.Context) (pageLook, error) {
 		return pageLook{}, err
 	}
 	if tree.Unfinished {
-		return pageLook{busy: "the focused window could not be read to its end", failed: true}, nil
+		return pageLook{doubt: "the focused window could not be read to its end"}, nil
 	}
-	return pageLook{address: pageOfKeyboard(tree.Nodes), busy: settled.Busy}, nil
+	return pageLook{address: pageOfKeyboard(tree.Nodes)}, nil
 }
 
 // pageOfKeyboard is the address of the innermost page or frame that holds the field which has the keyboard. It is empty if

@@ -34,28 +34,23 @@ func TestTheKeyboardIsInTheInnermostPageThatHoldsItsField(t *testing.T) {
 	}
 }
 
-func TestASecretWaitsForABusyBrowserAndNotForOneAtRest(t *testing.T) {
-	unread, working := pageLook{busy: "unread", failed: true}, pageLook{busy: "working"}
-	found, atRest := pageLook{address: "a", busy: "working"}, pageLook{}
+func TestASecretWaitsUntilItIsKnownWhereTheKeyboardIs(t *testing.T) {
+	unread, inPage, inNone := pageLook{doubt: "unread"}, pageLook{address: "a"}, pageLook{}
 	await := func(left time.Duration, looks ...pageLook) (string, error) {
 		return awaitPage(time.Now().Add(left), func() (next pageLook, _ error) {
 			next, looks = looks[0], looks[1:]
 			return next, nil
 		})
 	}
-	address, err := await(time.Hour, unread, working, found)
+	address, err := await(time.Hour, unread, unread, inPage)
 	require.NoError(t, err)
 	require.Equal(t, "a", address)
 
-	address, err = await(time.Hour, working, atRest, found)
+	address, err = await(time.Hour, unread, inNone, inPage)
 	require.NoError(t, err)
 	require.Empty(t, address)
 
-	address, err = await(-time.Second, working, found)
-	require.NoError(t, err)
-	require.Empty(t, address)
-
-	_, err = await(-time.Second, unread, found)
+	_, err = await(-time.Second, unread, inPage)
 	require.Equal(t, proto.Timeout, proto.CodeOf(err))
 	require.ErrorContains(t, err, "unread")
 }
