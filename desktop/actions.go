@@ -1,16 +1,12 @@
 package desktop
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/carrel-vm/carrel/desktop/action"
 	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
-	"github.com/carrel-vm/carrel/desktop/journal"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -92,7 +88,7 @@ func (h *Handle) runSteps(
 		}
 	}()
 	for i, step := range steps {
-		err := h.auth.Run(ctx, h.actionRequest(step.Action), func() (err error) {
+		err := h.auth.Run(ctx, h.auth.ActionRequest(h.subject(), step.Action), func() (err error) {
 			if !hasInput && !step.Looks() {
 				return proto.Errorf(proto.HumanInControl, "a person had control of this session when the batch came")
 			}
@@ -113,32 +109,6 @@ func (h *Handle) runSteps(
 		results[i].OK = true
 	}
 	return results, nil
-}
-
-// actionRequest is an action as the pipeline has it. Of what a person types, it has neither the keys nor how many
-// characters.
-func (h *Handle) actionRequest(a proto.Action) auth.Request {
-	r, who := h.request(ops.Named(a.Type), nil), h.auth.Who
-	if a.Type == "launch" {
-		r.Facts.Command = cmp.Or(strings.Join(a.Argv, " "), "xdg-open "+a.Open)
-		r.Facts.Argv = a.Argv
-	}
-	text := cmp.Or((*string)(a.Value), a.Text)
-	a.Text, a.Value = nil, nil
-	if who.IsPerson() {
-		a.Key, text = "", nil
-	}
-	r.Args = journal.ArgsOf(a)
-	delete(r.Args, "type")
-	if text == nil {
-		return r
-	}
-	r.Args["text_length"] = utf8.RuneCountInString(*text)
-	r.Text = *text
-	// An agent's link may be in the hands of a person, who takes over to type a password.
-	hasTakenOver := who.MayTakeOver() && h.session.Control().Person == who.Driver()
-	r.Typed = *text != "" && a.Type != "clipboard_set" && !hasTakenOver
-	return r
 }
 
 // Act runs a batch for a client with no connection of its own.

@@ -285,9 +285,9 @@ func TestWhatIsTypedInATakeoverThroughAnAgentsLinkIsCountedAndNotShown(t *testin
 	f := newFixture(t)
 	h := f.handle(f.as(f.link(f.agent("agent"), proto.AccessControl)))
 	typing := proto.Action{Type: "type", Text: new("password")}
-	require.True(t, h.actionRequest(typing).Typed)
+	require.True(t, h.auth.ActionRequest(h.subject(), typing).Typed)
 	require.NoError(t, h.TakeOver(f.ctx))
-	op := h.actionRequest(typing)
+	op := h.auth.ActionRequest(h.subject(), typing)
 	require.Equal(t, []any{false, 8}, []any{op.Typed, op.Args["text_length"]})
 }
 
@@ -348,7 +348,7 @@ func TestAStoredAnswerGoesOnlyToWhoeverCouldStillGetIt(t *testing.T) {
 		f.setSessionPolicy(rules)
 		f.refused(failure(send(agent)), proto.Denied, "the session's policy")
 	}
-	denials, err := f.admin.Journal(f.ctx, keptID, JournalQuery{Outcome: "denied"})
+	denials, err := f.admin.Journal(f.ctx, keptID, journal.Query{Outcome: "denied"})
 	require.NoError(t, err)
 	require.Len(t, denials.Entries, 6)
 
@@ -490,7 +490,7 @@ func TestNarrationIsTypedTextAndNeverFailsItsBatch(t *testing.T) {
 	narrate := func(policy proto.PolicyText, task string) []map[string]any {
 		f.setTenantPolicy(policy)
 		require.NoError(t, h.Narrate(f.ctx, proto.Narration{Task: task}))
-		page, err := f.admin.Journal(f.ctx, keptID, JournalQuery{Ops: []string{"narrate"}})
+		page, err := f.admin.Journal(f.ctx, keptID, journal.Query{Ops: []string{"narrate"}})
 		require.NoError(t, err)
 		var all []map[string]any
 		for _, entry := range page.Entries {

@@ -28,7 +28,7 @@ func (h *Handle) StreamCode(ctx context.Context, request proto.RunCode, emit fun
 	kept := h.keepResult(&r)
 	return h.inGuest(ctx, r, func(inst *instance.Instance) error {
 		return inst.Agent.RunCode(ctx, code, func(event proto.CodeEvent) error {
-			kept.addOutput(event.Type, []byte(event.Text))
+			kept.AddOutput(event.Type, []byte(event.Text))
 			return emit(event)
 		})
 	})

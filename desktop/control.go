@@ -9,8 +9,6 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 )
 
-const maxHelpReason = 2000
-
 // Control says who is driving the session.
 func (h *Handle) Control() proto.Control { return h.session.Control() }
 
@@ -38,10 +36,7 @@ func (h *Handle) HandBack(ctx context.Context, force bool) error {
 
 // AskForHelp shows a request for a person to whoever is watching. It lasts until one has taken over and handed back.
 func (h *Handle) AskForHelp(ctx context.Context, request proto.AskForHelp) error {
-	if len(request.Reason) > maxHelpReason {
-		return proto.Errorf(proto.TooLarge, "the reason is past the limit of %d bytes", maxHelpReason)
-	}
-	if err := proto.CheckWait("wait_ms", request.WaitMS, h.limits()); err != nil {
+	if err := request.Check(h.limits()); err != nil {
 		return err
 	}
 	ask := func() error { return h.session.SetHelp(ctx, &request.Reason) }

@@ -1,7 +1,6 @@
 package desktop
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,7 +36,7 @@ func (c *Caller) create(ctx context.Context, cr creation) (_ *Handle, err error)
 	if earlier := c.auth.Earlier(ctx); earlier != nil {
 		return c.Session(ctx, earlier.Session)
 	}
-	if err := checkCreate(cr.CreateSession, c.limits()); err != nil {
+	if err := cr.Check(c.limits()); err != nil {
 		return nil, err
 	}
 	if err := c.auth.RequireRights(ctx, auth.Request{Op: ops.Create}); err != nil {
@@ -89,26 +88,6 @@ func (h *Handle) awaitReady(ctx context.Context, image images.Image) error {
 		err = proto.Errorf(proto.Timeout, "the ready command of image %s did not succeed in 10 minutes", image.Name)
 	}
 	return err
-}
-
-func checkCreate(r proto.CreateSession, limits proto.Limits) error {
-	if r.Image != "" && r.Snapshot != "" {
-		return proto.Errorf(proto.Invalid, "give image or snapshot, not both")
-	}
-	if r.Clock == proto.ClockKeep && r.Snapshot == "" {
-		return proto.Errorf(proto.Invalid, "clock keep needs a snapshot to keep the time of")
-	}
-	if err := proto.CheckName("name", r.Name); r.Name != "" && err != nil {
-		return err
-	}
-	return cmp.Or(
-		proto.CheckEnv(r.Env),
-		proto.CheckLabels(r.Labels),
-		proto.CheckClock(r.Clock),
-		proto.CheckWait("wait_ms", r.WaitMS, limits),
-		proto.CheckRange("ttl_seconds", r.TTLSeconds, 0, proto.MaxSeconds),
-		proto.CheckRange("idle_seconds", r.IdleSeconds, 0, proto.MaxSeconds),
-	)
 }
 
 func (c *Caller) originOf(ctx context.Context, r proto.CreateSession) (from session.Origin, err error) {

@@ -14,12 +14,8 @@ import (
 	"github.com/carrel-vm/carrel/desktop/vm/agent"
 	"github.com/carrel-vm/carrel/desktop/vm/instance"
 	"github.com/carrel-vm/carrel/images"
-	"github.com/carrel-vm/carrel/input/typing"
 	"github.com/carrel-vm/carrel/proto"
 )
-
-// maxKeptOutput bounds each stream of a command's that the journal keeps.
-const maxKeptOutput = 64 << 10
 
 // Stream runs a command and emits all its events. The command waits for a slow reader, and is killed if ctx ends.
 func (h *Handle) Stream(ctx context.Context, request proto.Exec, emit agent.Emit) error {
@@ -77,7 +73,11 @@ func (h *Handle) exec(ctx context.Context, request proto.Exec, mode command.Mode
 	}
 	planned.Env = proto.Merge(h.session.Env(), request.Env)
 	planned.Keep = h.auth.HasKey(ctx)
-	r, start := h.execRequest(request, mode), (*agent.Client).Exec
+	r, start := h.auth.ExecRequest(h.subject(), request), (*agent.Client).Exec
+	r.Args["background"] = mode == command.Background
+	if mode == command.Terminal {
+		r.Op = ops.Terminal
+	}
 	if earlier := h.auth.Earlier(ctx); earlier != nil {
 		// The guest knows whether it started the command.
 		planned.ID, _ = earlier.Args["process"].(string)
@@ -87,9 +87,9 @@ func (h *Handle) exec(ctx context.Context, request proto.Exec, mode command.Mode
 	kept := h.keepResult(&r)
 	return h.inGuest(ctx, r, func(inst *instance.Instance) error {
 		err := start(inst.Agent, ctx, planned, func(event proto.ProcessEvent) error {
-			kept.addOutput(event.Type, event.Data)
+			kept.AddOutput(event.Type, event.Data)
 			if event.Exit != nil {
-				kept.exit = journal.ArgsOf(event.Exit)
+				kept.Exit = journal.ArgsOf(event.Exit)
 			}
 			return emit(event)
 		})
@@ -98,41 +98,6 @@ func (h *Handle) exec(ctx context.Context, request proto.Exec, mode command.Mode
 		}
 		return err
 	})
-}
-
-// execRequest has a command whole for the policy, and for the journal without typed text.
-func (h *Handle) execRequest(e proto.Exec, mode command.Mode) auth.Request {
-	r := h.request(ops.Exec, journal.Args{
-		"cwd": e.Cwd, "user": e.User, "background": mode == command.Background,
-		"env_lengths": journal.Lengths(e.Env), "stdin_length": len(e.Stdin),
-	})
-	if mode == command.Terminal {
-		r.Op = ops.Terminal
-	}
-	r.Facts = policy.CommandFacts(e.Command, e.Argv, e.Stdin)
-	text := e.Stdin
-	// These doors' clients type by running a command. Such a command is text, which the policy may have the journal keep.
-	if door := h.auth.Door; (door == auth.DoorOSWorld || door == auth.DoorE2B) && typing.Types(r.Facts.Command) {
-		text = r.Facts.Command + e.Stdin
-		if e.Command != "" {
-			e.Command = typing.HideLine(e.Command)
-		} else {
-			e.Argv = typing.HideArgv(e.Argv)
-		}
-	}
-	if !h.auth.Who.IsPerson() {
-		r.Text = text
-	}
-	if e.Command != "" {
-		r.Args["command"] = journal.Shorten(e.Command)
-		return r
-	}
-	argv := make([]string, len(e.Argv))
-	for i, arg := range e.Argv {
-		argv[i] = journal.Shorten(arg)
-	}
-	r.Args["argv"] = argv
-	return r
 }
 
 // startEntrypoint is for a pending session.
@@ -151,37 +116,9 @@ func (h *Handle) startEntrypoint(ctx context.Context, image images.Image) error 
 	})
 }
 
-// keptResult is what the journal has of a run.
-type keptResult struct {
-	exit journal.Args
-	// output is nil unless the policy keeps it.
-	output *command.Output
-}
-
 // keepResult has a request's entry end with what the caller then gives the result.
-func (h *Handle) keepResult(r *auth.Request) *keptResult {
-	kept := &keptResult{}
-	if h.auth.KeepsOutput(*r) {
-		kept.output = &command.Output{Limit: maxKeptOutput}
-	}
-	r.Result = kept.args
+func (h *Handle) keepResult(r *auth.Request) *command.Kept {
+	kept := command.Keep(h.auth.KeepsOutput(*r))
+	r.Result = kept.Args
 	return kept
-}
-
-func (k *keptResult) addOutput(eventType string, data []byte) {
-	if k.output != nil {
-		k.output.Add(eventType, data)
-	}
-}
-
-func (k *keptResult) args() journal.Args {
-	if k.output == nil {
-		return k.exit
-	}
-	stdout, stderr, truncated := k.output.Text()
-	args := proto.Merge(k.exit, journal.Args{proto.EventStdout: stdout, proto.EventStderr: stderr})
-	if truncated {
-		args["truncated"] = true
-	}
-	return args
 }

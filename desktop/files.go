@@ -19,9 +19,6 @@ import (
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
-// maxWalked bounds the entries of a walk.
-const maxWalked = 100_000
-
 // fileRequest is for an operation on one path. more are optional arguments.
 func (h *Handle) fileRequest(op *ops.Op, path string, more journal.Args) auth.Request {
 	r := h.request(op, proto.Merge(journal.Args{"path": path}, more))
@@ -171,39 +168,10 @@ func (h *Handle) List(ctx context.Context, path string, page paging.Page) (list 
 	return list, err
 }
 
-// Walk visits what is below a folder, to so many levels, each folder before its contents. It follows no link. The first
-// level is 1.
+// Walk is paging.WalkFiles over the session's files.
 func (h *Handle) Walk(ctx context.Context, path string, levels int, visit func(file proto.File, level int)) error {
-	room := maxWalked
-	var walk func(folder string, level int) error
-	walk = func(folder string, level int) error {
-		for after, more := "", true; more; {
-			list, err := h.List(ctx, folder, paging.Page{After: after})
-			if level > 1 && proto.CodeOf(err) == proto.NotFound {
-				return nil // It has been removed since it was listed.
-			}
-			if err != nil {
-				return err
-			}
-			room -= max(1, len(list.Files))
-			if room < 0 {
-				return proto.Errorf(proto.TooLarge,
-					"%s has more than the limit of %d entries below it", proto.Quote(path), maxWalked)
-			}
-			for _, file := range list.Files {
-				visit(file, level)
-				if file.Type != proto.TypeFolder || level >= levels {
-					continue
-				}
-				if err := walk(cmp.Or(string(file.PathBytes), file.Path), level+1); err != nil {
-					return err
-				}
-			}
-			after, more = list.Next, list.Next != ""
-		}
-		return nil
-	}
-	return walk(path, 1)
+	list := func(folder string, page paging.Page) (proto.FileList, error) { return h.List(ctx, folder, page) }
+	return paging.WalkFiles(list, path, levels, visit)
 }
 
 // Remove deletes a path; a folder that is not empty only if recursive.

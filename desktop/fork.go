@@ -112,11 +112,10 @@ func (c *Caller) ForkSnapshot(ctx context.Context, ref string, request proto.For
 }
 
 func (c *Caller) fork(ctx context.Context, request proto.Fork, from parent) ([]proto.Session, error) {
-	count, err := checkFork(request, c.limits())
-	if err != nil {
+	if err := request.Check(c.limits()); err != nil {
 		return nil, err
 	}
-	children := make([]*session.Pending, count)
+	children := make([]*session.Pending, request.Children())
 	for i := range children {
 		children[i] = c.core.Sessions.NewPending()
 		from.terms.Family = cmp.Or(from.terms.Family, children[0].ID())
@@ -128,7 +127,7 @@ func (c *Caller) fork(ctx context.Context, request proto.Fork, from parent) ([]p
 	r := from.request()
 	r.Args["children"], r.Args["clock"] = idsOf(children), request.Clock
 	var made []proto.Session
-	err = c.auth.Run(ctx, r, func() (err error) {
+	err := c.auth.Run(ctx, r, func() (err error) {
 		made, err = c.startFamily(ctx, request, from, children)
 		return err
 	})
@@ -150,23 +149,6 @@ func idsOf(children []*session.Pending) (ids []string) {
 		ids = append(ids, child.ID())
 	}
 	return ids
-}
-
-func checkFork(r proto.Fork, limits proto.Limits) (count int, _ error) {
-	count = 1
-	if r.Count != nil {
-		count = *r.Count
-	}
-	if count > limits.ForkCount {
-		return 0, proto.Errorf(proto.TooLarge,
-			"count %d is past the limit of %d children for one fork", count, limits.ForkCount)
-	}
-	return count, cmp.Or(
-		proto.CheckRange("count", count, 1, limits.ForkCount),
-		proto.CheckLabels(r.Labels),
-		proto.CheckClock(r.Clock),
-		proto.CheckWait("wait_ms", r.WaitMS, limits),
-	)
 }
 
 // startFamily finds room first, and only then captures the parent, so that the children are as fresh as they can be.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/carrel-vm/carrel/capture/webm"
 	"github.com/carrel-vm/carrel/desktop/config"
+	"github.com/carrel-vm/carrel/desktop/journal"
 	"github.com/carrel-vm/carrel/desktop/storage/recording"
 	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/desktop/vm/qemu"
@@ -76,7 +77,7 @@ func TestAReleasedStateFolderOpensWhole(t *testing.T) {
 		CreatedAt: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC),
 	}, session.Info())
 	require.Equal(t, map[string]string{"KEY": "value"}, session.session.Record().Env)
-	journal, err := admin.Journal(t.Context(), "kept", JournalQuery{})
+	journal, err := admin.Journal(t.Context(), "kept", journal.Query{})
 	require.NoError(t, err)
 	first := journal.Entries[0]
 	require.Equal(t, []any{"type", "ok", 5.0}, []any{first.Op, first.Outcome, first.Args["text_length"]})

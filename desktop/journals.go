@@ -1,82 +1,18 @@
 package desktop
 
 import (
-	"cmp"
 	"context"
-	"math"
 	"slices"
-	"strconv"
 
 	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/identity"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
 	"github.com/carrel-vm/carrel/desktop/journal"
-	"github.com/carrel-vm/carrel/internal/paging"
 	"github.com/carrel-vm/carrel/proto"
 )
 
-// JournalQuery selects entries. All is optional.
-type JournalQuery struct {
-	paging.Page
-	Outcome string
-	// Last starts so many entries from the end, in place of After.
-	Last int
-	// Before is a seq, or "end". With it, pages go backwards.
-	Before string
-	// Ops and Without are names of operations and of their groups.
-	Ops, Without []string
-}
-
-func (q JournalQuery) filter() (journal.Filter, error) {
-	only, badOps := journalledOps(q.Ops)
-	without, badWithout := journalledOps(q.Without)
-	return journal.Filter{Outcome: q.Outcome, Ops: only, Without: without}, cmp.Or(badOps, badWithout)
-}
-
-// journalledOps is the operations that some names stand for. The journal also has some that no caller can ask for.
-func journalledOps(names []string) (all []string, _ error) {
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		if ops.Named(name) != nil || name == auth.AskEntry {
-			all = append(all, name)
-			continue
-		}
-		members, err := ops.Members(name)
-		if err != nil {
-			return nil, proto.Errorf(proto.Invalid, "%v", err)
-		}
-		all = append(all, members...)
-	}
-	return all, nil
-}
-
-// end is the seq before which a page that goes backwards lies.
-func (q JournalQuery) end() (int64, error) {
-	if q.After != "" || q.Last != 0 {
-		return 0, proto.Errorf(proto.Invalid, "before goes with neither after nor last")
-	}
-	if q.Before == "end" {
-		return math.MaxInt64, nil
-	}
-	seq, err := strconv.ParseUint(q.Before, 10, 63)
-	if err != nil {
-		return 0, proto.Errorf(proto.Invalid, "before must be an entry's seq, or end, not %s", proto.Quote(q.Before))
-	}
-	return int64(seq), nil
-}
-
-func parseCursor(text, what string, otherwise int64) (int64, error) {
-	if text == "" {
-		return otherwise, nil
-	}
-	n, err := strconv.ParseUint(text, 10, 63)
-	if err != nil {
-		return 0, proto.Errorf(proto.Invalid, "after must be %s, not %s", what, proto.Quote(text))
-	}
-	return int64(n), nil
-}
-
 // Journal returns a page of a session's entries. A deleted session is found by its whole id.
-func (c *Caller) Journal(ctx context.Context, ref string, query JournalQuery) (proto.Journal, error) {
+func (c *Caller) Journal(ctx context.Context, ref string, query journal.Query) (proto.Journal, error) {
 	id, err := c.idOf(ctx, ref)
 	if err != nil {
 		return proto.Journal{}, err
@@ -84,26 +20,7 @@ func (c *Caller) Journal(ctx context.Context, ref string, query JournalQuery) (p
 	if err := c.auth.Check(ctx, auth.Request{Op: ops.Journal, Session: id}); err != nil {
 		return proto.Journal{}, err
 	}
-	size, badSize := query.Size()
-	after, badCursor := parseCursor(query.After, "an entry's seq", 0)
-	filter, badFilter := query.filter()
-	if err := cmp.Or(badSize, badCursor, badFilter, proto.CheckRange("last", query.Last, 0, 1000)); err != nil {
-		return proto.Journal{}, err
-	}
-	history := c.core.seams.History
-	if query.Before != "" {
-		before, err := query.end()
-		if err != nil {
-			return proto.Journal{}, err
-		}
-		return history.PageBack(ctx, id, filter, before, size)
-	}
-	if query.Last > 0 {
-		if after, err = history.Before(ctx, id, query.Last); err != nil {
-			return proto.Journal{}, err
-		}
-	}
-	return history.Page(ctx, id, filter, after, size)
+	return query.Read(ctx, c.core.seams.History, id)
 }
 
 // Events emits each entry of the caller's tenant, or of one session, as it begins and as it ends, until ctx ends
@@ -128,7 +45,7 @@ func (c *Caller) Events(ctx context.Context, ref, cursor string, emit func(proto
 	if err := c.auth.Check(ctx, r); err != nil {
 		return err
 	}
-	after, err := parseCursor(cursor, "an event's cursor", -1)
+	after, err := journal.ParseCursor(cursor, "an event's cursor", -1)
 	if err != nil {
 		return err
 	}

@@ -70,12 +70,9 @@ func (h *Handle) Thaw(ctx context.Context) error {
 	return h.run(ctx, ops.Thaw, nil, func() error { return h.session.Thaw(ctx) })
 }
 
-// CheckLease refuses a time that SetLease would.
-func CheckLease(seconds int) error { return proto.CheckRange("timeout", seconds, 0, proto.MaxSeconds) }
-
 // SetLease lets the session run for so long from now. Its ttl_seconds and its budget still hold.
 func (h *Handle) SetLease(ctx context.Context, seconds int, then proto.LeaseEnd) error {
-	if err := CheckLease(seconds); err != nil {
+	if err := proto.CheckLease(seconds); err != nil {
 		return err
 	}
 	r := h.request(ops.Lease, journal.Args{"seconds": seconds, "then": then})
@@ -137,8 +134,8 @@ func (c *Caller) DeleteLabelled(ctx context.Context, labels []string) ([]string,
 
 // Purge destroys all that is stored of some sessions, and says what still has their data.
 func (c *Caller) Purge(ctx context.Context, request proto.Purge) (proto.Receipt, error) {
-	if (request.Session == "") == (len(request.Labels) == 0) || slices.Contains(request.Labels, "") {
-		return proto.Receipt{}, proto.Errorf(proto.Invalid, "say what to purge: session or labels, and not both")
+	if err := request.Check(); err != nil {
+		return proto.Receipt{}, err
 	}
 	purge := c.core.Eraser.NewPurge(c.auth, c.auth.Tenant())
 	receipt := &purge.Receipt

@@ -10,6 +10,7 @@ import (
 
 	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/journal"
 	"github.com/carrel-vm/carrel/proto"
 )
 
@@ -306,8 +307,8 @@ func TestAllButPeopleAreBudgetedAndJournalledAtEveryDoor(t *testing.T) {
 		if !a.has.Has("key") {
 			continue
 		}
-		require.NoError(t, h.auth.Run(f.ctx, h.actionRequest(proto.Action{Type: "key", Key: "x"}), nothing))
-		page, err := f.admin.Journal(f.ctx, keptID, JournalQuery{Last: 1})
+		require.NoError(t, h.auth.Run(f.ctx, h.auth.ActionRequest(h.subject(), proto.Action{Type: "key", Key: "x"}), nothing))
+		page, err := f.admin.Journal(f.ctx, keptID, journal.Query{Last: 1})
 		require.NoError(t, err)
 		entry := page.Entries[0]
 		require.Equal(t, fmt.Sprint(h.auth.Who.Name, h.auth.Door.String()), fmt.Sprint(entry.Actor, entry.Door))

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"slices"
 
 	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/approval"
@@ -14,18 +13,6 @@ import (
 	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/proto"
 )
-
-// readings gathers metrics.
-type readings []telemetry.Reading
-
-// add takes labels in pairs of a name and a value.
-func (r *readings) add(name, help string, value int64, labels ...string) {
-	reading := telemetry.Reading{Name: "carrel_" + name, Help: help, Value: float64(value), Labels: map[string]string{}}
-	for pair := range slices.Chunk(labels, 2) {
-		reading.Labels[pair[0]] = pair[1]
-	}
-	*r = append(*r, reading)
-}
 
 // Metrics writes, in Prometheus's format, those of the caller's tenant, or for an operator all. Each is of this server
 // alone, so a fleet's figures are the sums of its nodes'.
@@ -42,33 +29,33 @@ func (c *Caller) Metrics(ctx context.Context, w io.Writer) error {
 			counts[s.Record().State]++
 		}
 	}
-	var all readings
+	var all telemetry.Readings
 	for tenant, counts := range states {
 		if c.auth.Sees(tenant) {
 			c.core.addTenantReadings(ctx, &all, tenant, counts)
 		}
 	}
 	for image, size := range c.core.Sessions.PoolSizes() {
-		all.add("pool_sessions", "Sessions that have been started ahead of time.", int64(size), "image", image)
+		all.Add("pool_sessions", "Sessions that have been started ahead of time.", int64(size), "image", image)
 	}
 	var failing int64
 	if c.core.Journal.Failing() {
 		failing = 1
 	}
-	all.add("journal_failing", "1 while the journal cannot be written, and so nothing runs.", failing)
+	all.Add("journal_failing", "1 while the journal cannot be written, and so nothing runs.", failing)
 	var tracking int64
 	if tracker, is := c.core.Driver.(vm.Tracker); is && tracker.TracksWrites() {
 		tracking = 1
 	}
-	all.add("snapshot_tracking", "1 if a snapshot reads only the pages written since the last one.", tracking)
+	all.Add("snapshot_tracking", "1 if a snapshot reads only the pages written since the last one.", tracking)
 	return c.core.Telemetry.Write(w, cmp.Or(c.auth.OnlyTenant(), proto.EveryTenant), all)
 }
 
-func (c *Core) addTenantReadings(ctx context.Context, all *readings, tenant string, counts map[proto.State]int64) {
+func (c *Core) addTenantReadings(ctx context.Context, all *telemetry.Readings, tenant string, counts map[proto.State]int64) {
 	for _, state := range []proto.State{proto.Running, proto.Paused, proto.Stopped, proto.Failed} {
-		all.add("sessions", "Sessions that exist.", counts[state], "tenant", tenant, "state", string(state))
+		all.Add("sessions", "Sessions that exist.", counts[state], "tenant", tenant, "state", string(state))
 	}
-	add := func(name, help string, value int64) { all.add(name, help, value, "tenant", tenant) }
+	add := func(name, help string, value int64) { all.Add(name, help, value, "tenant", tenant) }
 	meters := c.Pipeline.Meters
 	used := meters.Tenant(tenant).UsedHere()
 	snapshots, _ := storage.LocalSnapshots{Catalogue: c.Stores.Catalogue}.Size(ctx, tenant, "") // It cannot fail.

@@ -3,9 +3,7 @@ package desktop
 import (
 	"context"
 	"io"
-	"maps"
 	"slices"
-	"time"
 
 	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
@@ -28,21 +26,8 @@ func (c *Caller) Recordings(ctx context.Context, page paging.Page) (list proto.R
 	if err != nil {
 		return list, err
 	}
-	list.Recordings, list.Next, err = PageOfRecordings(page, seen, stored)
+	list.Recordings, list.Next, err = paging.CutRecordings(page, seen, stored)
 	return list, err
-}
-
-// PageOfRecordings cuts a page from some lists. A recording that is in several counts once, as it was last written.
-func PageOfRecordings(page paging.Page, lists ...[]proto.Recording) (_ []proto.Recording, next string, _ error) {
-	latest := map[string]proto.Recording{}
-	for _, r := range slices.Concat(lists...) {
-		if known, isKnown := latest[r.Session]; !isKnown || r.UpdatedAt.After(known.UpdatedAt) {
-			latest[r.Session] = r
-		}
-	}
-	return paging.Cut(slices.Collect(maps.Values(latest)), page, func(r proto.Recording) (time.Time, string) {
-		return r.StartedAt, r.Session
-	})
 }
 
 // Recording gives use a session's video as it is now.
@@ -100,21 +85,14 @@ func (c *Caller) Trajectory(ctx context.Context, ref string, withImages bool, em
 			return err
 		}
 		defer trajectory.Close()
-		for after, more := int64(0), true; more; {
-			page, err := c.core.seams.History.Page(ctx, id, journal.Filter{}, after, 1000)
-			if err != nil {
-				return err
+		err = journal.Each(ctx, c.core.seams.History, id, func(entry proto.Entry) error {
+			if !auth.IsAgentsInput(entry) && !ops.Named(entry.Op).Is(ops.Step) {
+				return nil
 			}
-			for _, entry := range page.Entries {
-				after = entry.Seq
-				if !auth.IsAgentsInput(entry) && !ops.Named(entry.Op).Is(ops.Step) {
-					continue
-				}
-				if err := trajectory.Add(entry); err != nil {
-					return err
-				}
-			}
-			more = page.Next != ""
+			return trajectory.Add(entry)
+		})
+		if err != nil {
+			return err
 		}
 		return trajectory.End()
 	})

@@ -72,11 +72,7 @@ type Records interface {
 
 // History reads a session's journal, on whichever nodes it was written.
 type History interface {
-	// Page gives the entries after a seq, and PageBack those just before one.
-	Page(ctx context.Context, session string, filter journal.Filter, after int64, limit int) (proto.Journal, error)
-	PageBack(ctx context.Context, session string, filter journal.Filter, before int64, limit int) (proto.Journal, error)
-	// Before is the seq after which a session has at most count entries.
-	Before(ctx context.Context, session string, count int) (int64, error)
+	journal.Pages
 	// FetchKey gives this server the key of a session that another node made. It fails with NotFound if none did.
 	FetchKey(ctx context.Context, session string) error
 }

@@ -1,12 +1,9 @@
 package desktop
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/carrel-vm/carrel/desktop/auth"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
@@ -18,14 +15,11 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 )
 
-const maxSnapshotName = 128
-
 // Snapshot saves the session as it is. Once this returns the snapshot survives the server's death, and unless it has
 // opted out, a power cut.
 func (h *Handle) Snapshot(ctx context.Context, request proto.CreateSnapshot) (proto.Snapshot, error) {
-	if len(request.Name) > maxSnapshotName || strings.ContainsFunc(request.Name, unicode.IsControl) {
-		return proto.Snapshot{}, proto.Errorf(proto.Invalid,
-			"a snapshot's name must be at most %d bytes, with no control characters", maxSnapshotName)
+	if err := request.Check(); err != nil {
+		return proto.Snapshot{}, err
 	}
 	if earlier := h.auth.Earlier(ctx); earlier != nil {
 		return h.GetSnapshot(ctx, auth.MadeBy(*earlier)[0])
@@ -127,10 +121,7 @@ func (c *Caller) DeleteSnapshot(ctx context.Context, ref string) error {
 // Restore takes the session back to a snapshot, whether it runs, is paused or has failed. Its id, settings and journal
 // stay as they are.
 func (h *Handle) Restore(ctx context.Context, request proto.Restore) error {
-	if request.Snapshot == "" {
-		return proto.Errorf(proto.Invalid, "say which snapshot to restore")
-	}
-	if err := cmp.Or(proto.CheckClock(request.Clock), proto.CheckWait("wait_ms", request.WaitMS, h.limits())); err != nil {
+	if err := request.Check(h.limits()); err != nil {
 		return err
 	}
 	if err := h.auth.RequireRights(ctx, h.request(ops.Restore, nil)); err != nil {

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/carrel-vm/carrel/desktop/auth"
@@ -30,7 +28,7 @@ func (h *Handle) volumeRequest(op *ops.Op, path string, args journal.Args) auth.
 
 // WriteVolume stores a folder of the session's as the next version of a volume.
 func (h *Handle) WriteVolume(ctx context.Context, request proto.WriteVolume) (proto.Volume, error) {
-	if err := checkWriteVolume(request); err != nil {
+	if err := request.Check(); err != nil {
 		return proto.Volume{}, err
 	}
 	v := volume.Version{
@@ -52,19 +50,6 @@ func (h *Handle) WriteVolume(ctx context.Context, request proto.WriteVolume) (pr
 		return err
 	})
 	return v.Volume, err
-}
-
-func checkWriteVolume(r proto.WriteVolume) error {
-	if err := cmp.Or(proto.CheckName("a volume's name", r.Name), proto.CheckPath("path", r.Path)); err != nil {
-		return err
-	}
-	hazards := []string{proto.HazardExecutable, proto.HazardGitHooks, proto.HazardLinks}
-	for _, kept := range r.Keep {
-		if !slices.Contains(hazards, kept) {
-			return proto.Errorf(proto.Invalid, "keep takes %s, and not %s", strings.Join(hazards, ", "), proto.Quote(kept))
-		}
-	}
-	return nil
 }
 
 // mount is a request to attach that has been checked.

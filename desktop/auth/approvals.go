@@ -17,9 +17,6 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 )
 
-// AskEntry is the operation of the journal's entry for a wait for approval.
-const AskEntry = "ask"
-
 // maxApproved bounds the approvals that a session remembers. The oldest is asked again.
 const maxApproved = 1000
 
@@ -71,7 +68,7 @@ func (c *Caller) pendingOf(r Request, verdict policy.Verdict) *approval.Pending 
 
 func (c *Caller) waitEntry(r Request, pending *approval.Pending) proto.Entry {
 	entry := c.EntryOf(r)
-	entry.Op = AskEntry
+	entry.Op = journal.AskEntry
 	entry.Decision = proto.EffectAsk
 	entry.Why = pending.Why
 	entry.Args = journal.Args{

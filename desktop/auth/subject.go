@@ -13,12 +13,14 @@ import (
 	"github.com/carrel-vm/carrel/desktop/egress"
 	"github.com/carrel-vm/carrel/desktop/journal"
 	"github.com/carrel-vm/carrel/desktop/session/state"
+	"github.com/carrel-vm/carrel/proto"
 )
 
 // Session is what the pipeline needs of a session.
 type Session interface {
 	Record() state.Record
 	IsFrozen() bool
+	Control() proto.Control
 	// IsRunning reports whether its running time counts.
 	IsRunning() bool
 	Gateway() *egress.Gateway

@@ -148,6 +148,18 @@ func (t *Telemetry) Count(e proto.Entry) {
 // Stranger counts a request whose credential is no good.
 func (t *Telemetry) Stranger() { t.strangers.Inc() }
 
+// Readings gathers figures.
+type Readings []Reading
+
+// Add gives a name Carrel's prefix. It takes labels in pairs of a name and a value.
+func (r *Readings) Add(name, help string, value int64, labels ...string) {
+	reading := Reading{Name: "carrel_" + name, Help: help, Value: float64(value), Labels: map[string]string{}}
+	for pair := range slices.Chunk(labels, 2) {
+		reading.Labels[pair[0]] = pair[1]
+	}
+	*r = append(*r, reading)
+}
+
 // Reading is a figure that is measured when the metrics are read.
 type Reading struct {
 	// Name ends in _total if it only grows.

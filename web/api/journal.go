@@ -4,8 +4,8 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/desktop/auth/ops"
+	"github.com/carrel-vm/carrel/desktop/journal"
 	"github.com/carrel-vm/carrel/desktop/telemetry"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/web/reply"
@@ -39,7 +39,7 @@ func (a *router) routeJournal() {
 		outlives: true,
 		right:    ops.Journal,
 	}, func(r *request, in journalQuery) (proto.Journal, error) {
-		query := desktop.JournalQuery{
+		query := journal.Query{
 			Page: in.page(), Outcome: in.Outcome, Last: in.Last, Before: in.Before, Ops: in.Op, Without: in.Without,
 		}
 		return r.caller.Journal(r.ctx, r.PathValue("id"), query)

@@ -82,7 +82,7 @@ func (c creation) check() error {
 	case c.TemplateID == "desktop" && display != "" && display != ownDisplay:
 		return notServed("a display other than " + ownDisplay)
 	}
-	return desktop.CheckLease(c.seconds())
+	return proto.CheckLease(c.seconds())
 }
 
 func (c creation) leaseEnd() proto.LeaseEnd {
@@ -211,7 +211,7 @@ type withMemory struct {
 func reconnect(ctx context.Context, r *request, in withMemory) (int, any, error) {
 	h := r.session
 	before, err := h.Describe(ctx)
-	if err = cmp.Or(err, desktop.CheckLease(in.seconds())); err != nil {
+	if err = cmp.Or(err, proto.CheckLease(in.seconds())); err != nil {
 		return 0, nil, err
 	}
 	// The lease comes first. The old one could pause the sandbox again once it ran, or be doing so now.
@@ -257,7 +257,7 @@ type forking struct {
 }
 
 func fork(ctx context.Context, r *request, in forking) (int, any, error) {
-	if err := desktop.CheckLease(in.seconds()); err != nil {
+	if err := proto.CheckLease(in.seconds()); err != nil {
 		return 0, nil, err
 	}
 	children, err := r.session.Fork(ctx, proto.Fork{Count: in.Count})

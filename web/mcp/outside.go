@@ -7,6 +7,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/carrel-vm/carrel/desktop"
+	"github.com/carrel-vm/carrel/desktop/journal"
 	"github.com/carrel-vm/carrel/internal/paging"
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/proto/tools"
@@ -62,7 +63,7 @@ func networkDenials(ctx context.Context, session *desktop.Handle, _ target) (con
 	if err != nil {
 		return nil, err
 	}
-	page, err := session.Journal(ctx, session.Info().ID, desktop.JournalQuery{
+	page, err := session.Journal(ctx, session.Info().ID, journal.Query{
 		Page:    paging.Page{Limit: maxDenials},
 		Before:  "end",
 		Ops:     []string{proto.OpEgress},

@@ -15,7 +15,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/carrel-vm/carrel/desktop"
 	"github.com/carrel-vm/carrel/fleet/kube"
 	"github.com/carrel-vm/carrel/internal/paging"
 	"github.com/carrel-vm/carrel/proto"
@@ -126,7 +125,7 @@ func (x *exchange) listRecordings() (*http.Response, error) {
 		if all.Next != "" && part.Next != "" {
 			more = min(all.Next, part.Next)
 		}
-		all.Recordings, all.Next, err = desktop.PageOfRecordings(paging.Page{Limit: limit}, all.Recordings, part.Recordings)
+		all.Recordings, all.Next, err = paging.CutRecordings(paging.Page{Limit: limit}, all.Recordings, part.Recordings)
 		all.Next = cmp.Or(all.Next, more)
 		return err
 	})
