@@ -20,6 +20,7 @@ const diskDir = boot.RunDir + "/disk"
 func (a *agent) routeDisk() {
 	a.handlers[guest.OpDiskPack] = packDisk
 	a.handlers[guest.OpDiskUnpack] = unpackDisk
+	a.handlers[guest.OpDiscard] = func(ctx context.Context, _ *call) (any, error) { return nil, a.machine.Discard(ctx) }
 }
 
 func mountDisk() error {

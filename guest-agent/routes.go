@@ -4,6 +4,7 @@ import (
 	"context"
 	"syscall"
 
+	"github.com/carrel-vm/carrel/guest-agent/pagerecords"
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
@@ -28,6 +29,8 @@ func (a *agent) addRoutes() {
 		guest.OpMeasure: measure,
 		guest.OpTrust:   with(a.trust),
 		guest.OpConnect: with(connect),
+
+		guest.OpPageRecords: func(context.Context, *call) (any, error) { return pagerecords.Find() },
 	}
 	a.routeDisplay()
 	a.routeElements()

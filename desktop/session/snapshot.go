@@ -19,6 +19,9 @@ func (l Locked) capture(
 	if l.inst.Stacks.Depth() >= snapshot.MaxDepth {
 		l.Warn("merging layers", l.mergeNow(ctx))
 	}
+	if !l.IsFrozen() {
+		l.inst.DiscardDeleted(ctx)
+	}
 	options.Persist = l.saveStacks
 	m, hold, err := l.inst.Capture(ctx, options)
 	if err != nil {
@@ -103,12 +106,16 @@ func (l Locked) Snapshot(ctx context.Context, id, name string, used func() proto
 	defer hold.Release()
 	m.ID, m.Name = id, name
 	m.Terms = l.Record().Terms(used())
+	l.m.Stores.Layers.Count(m)
 	durable, err := l.owner.StoreSnapshot(ctx, l, m)
 	if err != nil {
 		return snapshot.Entry{}, err
 	}
 	if err := l.m.Stores.Catalogue.Add(m); err != nil {
 		return snapshot.Entry{}, err
+	}
+	if l.inst != nil {
+		l.inst.Stacks.Counted = m.Counted
 	}
 	l.Warn("recording the latest snapshot", l.save(syncLater, func(rec *state.Record) { rec.Snapshot = id }))
 	l.prepareSpare(m, afterSnapshot)

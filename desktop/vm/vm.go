@@ -10,9 +10,11 @@ import (
 	"errors"
 	"net"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/carrel-vm/carrel/proto"
+	"github.com/carrel-vm/carrel/proto/guest"
 )
 
 // PageSize is the unit of guest memory.
@@ -152,6 +154,8 @@ type CaptureRequest struct {
 	// CopyLimit is the most memory, in bytes, that a copy of the pages should take. Past it, and with Stay, a driver
 	// that can leaves the pages InPlace. Optional: zero is no limit.
 	CopyLimit int64
+	// PageRecords let a driver leave out the pages that the guest has freed. Optional.
+	PageRecords *guest.PageRecords
 	// Ready must have succeeded before the machine has the new layer. A driver may call it beside its own
 	// preparations. Optional.
 	Ready func() error
@@ -179,6 +183,8 @@ type Capture struct {
 	InPlace func(PageWriter) error
 	// Device are pages of the devices' own memory, which follow the others. They are optional.
 	Device Pages
+	// Unused are those of the pages above that the guest has freed, in order. What they hold is of no account. Optional.
+	Unused []uint32
 	// Whole means that the driver could not reach the pages, and saved all memory with the devices.
 	Whole bool
 	// Frozen is how long the guest was stopped. It is known once Free has returned.
@@ -187,8 +193,15 @@ type Capture struct {
 	Free func()
 }
 
-// Each visits, in order, the pages that may differ from the Spec's Memory or, with SinceLast, from the last capture.
-func (c *Capture) Each(visit func(number uint32, data []byte) error) error {
+// Each visits, in order, the pages in use that may differ from the Spec's Memory or, with SinceLast, from the last
+// capture.
+func (c *Capture) Each(visitUsed func(number uint32, data []byte) error) error {
+	visit := func(number uint32, data []byte) error {
+		if _, isUnused := slices.BinarySearch(c.Unused, number); isUnused {
+			return nil
+		}
+		return visitUsed(number, data)
+	}
 	visitAll := func(numbers []uint32, data []byte) error { return merge(Pages{}, Pages{numbers, data}, visit) }
 	var err error
 	if c.InPlace == nil {

@@ -10,8 +10,8 @@ import (
 // openFiles are the soft limit of Debian's programs, above which select() fails, and the most that the kernel allows.
 var openFiles = syscall.Rlimit{Cur: 1024, Max: 1 << 20}
 
-// settings are raised from the kernel's own, most of which shrink with memory, to what distributions and their users
-// set.
+// settings replace the kernel's own. Most of those shrink with memory, and are raised to what distributions and their
+// users set.
 var settings = map[string]string{
 	"fs/file-max":                   "9223372036854775807",
 	"fs/inotify/max_user_instances": "1024",
@@ -19,6 +19,8 @@ var settings = map[string]string{
 	"kernel/pid_max":                "4194304",
 	"net/unix/max_dgram_qlen":       "512",
 	"vm/max_map_count":              "1048576",
+	// Pages in a CPU's own list do not show as free, and so go into snapshots. The kernel lets it reach an eighth of memory.
+	"vm/percpu_pagelist_high_fraction": "256",
 }
 
 // raiseFileLimit starts the agent again if it has to. Go takes the hard limit for itself, and gives children the limits

@@ -32,7 +32,9 @@ const (
 	OpIdle  Op = "idle"  // → Idle, once the CPU has gone quiet
 	OpSync  Op = "sync"  // writes to the disk all that is waiting
 
-	OpMeasure Op = "measure" // → Resources
+	OpMeasure     Op = "measure"      // → Resources
+	OpPageRecords Op = "page_records" // → PageRecords
+	OpDiscard     Op = "discard"      // tells the disk which blocks deleted files have left
 
 	OpEnv Op = "env" // the session's variables, for the shells that the host does not start
 

@@ -87,7 +87,7 @@ func (c *Catalogue) read(id string) *Entry {
 	if err != nil {
 		return &Entry{Manifest: &Manifest{ID: id}, Err: err}
 	}
-	return &Entry{Manifest: m, hold: c.layers.Keep(m.Layers()...)}
+	return &Entry{Manifest: m, hold: c.layers.keepListed(m)}
 }
 
 // ReadManifest reads and checks a manifest's file. keys may be nil for a template's.
@@ -118,7 +118,7 @@ func (c *Catalogue) Add(m *Manifest) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.entries[m.ID] = &Entry{Manifest: m, hold: c.layers.Keep(m.Layers()...)}
+	c.entries[m.ID] = &Entry{Manifest: m, hold: c.layers.keepListed(m)}
 	c.unsynced = append(c.unsynced, m.ID)
 	select {
 	case c.added <- struct{}{}:

@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
@@ -19,6 +20,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/carrel-vm/carrel/desktop/storage/disk"
 	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -44,6 +46,8 @@ type layerState struct {
 	// synced is set once it would outlast a power cut.
 	synced bool
 	index  *index
+	// counted is set once it is in the size of a snapshot.
+	counted bool
 	// loads counts the VMs that have been started on a stack with this layer on top.
 	loads int
 }
@@ -197,7 +201,22 @@ func (l *Layers) SealFromVM(id string) (Layer, error) {
 			return Layer{}, err
 		}
 	}
+	if disk.IsMostlyHoles(l.Path(id)) && filepath.Ext(id) == KindDisk {
+		l.rewrite(id)
+	}
 	return l.Seal(id)
+}
+
+// rewrite replaces a disk layer with a file that reads the same and has no holes, if there is room for that. A VM that
+// has the old file open goes on reading it.
+func (l *Layers) rewrite(id string) {
+	// It has a layer's name while it is partial, so that a sweep finds it after a crash.
+	partial := l.Path(NewID(8) + KindDisk)
+	defer os.Remove(partial)
+	// A record may name the layer, and count on it to outlast a power cut.
+	if disk.Merge(context.Background(), partial, []string{l.Path(id)}) == nil && vm.Sync(partial) == nil {
+		_ = os.Rename(partial, l.Path(id)) // Then the old file stays.
+	}
 }
 
 // mayBeWritten asks for a lease, which the kernel refuses while any process has the file open or mapped for writing.

@@ -68,6 +68,10 @@ type Content struct {
 	Hooks proto.StockHooks `json:"hooks,omitzero"`
 	// ReadOnly are the paths in the guest of its read-only volumes, which each boot mounts again.
 	ReadOnly []string `json:"read_only,omitempty"`
+	// PageRecords are optional, and hold until the guest boots again.
+	PageRecords *guest.PageRecords `json:"page_records,omitempty"`
+	// Counted are the ids of layers that are in the size of some snapshot.
+	Counted []string `json:"counted,omitempty"`
 	// Disk and Memory are stacks, lowest first.
 	Disk   []Layer `json:"disk"`
 	Memory []Layer `json:"memory"`
@@ -100,7 +104,7 @@ type Manifest struct {
 	// Addresses are those that the guest has been given for names. Online means that it may hold outside connections.
 	Addresses map[string]int64 `json:"addresses,omitempty"`
 	Online    bool             `json:"online,omitempty"`
-	// OwnBytes is the size of the layers that it added.
+	// OwnBytes is the size of the layers that it was the first snapshot to list.
 	OwnBytes int64         `json:"own_bytes"`
 	Frozen   time.Duration `json:"frozen_ns"`
 	// Boot is how long a template's cold boot took.

@@ -38,6 +38,7 @@ func (s Stacks) WithWritable(writable string) Stacks {
 // WithoutLayers is the content as it may be described where its layers' keys must not go.
 func (c Content) WithoutLayers() Content {
 	c.Root, c.Disk, c.Memory = Layer{}, nil, nil
+	c.PageRecords, c.Counted = nil, nil
 	return c
 }
 

@@ -80,3 +80,20 @@ func (c *Client) Measure(ctx context.Context) (used guest.Resources, err error) 
 	err = c.ask(ctx, guest.OpMeasure, nil, &used, timeLimit)
 	return used, err
 }
+
+// PageRecords asks where the guest's kernel marks its free pages. Whoever reads them must check each address.
+func (c *Client) PageRecords(ctx context.Context) (*guest.PageRecords, error) {
+	var records guest.PageRecords
+	if err := c.ask(ctx, guest.OpPageRecords, nil, &records, timeLimit); err != nil {
+		return nil, err
+	}
+	if len(records.Spans) > guest.MaxRecordSpans {
+		return nil, broke("%d spans of records", len(records.Spans))
+	}
+	return &records, nil
+}
+
+// Discard has the guest tell its disk which blocks deleted files have left.
+func (c *Client) Discard(ctx context.Context) error {
+	return c.ask(ctx, guest.OpDiscard, nil, nil, timeLimit)
+}

@@ -29,6 +29,18 @@ type CaptureOptions struct {
 	Persist func() error
 }
 
+// DiscardDeleted keeps the blocks of files that have just been deleted out of the next capture, as far as a running
+// guest soon answers. It does nothing unless the guest has written much since the last one.
+func (i *Instance) DiscardDeleted(ctx context.Context) {
+	const worthwhile, timeLimit = 32 << 20, 3 * time.Second
+	if i.Stacks.IsStock() || disk.Allocated(i.host.Layers.Path(i.Stacks.Writable)) < worthwhile {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeLimit)
+	defer cancel()
+	_ = i.Agent.Discard(ctx) // Then the capture is only larger.
+}
+
 // Capture saves the VM, and returns a manifest with a hold on its layers.
 func (i *Instance) Capture(
 	ctx context.Context, options CaptureOptions,
@@ -53,13 +65,14 @@ func (i *Instance) Capture(
 	copyLimit, copied := i.host.Gate.BorrowForCopy()
 	defer copied()
 	captured, err := i.Machine.Capture(ctx, vm.CaptureRequest{
-		Writable:  layers.Path(writable),
-		Devices:   layers.Path(devices),
-		Stay:      options.Stay,
-		SinceLast: i.keptLast,
-		Durable:   i.Durable,
-		CopyLimit: copyLimit,
-		Ready:     options.Persist,
+		Writable:    layers.Path(writable),
+		Devices:     layers.Path(devices),
+		Stay:        options.Stay,
+		SinceLast:   i.keptLast,
+		Durable:     i.Durable,
+		CopyLimit:   copyLimit,
+		Ready:       options.Persist,
+		PageRecords: i.Stacks.PageRecords,
 	})
 	i.keptLast = false
 	if err != nil {
@@ -98,7 +111,6 @@ func (i *Instance) store(
 		return nil, err
 	}
 	m.Frozen = captured.Frozen
-	m.OwnBytes = memory.Size + m.Devices.Size + m.Disk[len(m.Disk)-1].Size
 	if !captured.Whole {
 		m.Memory = append(slices.Clone(m.Memory), memory)
 	}

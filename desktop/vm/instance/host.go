@@ -84,7 +84,7 @@ func (h *Host) prepare(content snapshot.Content, base *snapshot.Base, durable Du
 func (h *Host) Boot(
 	ctx context.Context, content snapshot.Content, hello guest.Hello, durable Durability,
 ) (*Instance, error) {
-	content.Memory = nil
+	content.Memory, content.PageRecords = nil, nil
 	i, spec, err := h.prepare(content, nil, durable)
 	if err != nil {
 		return nil, err
@@ -116,8 +116,13 @@ func (i *Instance) boot(ctx context.Context, spec vm.Spec, hello guest.Hello) er
 	}
 	telemetry.GuestRuns(ctx)
 	i.attach(machine)
-	_, err = i.Handshake(ctx, hello, proto.ClockHost)
-	return i.WithConsole(err)
+	if _, err := i.Handshake(ctx, hello, proto.ClockHost); err != nil {
+		return i.WithConsole(err)
+	}
+	if !i.Stacks.IsStock() {
+		i.Stacks.PageRecords, _ = i.Agent.PageRecords(ctx) // Without them, snapshots keep the free pages too.
+	}
+	return nil
 }
 
 // PrepareLoad checks a held manifest's layers, and acquires the base for starting count VMs from it.

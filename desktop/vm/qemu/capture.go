@@ -189,10 +189,20 @@ func (c *capturing) whileStopped(ctx context.Context) error {
 	} else if err == nil {
 		c.Late, err = c.copyPages(pages, &c.late)
 	}
+	if err == nil {
+		c.Unused = c.findUnused(ctx, slices.Concat(c.written, c.Early.Numbers, c.Late.Numbers))
+	}
 	if err == nil && c.stock != nil {
 		c.Device, err = c.readDevices(ctx)
 	}
-	return errors.Join(err, both.Wait())
+	if err := errors.Join(err, both.Wait()); err != nil {
+		return err
+	}
+	if !c.Stay {
+		c.memory.giveBack(c.Unused)
+	}
+	c.written = without(c.written, c.Unused)
+	return nil
 }
 
 // readInPlace reads the stopped guest's pages through one small buffer.
