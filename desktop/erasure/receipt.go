@@ -21,6 +21,7 @@ const (
 
 // Scrub leaves no copy of what has been destroyed in this server's memory or files.
 func (p *Purge) Scrub(ctx context.Context) error {
+	p.Sessions.Host.DropStandbys()
 	p.Stores.Bases.Trim()
 	p.awaitLayers()
 	return errors.Join(p.Stores.DB.Scrub(ctx), p.Journal.Sign())

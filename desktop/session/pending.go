@@ -132,7 +132,7 @@ func (p *Pending) StartOn(
 	if err := p.Inherit(ctx, m.Session, m.CreatedAt); err != nil {
 		return err
 	}
-	inst, err := p.m.Host.LoadOn(ctx, m, base, p.durability())
+	inst, err := p.m.Host.LoadAtOnce(ctx, m, base, p.durability())
 	if err != nil {
 		return err
 	}

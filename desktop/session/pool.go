@@ -59,17 +59,19 @@ func (m *Manager) TakeWarm(from Origin) *Pending {
 	return found
 }
 
-// DrainPool ends the warm sessions. The pool fills again if the server takes sessions.
+// DrainPool ends the warm sessions and the standbys. The pool fills again if the server takes sessions.
 func (m *Manager) DrainPool() {
 	for m.pool.evict() {
 		continue
 	}
+	m.Host.DropStandbys()
 }
 
-// DiscardWarm ends the warm sessions of an image.
+// DiscardWarm ends the warm sessions of an image, and the standbys, which may have its files open.
 func (m *Manager) DiscardWarm(image images.Image) {
 	key := image.Key()
 	m.pool.discardAll(func(w warm) bool { return strings.HasPrefix(w.key, key) })
+	m.Host.DropStandbys()
 }
 
 // PoolSizes has how many warm sessions there are of each image that is to have some.

@@ -93,11 +93,12 @@ func (m *Manager) Reclaim() bool { return m.pool.evict() || m.dropSparesAndBases
 // dropKeptForSpeed is Reclaim, and does not wait for a warm session that is starting.
 func (m *Manager) dropKeptForSpeed() bool { return m.pool.discard(anyWarm) || m.dropSparesAndBases() }
 
-// dropSparesAndBases ends the spares, frees the bases that no VM uses, and reports whether there were any.
+// dropSparesAndBases ends the spares and standbys, frees the bases that no VM uses, and reports whether there were any.
 func (m *Manager) dropSparesAndBases() bool {
 	hadSpares := m.spares.dropAll()
+	hadStandbys := m.Host.DropStandbys()
 	hadBases := m.Stores.Bases.Trim()
-	return hadSpares || hadBases
+	return hadSpares || hadStandbys || hadBases
 }
 
 // pauseOrder lists the running sessions that may be paused for room, in the order in which they are to be.

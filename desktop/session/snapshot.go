@@ -126,6 +126,10 @@ func (l Locked) Snapshot(ctx context.Context, id, name string, used func() proto
 func (l Locked) Restore(ctx context.Context, m *snapshot.Manifest, clock string, wait time.Duration) error {
 	how := swap{event: state.Restore, clock: clock, wait: wait, parent: m.ID}
 	isAnothers := m.Session != l.id
+	spareDelay := afterHop
+	if l.Record().Snapshot == m.ID {
+		spareDelay = afterRestore
+	}
 	if isAnothers {
 		how.hello = l.hello()
 	}
@@ -143,6 +147,6 @@ func (l Locked) Restore(ctx context.Context, m *snapshot.Manifest, clock string,
 	}
 	l.memory.Held.Forget()
 	l.Announce(proto.SocketRestored)
-	l.prepareSpare(m, afterRestore)
+	l.prepareSpare(m, spareDelay)
 	return nil
 }

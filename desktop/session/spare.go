@@ -21,6 +21,8 @@ const (
 	// A run of snapshots wants no spare until it has ended. A restore tends to be repeated.
 	afterSnapshot = 150 * time.Millisecond
 	afterRestore  = 20 * time.Millisecond
+	// One who hops between snapshots would only be slowed by a spare of each.
+	afterHop = time.Second
 )
 
 // spare is a VM loaded ahead of time from the snapshot that a session is likeliest to go back to: the
@@ -28,7 +30,9 @@ const (
 // That hides all that a load costs, which under emulation is mostly the translation of guest code.
 type spare struct {
 	snapshot string
-	cancel   context.CancelFunc
+	// near is optional: the base of the session's VM.
+	near   *snapshot.Base
+	cancel context.CancelFunc
 	// wanted is closed by a restore. A spare that has not started gives way to it, and one that has hurries.
 	wanted chan struct{}
 	// ready hands the VM over, and is closed if there will be none.
@@ -88,10 +92,11 @@ func (l Locked) prepareSpare(m *snapshot.Manifest, delay time.Duration) {
 	ctx, cancel := context.WithTimeout(l.m.ctx(), spareLife)
 	next := &spare{snapshot: m.ID, cancel: cancel, wanted: make(chan struct{}), ready: make(chan *instance.Instance)}
 	s, hold := l.Session, l.m.Stores.Layers.Hold(m.Layers()...)
-	l.spare = next
+	l.spare, next.near = next, l.baseNear(m)
 	l.retiring.Go(func() {
 		defer close(next.ready)
 		defer hold.Release()
+		defer next.near.Release()
 		s.offerSpare(ctx, next, m, delay)
 	})
 }
@@ -122,12 +127,12 @@ func (s *Session) offerSpare(ctx context.Context, sp *spare, m *snapshot.Manifes
 
 // loadSpare returns a stopped VM, or nil for any failure. A real restore will meet that again, and report it.
 func (s *Session) loadSpare(ctx context.Context, sp *spare, m *snapshot.Manifest) *instance.Instance {
-	base, err := s.m.Host.PrepareLoad(ctx, m, 0)
+	base, err := s.m.Host.PrepareLoadNear(ctx, sp.near, m, 0)
 	if err != nil {
 		return nil
 	}
 	defer base.Release()
-	if s.m.Stores.Bases.MemorySize(base.Rest(m.Memory)) > maxSpareBytes {
+	if base.PatchSize(m.Memory) > maxSpareBytes {
 		return nil
 	}
 	inst, err := s.m.Host.LoadOn(ctx, m, base, s.durability())

@@ -32,7 +32,7 @@ func (l Locked) swapIn(ctx context.Context, m *snapshot.Manifest, how swap) erro
 	return l.replaceVM(ctx, m.Hardware.MemoryMB, how, func(ctx context.Context) (*instance.Instance, guest.Size, error) {
 		inst, err := l.takeSpare(ctx, m)
 		if inst == nil && err == nil {
-			inst, err = l.m.Host.Load(ctx, m, l.durability())
+			inst, err = l.load(ctx, m)
 		}
 		if err != nil {
 			return nil, guest.Size{}, err
@@ -40,6 +40,25 @@ func (l Locked) swapIn(ctx context.Context, m *snapshot.Manifest, how swap) erro
 		screen, err := inst.Handshake(ctx, how.hello, how.clock)
 		return inst, screen, err
 	})
+}
+
+func (l Locked) load(ctx context.Context, m *snapshot.Manifest) (*instance.Instance, error) {
+	near := l.baseNear(m)
+	defer near.Release()
+	base, err := l.m.Host.PrepareLoadNear(ctx, near, m, 1)
+	if err != nil {
+		return nil, err
+	}
+	defer base.Release()
+	return l.m.Host.LoadAtOnce(ctx, m, base, l.durability())
+}
+
+// baseNear shares the base of the session's VM if a manifest is the session's own, and otherwise gives nil.
+func (l Locked) baseNear(m *snapshot.Manifest) *snapshot.Base {
+	if l.inst == nil || m.Session != l.id {
+		return nil
+	}
+	return l.inst.ShareBase()
 }
 
 // checkMayRun says why the session may not have a new VM, or is nil.

@@ -156,6 +156,8 @@ type CaptureRequest struct {
 	CopyLimit int64
 	// PageRecords let a driver leave out the pages that the guest has freed. Optional.
 	PageRecords *guest.PageRecords
+	// GiveBack lets it also return those pages to the host. The guest could then read the Spec's Memory in them. Optional.
+	GiveBack bool
 	// Ready must have succeeded before the machine has the new layer. A driver may call it beside its own
 	// preparations. Optional.
 	Ready func() error

@@ -67,4 +67,57 @@ func benchHop() {
 	}
 	compare("100 hops among 50 snapshots: the host's part of each", host.samples, "the same", bare, 4)
 	bound("The same, to the first answered action", answered, 0)
+	rest()
+	var waiting samples
+	for _, pid := range server.Standbys() {
+		waiting = append(waiting, privateMB(pid))
+	}
+	bound("Each QEMU that is kept waiting: private memory, MiB", waiting, 0)
+}
+
+// benchSearch is a search over an agent's choices. Each step goes back to a state that has been reached, types a word, looks
+// at the screen and saves the new state.
+func benchSearch() {
+	search := func(config string) (steps samples) {
+		server, stop := serve(config)
+		defer stop()
+		s := must(server.Create(ctx, proto.CreateSession{}))
+		must(s.Act(ctx, carrel.Launch("mousepad"), carrel.Settle()))
+		// The frontier is kept small, as a beam search does, and each state has the text that led to it.
+		const beam = 10
+		type node struct{ snapshot, text string }
+		frontier := []node{{snapshot: must(s.SnapshotWith(ctx, unsynced)).ID}}
+		var last node
+		for random := rand.New(rand.NewPCG(1, 0)); len(steps) < 200; {
+			steps.time(func() {
+				from, word := frontier[random.IntN(len(frontier))], fmt.Sprint(len(steps), " ")
+				check(s.Restore(ctx, proto.Restore{Snapshot: from.snapshot}))
+				must(s.Act(ctx, carrel.Type(word), proto.Action{Type: "screenshot"}))
+				last = node{must(s.SnapshotWith(ctx, unsynced)).ID, from.text + word}
+				if frontier = append(frontier, last); len(frontier) > beam {
+					check(server.DeleteSnapshot(ctx, frontier[0].snapshot))
+					frontier = frontier[1:]
+				}
+			})
+		}
+		results := must(s.Act(ctx, carrel.Key("ctrl+a"), carrel.Key("ctrl+c"), proto.Action{Type: "clipboard_get"}))
+		if typed := *results[2].Text; typed != last.text {
+			panic(fmt.Sprintf("the editor has %q, and the path to that state typed %q", typed, last.text))
+		}
+		return steps
+	}
+	compare("A step of a tree search in an editor", search(""), "on QEMU's own save and load", search("snapshots: whole"), 0)
+}
+
+// benchFreed takes a snapshot after a program has filled 300 MiB and exited.
+func benchFreed() {
+	server, stop := serve("")
+	defer stop()
+	s := must(server.Create(ctx, proto.CreateSession{Image: "headless"}))
+	vm := server.VMs()[0]
+	sh(s, `python3 -c "import os; piece = os.urandom(1 << 20); filled = [piece + bytes(i) for i in range(300)]"`)
+	before := privateMB(vm)
+	saved := must(s.Snapshot(ctx, ""))
+	bound("A snapshot after a program fills 300 MiB and exits: stored, MiB", samples{float64(saved.SizeBytes) / (1 << 20)}, 30)
+	compare("The VM's private memory after it, MiB", samples{privateMB(vm)}, "before it", samples{before}, 0)
 }

@@ -42,6 +42,8 @@ var sections = []section{
 	{"idle", benchIdle},
 	{"snapshot", benchSnapshot},
 	{"hop", benchHop},
+	{"search", benchSearch},
+	{"freed", benchFreed},
 	{"chain", benchChain},
 	{"fork", benchFork},
 	{"network", benchNetwork},

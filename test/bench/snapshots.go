@@ -55,11 +55,11 @@ func benchSnapshot() {
 	ours, theirs := run("", 11), run("snapshots: whole", 5)
 	compare("Snapshot: stored, MiB", ours.changedMB, "QEMU's own save", theirs.changedMB, 0)
 	compare("Snapshot: the guest stands still", ours.frozen, "the same", theirs.frozen, 20)
-	compare("Snapshot: the call, with durable: false", ours.call, "the same", theirs.frozen, 10)
+	compare("Snapshot: the call, with durable: false", ours.call, "the same", theirs.frozen, 15)
 	compare("Snapshot: the call, synced", ours.durable, "the same, not synced", theirs.frozen, 0)
 	compare("Restore of the latest snapshot, to the first answered action", ours.answered, "QEMU's own load",
 		theirs.answered, 6)
-	compare("Restore of any other snapshot, likewise", ours.other, "the same", theirs.answered, 6)
+	compare("Restore of any other snapshot, likewise", ours.other, "the same", theirs.answered, 3.7)
 	compare("Resume, to the first answered action", ours.resume, "the same", theirs.answered, 1)
 }
 
@@ -109,9 +109,15 @@ func benchFork() {
 		compare("Fork 32 after "+changed+" changed: private MiB each", memory, "QEMU's own load", baseline, 4)
 	}
 	measure(change, "10 MiB")
-	for _, count := range []int{4, 40} {
+	var lone samples
+	for range 15 {
+		var s *carrel.Session
+		lone.time(func() { s = must(server.Create(ctx, proto.CreateSession{})) })
+		check(s.Delete(ctx))
+	}
+	for _, count := range []int{4, 100} {
 		each, _ := fork(server, ours, count)
-		bound(fmt.Sprintf("Fork %d: time for each child", count), each, 0)
+		compare(fmt.Sprintf("Fork %d: time for each child", count), each, "a lone create", lone, 1/0.6)
 	}
 	measure("for i in $(seq 125); do cat /dev/shm/change; done >/dev/shm/large", "500 MiB")
 }

@@ -19,6 +19,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/carrel-vm/carrel/desktop/vm/instance"
 	"github.com/carrel-vm/carrel/desktop/vm/qemu"
 	carrel "github.com/carrel-vm/carrel/sdk/go"
 )
@@ -183,14 +184,24 @@ func (s *Server) Log() string {
 	return string(data)
 }
 
-// VMs lists the processes that run in this server's folders for VMs.
-func (s *Server) VMs() (pids []int) {
+// VMs lists the processes that run in this server's folders for VMs, but for the standbys, which have no guest.
+func (s *Server) VMs() []int { return s.processes(false) }
+
+// Standbys lists the others.
+func (s *Server) Standbys() []int { return s.processes(true) }
+
+func (s *Server) processes(standbys bool) (pids []int) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil {
-			if cwd, _ := os.Readlink("/proc/" + entry.Name() + "/cwd"); strings.HasPrefix(cwd, s.Home) {
-				pids = append(pids, pid)
-			}
+		pid, err := strconv.Atoi(entry.Name())
+		link := "/proc/" + entry.Name() + "/cwd"
+		if cwd, _ := os.Readlink(link); err != nil || !strings.HasPrefix(cwd, s.Home) {
+			continue
+		}
+		_, notStandby := os.Stat(filepath.Join(link, instance.StandbyFolder))
+		// One that has ended meanwhile has no such folder either.
+		if _, ended := os.Readlink(link); ended == nil && (notStandby == nil) == standbys {
+			pids = append(pids, pid)
 		}
 	}
 	return pids

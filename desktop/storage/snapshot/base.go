@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -44,13 +45,16 @@ type Base struct {
 	err    error
 	users  int
 	expiry *time.Timer
+	// hashes is nil for a template's base, which is under all its stacks.
+	hashes    pageHashes
+	lastPatch atomic.Pointer[patch]
 }
 
 // NewBases makes an empty set.
 func NewBases(layers *Layers) *Bases { return &Bases{layers: layers} }
 
 // Acquire returns the base for starting count VMs on a held stack. That is the lowest layer, or the
-// longest part of the stack already laid out; Rest gives what remains to be copied into each VM. When
+// longest part of the stack already laid out; Patch gives what remains to be copied into each VM. When
 // the remainder is large and wanted more than once, the whole stack is laid out first.
 // A count of 0 is for a VM that may never be used, and is no reason to do that.
 func (b *Bases) Acquire(ctx context.Context, stack []Layer, sizeMB, count int) (*Base, error) {
@@ -79,7 +83,7 @@ func (b *Bases) acquire(
 	var base *Base
 	depth := 1
 	for _, other := range b.all {
-		if other.sizeMB == sizeMB && len(other.stack) >= depth && other.isUnder(stack) {
+		if other.sizeMB == sizeMB && len(other.stack) >= depth && other.IsUnder(stack) {
 			base, depth = other, len(other.stack)
 		}
 	}
@@ -95,7 +99,12 @@ func (b *Bases) acquire(
 	b.mu.Unlock()
 
 	if isNew {
-		base.File, base.err = b.layOut(context.WithoutCancel(ctx), base.stack, sizeMB)
+		if depth > sharedMemory {
+			base.hashes, base.err = b.layers.hashesOf(base.stack, sizeMB)
+		}
+		if base.err == nil {
+			base.File, base.err = b.layOut(context.WithoutCancel(ctx), base.stack, sizeMB)
+		}
 		close(base.ready)
 	}
 	var err error
@@ -176,16 +185,22 @@ func (b *Bases) layOut(ctx context.Context, stack []Layer, sizeMB int) (_ *os.Fi
 	return file, err
 }
 
-func (base *Base) isUnder(stack []Layer) bool {
+// IsUnder reports whether the base is the bottom of a stack, and so holds nothing but its past.
+func (base *Base) IsUnder(stack []Layer) bool {
 	return len(base.stack) <= len(stack) && slices.Equal(base.stack, stack[:len(base.stack)])
 }
 
-// Rest is the part of a stack that the base does not hold.
-func (base *Base) Rest(stack []Layer) []Layer { return stack[len(base.stack):] }
+// Linger is how long the base is kept once nothing uses it.
+func (base *Base) Linger() time.Duration {
+	if len(base.stack) == 1 {
+		return templateLinger
+	}
+	return otherLinger
+}
 
-// Share adds a user to a base that has one.
+// Share adds a user to a base that has one. A nil Base stays nil.
 func (base *Base) Share() *Base {
-	if base.bases != nil {
+	if base != nil && base.bases != nil {
 		base.bases.mu.Lock()
 		defer base.bases.mu.Unlock()
 		base.users++
@@ -212,11 +227,7 @@ func (base *Base) Release() {
 	if base.expiry != nil {
 		base.expiry.Stop()
 	}
-	linger := otherLinger
-	if len(base.stack) == 1 {
-		linger = templateLinger
-	}
-	base.expiry = time.AfterFunc(linger, func() {
+	base.expiry = time.AfterFunc(base.Linger(), func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.dropIfUnused(base)

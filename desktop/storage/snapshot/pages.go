@@ -273,7 +273,12 @@ func (l *Layers) AddMemory(
 // ReadMemory passes write each page of a stack once, from the highest layer that has it, checked
 // against its hash. sizeMB is the size of the memory.
 func (l *Layers) ReadMemory(stack []Layer, sizeMB int, write vm.PageWriter) error {
-	r := pageReader{seen: make([]bool, sizeMB<<20/vm.PageSize), buffers: blocks.Get().(*buffers), write: write}
+	return l.readPages(stack, make([]bool, sizeMB<<20/vm.PageSize), write)
+}
+
+// readPages is ReadMemory for the pages that are not yet seen, and marks them.
+func (l *Layers) readPages(stack []Layer, seen []bool, write vm.PageWriter) error {
+	r := pageReader{seen: seen, buffers: blocks.Get().(*buffers), write: write}
 	defer blocks.Put(r.buffers)
 	for _, layer := range slices.Backward(stack) {
 		x, err := l.index(layer)

@@ -73,6 +73,7 @@ func (i *Instance) Capture(
 		CopyLimit:   copyLimit,
 		Ready:       options.Persist,
 		PageRecords: i.Stacks.PageRecords,
+		GiveBack:    i.isOnOwnPast,
 	})
 	i.keptLast = false
 	if err != nil {

@@ -17,7 +17,7 @@ import (
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
-// Host starts instances. All its fields are required.
+// Host starts instances. All its exported fields are required.
 type Host struct {
 	// Dir has a folder for each VM.
 	Dir     string
@@ -33,6 +33,8 @@ type Host struct {
 	GuestAgent []byte
 	// ReserveMemory finds room for saved memory that is about to be loaded, and keeps it until release is called.
 	ReserveMemory func(ctx context.Context, bytes int64) (release func(), err error)
+
+	standbys standbys
 }
 
 // Durability says whether a guest's flushes go to the host's disk.
@@ -57,22 +59,39 @@ func (h *Host) Hardware(shape proto.Shape, stock vm.Stock) (vm.Hardware, error) 
 	return driver.StockHardware(shape, stock)
 }
 
-// prepare makes an instance that has a new writable layer on some content, and no process yet. base is optional.
-func (h *Host) prepare(content snapshot.Content, base *snapshot.Base, durable Durability) (*Instance, vm.Spec, error) {
-	i := &Instance{host: h, Name: snapshot.NewID(6), base: base, Durable: bool(durable), hold: h.Layers.Hold()}
-	i.setStacks(snapshot.Stacks{Content: content, Writable: i.hold.New(snapshot.KindDisk)})
+// newInstance has no process yet, and no file for its writable layer. base is optional, and the instance releases it.
+func (h *Host) newInstance(names names, content snapshot.Content, base *snapshot.Base, durable Durability) *Instance {
+	i := &Instance{host: h, Name: names.folder, base: base, Durable: bool(durable)}
+	i.setStacks(snapshot.Stacks{Content: content, Writable: names.writable})
+	return i
+}
+
+// names are those of a VM's folder and of its first writable layer.
+type names struct{ folder, writable string }
+
+func newNames() names { return names{snapshot.NewID(6), snapshot.NewID(8) + snapshot.KindDisk} }
+
+// specOf describes a machine on some content. base is optional.
+func (h *Host) specOf(names names, content snapshot.Content, base *snapshot.Base, durable Durability) vm.Spec {
 	spec := vm.Spec{
-		Dir:      filepath.Join(h.Dir, i.Name),
+		Dir:      filepath.Join(h.Dir, names.folder),
 		Hardware: content.Hardware,
 		Image:    h.Layers.Path(content.Root.ID),
 		Frozen:   h.Layers.Paths(content.Disk),
-		Writable: h.Layers.Path(i.Stacks.Writable),
+		Writable: h.Layers.Path(names.writable),
 		DiskMB:   content.DiskMB,
-		Durable:  i.Durable,
+		Durable:  bool(durable),
 	}
 	if base != nil {
 		spec.Memory = base.File
 	}
+	return spec
+}
+
+// prepare is newInstance with a new writable layer.
+func (h *Host) prepare(content snapshot.Content, base *snapshot.Base, durable Durability) (*Instance, vm.Spec, error) {
+	names := newNames()
+	i, spec := h.newInstance(names, content, base, durable), h.specOf(names, content, base, durable)
 	if err := h.createWritable(spec.Writable, content); err != nil {
 		i.End("")
 		return nil, spec, fmt.Errorf("make a disk layer: %w", err)
@@ -116,6 +135,7 @@ func (i *Instance) boot(ctx context.Context, spec vm.Spec, hello guest.Hello) er
 	}
 	telemetry.GuestRuns(ctx)
 	i.attach(machine)
+	i.isOnOwnPast = true
 	if _, err := i.Handshake(ctx, hello, proto.ClockHost); err != nil {
 		return i.WithConsole(err)
 	}
@@ -127,10 +147,17 @@ func (i *Instance) boot(ctx context.Context, spec vm.Spec, hello guest.Hello) er
 
 // PrepareLoad checks a held manifest's layers, and acquires the base for starting count VMs from it.
 func (h *Host) PrepareLoad(ctx context.Context, m *snapshot.Manifest, count int) (*snapshot.Base, error) {
+	return h.PrepareLoadNear(ctx, nil, m, count)
+}
+
+// PrepareLoadNear is PrepareLoad for a session that goes back to a state of its own. near is optional: its VM's base.
+func (h *Host) PrepareLoadNear(
+	ctx context.Context, near *snapshot.Base, m *snapshot.Manifest, count int,
+) (*snapshot.Base, error) {
 	if err := h.Layers.Verify(m.Layers()); err != nil {
 		return nil, err
 	}
-	return h.Bases.Acquire(ctx, m.Memory, m.Hardware.SavedMB(), count)
+	return h.Bases.AcquireNear(ctx, near, m.Memory, m.Hardware.SavedMB(), count)
 }
 
 // Load starts one VM from a held manifest. The caller shakes hands with its guest.
@@ -152,27 +179,38 @@ func (h *Host) LoadOn(
 		return nil, err
 	}
 	defer release()
+	return h.loadOnNew(ctx, m, base, durable)
+}
+
+func (h *Host) loadOnNew(
+	ctx context.Context, m *snapshot.Manifest, base *snapshot.Base, durable Durability,
+) (*Instance, error) {
 	i, spec, err := h.prepare(m.Content, base.Share(), durable)
 	if err != nil {
 		return nil, err
 	}
-	pages := func(write vm.PageWriter) error {
-		return h.Layers.ReadMemory(base.Rest(m.Memory), m.Hardware.SavedMB(), write)
-	}
-	machine, err := h.Driver.Load(ctx, spec, vm.State{Devices: h.Layers.Path(m.Devices.ID), Pages: pages})
+	return i.load(ctx, m, spec, h.Driver.Load)
+}
+
+// load gives a new instance a machine, or ends it.
+func (i *Instance) load(
+	ctx context.Context, m *snapshot.Manifest, spec vm.Spec, start func(context.Context, vm.Spec, vm.State) (vm.Machine, error),
+) (*Instance, error) {
+	pages := func(write vm.PageWriter) error { return i.base.Patch(m.Memory, write) }
+	machine, err := start(ctx, spec, vm.State{Devices: i.host.Layers.Path(m.Devices.ID), Pages: pages})
 	if err != nil {
 		i.End("")
 		return nil, err
 	}
 	telemetry.GuestRuns(ctx)
 	i.attach(machine)
-	i.WasOnline = m.Online
+	i.WasOnline, i.isOnOwnPast = m.Online, i.base.IsUnder(m.Memory)
 	return i, nil
 }
 
 // loadSize is at least the memory that a VM takes of its own as it is loaded.
 func (h *Host) loadSize(m *snapshot.Manifest, base *snapshot.Base) int64 {
-	size := h.Bases.MemorySize(base.Rest(m.Memory))
+	size := base.PatchSize(m.Memory)
 	if m.Whole {
 		size = m.Devices.Size
 	}

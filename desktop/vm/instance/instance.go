@@ -46,6 +46,8 @@ type Instance struct {
 	Stacks snapshot.Stacks
 	hold   *snapshot.Hold
 	base   *snapshot.Base
+	// isOnOwnPast is set if the base is known to hold nothing that the guest has not had.
+	isOnOwnPast bool
 	// keptLast is set while the stacks hold the memory of the VM's last capture.
 	keptLast bool
 	// recopied counts the bytes that captures have read only to find them unchanged.
@@ -77,6 +79,9 @@ func (i *Instance) attach(machine vm.Machine) {
 	i.Agent.Stalled = i.IsStalled
 	i.Mirror = capture.NewMirror(i.Agent, i.host.Limits)
 }
+
+// ShareBase gives the base that the VM runs on, for the caller to release. It is nil after a boot or an adoption.
+func (i *Instance) ShareBase() *snapshot.Base { return i.base.Share() }
 
 // HasEnded reports whether the VM's process has gone.
 func (i *Instance) HasEnded() bool {

@@ -198,7 +198,7 @@ func (c *capturing) whileStopped(ctx context.Context) error {
 	if err := errors.Join(err, both.Wait()); err != nil {
 		return err
 	}
-	if !c.Stay {
+	if c.GiveBack && !c.Stay {
 		c.memory.giveBack(c.Unused)
 	}
 	c.written = without(c.written, c.Unused)

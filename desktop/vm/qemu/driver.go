@@ -29,7 +29,7 @@ type Options struct {
 	Untracked bool
 }
 
-// Driver implements vm.Driver and vm.StockDriver.
+// Driver implements vm.Driver, vm.StockDriver and vm.StandbyDriver.
 type Driver struct {
 	Options
 	Jail *jail.Jail
@@ -79,7 +79,7 @@ func (d *Driver) Hardware(shape proto.Shape) vm.Hardware {
 
 // Boot implements vm.Driver.
 func (d *Driver) Boot(ctx context.Context, spec vm.Spec, boot vm.Boot) (vm.Machine, error) {
-	m, err := d.start(ctx, spec, &boot)
+	m, err := d.start(ctx, spec, wholeDisk, &boot)
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +91,7 @@ func (d *Driver) Boot(ctx context.Context, spec vm.Spec, boot vm.Boot) (vm.Machi
 
 // Load implements vm.Driver.
 func (d *Driver) Load(ctx context.Context, spec vm.Spec, state vm.State) (vm.Machine, error) {
-	m, err := d.start(ctx, spec, nil)
+	m, err := d.start(ctx, spec, wholeDisk, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -101,8 +101,13 @@ func (d *Driver) Load(ctx context.Context, spec vm.Spec, state vm.State) (vm.Mac
 	return m, nil
 }
 
+// stacking says whether a machine starts with its writable layer on its frozen ones.
+type stacking bool
+
+const wholeDisk, awaitLayers stacking = true, false
+
 // start gives a stopped machine, which without boot waits for a saved state.
-func (d *Driver) start(ctx context.Context, spec vm.Spec, boot *vm.Boot) (*machine, error) {
+func (d *Driver) start(ctx context.Context, spec vm.Spec, stacked stacking, boot *vm.Boot) (*machine, error) {
 	if err := d.checkHardware(spec.Hardware); err != nil {
 		return nil, err
 	}
@@ -111,7 +116,7 @@ func (d *Driver) start(ctx context.Context, spec vm.Spec, boot *vm.Boot) (*machi
 	if spec.Hardware.Firmware != "" {
 		m.stock = &spec.Hardware.Stock
 	}
-	if err := m.launch(d.Jail, spec, boot); err != nil {
+	if err := m.launch(d.Jail, spec, stacked, boot); err != nil {
 		removeFolder(spec.Dir)
 		return nil, fmt.Errorf("start QEMU: %w", err)
 	}

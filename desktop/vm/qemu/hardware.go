@@ -36,7 +36,7 @@ func (d *Driver) checkHardware(h vm.Hardware) error {
 	return errors.Join(d.Host.Nearest(ours, h).Provides(h), err)
 }
 
-func arguments(spec vm.Spec, memoryPath string, given *handover) []string {
+func arguments(spec vm.Spec, stacked stacking, memoryPath string, given *handover) []string {
 	h := spec.Hardware
 	accel := h.Accel
 	if accel == proto.AccelEmulation {
@@ -70,6 +70,9 @@ func arguments(spec vm.Spec, memoryPath string, given *handover) []string {
 	for _, layer := range spec.Frozen {
 		args = append(args, "-blockdev", encode(layerNode(layer, given.paths[layer], below)))
 		below = layer
+	}
+	if stacked == awaitLayers {
+		below = ""
 	}
 	args = append(args, "-blockdev", encode(writableNode(spec.Writable, given.paths[spec.Writable], below, spec.Durable)))
 	disk := nodeName(spec.Writable)

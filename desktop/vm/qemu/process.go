@@ -50,7 +50,7 @@ func (h *handover) addSet(m *machine, path string, modes ...int) {
 	}
 }
 
-func (m *machine) launch(cell *jail.Jail, spec vm.Spec, boot *vm.Boot) error {
+func (m *machine) launch(cell *jail.Jail, spec vm.Spec, stacked stacking, boot *vm.Boot) error {
 	if err := os.MkdirAll(spec.Dir, 0o700); err != nil {
 		return err
 	}
@@ -106,7 +106,7 @@ func (m *machine) launch(cell *jail.Jail, spec vm.Spec, boot *vm.Boot) error {
 		ExtraFiles:  slices.Clone(h.files),
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true, PidFD: &pidfd},
 	}
-	if err := cell.Start(cmd, slices.Concat(h.sets, arguments(spec, memory, h), start), limits(spec)); err != nil {
+	if err := cell.Start(cmd, slices.Concat(h.sets, arguments(spec, stacked, memory, h), start), limits(spec)); err != nil {
 		return err
 	}
 	m.process = process.Watch(cmd.Process.Pid, pidfd, func() { _ = cmd.Wait() })

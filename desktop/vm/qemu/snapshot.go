@@ -98,11 +98,7 @@ func (m *machine) Rebase(ctx context.Context, run []string, merged string) error
 	if err := m.emptySets(ctx, m.layers[len(m.layers)-1]); err != nil {
 		return err
 	}
-	set, err := m.giveSet(ctx, merged, os.O_RDONLY)
-	if err == nil {
-		err = m.monitor.run(ctx, command{"blockdev-add", layerNode(merged, set.path(), m.layers[start-1])})
-	}
-	if err != nil {
+	if err := m.addFrozen(ctx, merged, m.layers[start-1]); err != nil {
 		return err
 	}
 	above := layerNode(m.layers[end], "", merged)

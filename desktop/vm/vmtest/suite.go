@@ -169,6 +169,9 @@ func Run(t *testing.T, driver vm.Driver, system string) {
 
 	clone := s.clonesDiverge(first)
 	s.framesReachTheCable(clone)
+	if driver, ok := driver.(vm.StandbyDriver); ok {
+		s.aStandbyLoadsAsANewMachineDoes(driver, clone)
+	}
 	s.layersAreReplacedInPlace(clone)
 	s.machinesOutliveTheirOwner(clone)
 	s.aBadLoadLeavesNothing(s.capture(first, vm.CaptureRequest{}))
@@ -231,6 +234,23 @@ func (s *suite) clonesDiverge(first running) running {
 	s.sh(clone, stopWriter)
 	require.Equal(s, "3 3", s.sh(s.load(latest, memory), "sleep 1; "+stopWriter+readBoth))
 	return clone
+}
+
+func (s *suite) aStandbyLoadsAsANewMachineDoes(driver vm.StandbyDriver, r running) {
+	s.Log("a standby takes the layers that it lacks, and is then a machine like any other")
+	from := s.capture(r, vm.CaptureRequest{})
+	spec := s.spec(from.frozen[0])
+	spec.Memory = r.spec.Memory
+	standby, err := driver.StandBy(s.Context(), spec)
+	require.NoError(s, err)
+	spec.Frozen = from.frozen
+	machine, err := standby.Load(s.Context(), spec, vm.State{Devices: from.devices, Pages: from.write})
+	loaded := s.attach(spec, machine, err)
+	require.Equal(s, from.frozen, s.frozen(loaded))
+	require.Equal(s, "3 3", s.sh(loaded, readBoth))
+	s.sh(loaded, "echo 4 >/disk; sync")
+	require.Equal(s, "3 4", s.sh(s.load(s.capture(loaded, vm.CaptureRequest{}), spec.Memory), readBoth))
+	require.Equal(s, "3 3", s.sh(r, readBoth))
 }
 
 func (s *suite) framesReachTheCable(r running) {
