@@ -48,11 +48,11 @@ func (s Span) selector() string {
 type Steps []int64
 
 // NewSteps divides the times from one on. The first span has a page and a few more, and each of the rest four times as
-// many as the last, for a page that takes only some of the objects. It reorders times.
+// many as the last, for a page that takes only some of the objects. The times are in order.
 func NewSteps(times []int64, since int64, pageSize int) Steps {
 	const spare, growth = 8, 4
-	times = slices.DeleteFunc(times, func(at int64) bool { return at < since })
-	slices.Sort(times)
+	first, _ := slices.BinarySearch(times, since)
+	times = times[first:]
 	steps := Steps{since}
 	for count := pageSize + spare; count < len(times); count *= growth {
 		steps = append(steps, times[count])

@@ -37,7 +37,7 @@ func TestSpansHaveEachObjectOnceAndInOrderWhateverTheSteps(t *testing.T) {
 
 func TestTheFirstSpanHasLittleMoreThanAPage(t *testing.T) {
 	var times []int64
-	for at := int64(100_000); at > 0; at-- {
+	for at := int64(1); at <= 100_000; at++ {
 		times = append(times, at)
 	}
 	spans := NewSteps(times, 40_000, 500).Spans(40_000)

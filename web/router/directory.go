@@ -1,7 +1,6 @@
 package router
 
 import (
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -16,6 +15,8 @@ type directory struct {
 	byID map[string]kube.Session
 	// madeAt has the time of each, as kube.Object.MadeAt gives it.
 	madeAt map[string]int64
+	// times are the same, in order.
+	times []int64
 	// byName has the id of the first session that was seen with each name.
 	byName map[tenantName]string
 }
@@ -29,7 +30,11 @@ func (d *directory) note(o kube.Object[kube.Session]) {
 		d.byID, d.byName = map[string]kube.Session{}, map[tenantName]string{}
 		d.madeAt = map[string]int64{}
 	}
-	d.madeAt[o.Name] = o.MadeAt()
+	if at, isKnown := d.madeAt[o.Name]; !isKnown || at != o.MadeAt() {
+		d.forgetTime(o.Name)
+		place, _ := slices.BinarySearch(d.times, o.MadeAt())
+		d.madeAt[o.Name], d.times = o.MadeAt(), slices.Insert(d.times, place, o.MadeAt())
+	}
 	o.Spec.Sealed = nil
 	d.byID[o.Name] = o.Spec
 	name := tenantName{o.Spec.Tenant, o.Spec.Name}
@@ -46,19 +51,26 @@ func (d *directory) forget(id string) {
 		delete(d.byName, name)
 	}
 	delete(d.byID, id)
-	delete(d.madeAt, id)
+	d.forgetTime(id)
+}
+
+func (d *directory) forgetTime(id string) {
+	if at, isKnown := d.madeAt[id]; isKnown {
+		place, _ := slices.BinarySearch(d.times, at)
+		d.times = slices.Delete(d.times, place, place+1)
+		delete(d.madeAt, id)
+	}
 }
 
 // steps divides the sessions made since a time into spans, of which the first fills a page. It gives none if any
 // session's object lacks its time, since no span would have that one.
 func (d *directory) steps(since int64, pageSize int) kube.Steps {
 	d.mu.RLock()
-	times := slices.AppendSeq(make([]int64, 0, len(d.madeAt)), maps.Values(d.madeAt))
-	d.mu.RUnlock()
-	if slices.Contains(times, 0) {
+	defer d.mu.RUnlock()
+	if len(d.times) > 0 && d.times[0] == 0 {
 		return nil
 	}
-	return kube.NewSteps(times, since, pageSize)
+	return kube.NewSteps(d.times, since, pageSize)
 }
 
 func (d *directory) get(id string) (kube.Session, bool) {

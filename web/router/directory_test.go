@@ -1,6 +1,8 @@
 package router
 
 import (
+	"fmt"
+	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -45,4 +47,19 @@ func TestNoSpansAreGivenWhileAnObjectLacksItsTime(t *testing.T) {
 	require.Empty(t, d.steps(5, 10))
 	d.forget("released")
 	require.Equal(t, kube.Steps{5}, d.steps(5, 10))
+}
+
+func TestSpansFollowTheSessionsInWhateverOrderTheyAreSeen(t *testing.T) {
+	var d directory
+	for _, at := range rand.New(rand.NewPCG(1, 0)).Perm(40) {
+		o := kube.Named(fmt.Sprint(at+1), kube.Session{})
+		d.note(o)
+		o.SetMadeAt(time.UnixMicro(int64(at + 1)))
+		d.note(o)
+		d.note(o)
+	}
+	require.Equal(t, kube.Steps{5, 15}, d.steps(5, 2))
+	d.forget("7")
+	d.forget("7")
+	require.Equal(t, kube.Steps{5, 16}, d.steps(5, 2))
 }
