@@ -1,3 +1,5 @@
+{{- /* A node that is stopping stores its sessions, which takes these rights. An uninstall would remove them at once. */}}
+{{- $kept := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Delete=false" }}
 {{- range $role := list "node" "gateway" }}
 ---
 apiVersion: v1
@@ -5,13 +7,16 @@ kind: ServiceAccount
 metadata:
   name: {{ $.Release.Name }}-{{ $role }}
   {{- if eq $role "node" }}
-  annotations: {{ toJson $.Values.node.serviceAccountAnnotations }}
+  annotations: {{ merge (dict) $kept $.Values.node.serviceAccountAnnotations | toJson }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: {{ $.Release.Name }}-{{ $role }}
+  {{- if eq $role "node" }}
+  annotations: {{ toJson $kept }}
+  {{- end }}
 rules:
   {{- if eq $role "node" }}
   - {apiGroups: [carrel-vm.github.io], resources: [sessions, records], verbs: [get, list, watch, create, update, delete]}
@@ -27,6 +32,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: {{ $.Release.Name }}-{{ $role }}
+  {{- if eq $role "node" }}
+  annotations: {{ toJson $kept }}
+  {{- end }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $.Release.Name }}-{{ $role }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $.Release.Name }}-{{ $role }}, namespace: {{ $.Release.Namespace | quote }}}
