@@ -40,6 +40,7 @@ var sections = []section{
 	{"screenshot", benchScreenshot},
 	{"input", benchInput},
 	{"idle", benchIdle},
+	{"density", benchDensity},
 	{"snapshot", benchSnapshot},
 	{"hop", benchHop},
 	{"search", benchSearch},

@@ -82,6 +82,35 @@ func benchIdle() {
 		memory = append(memory, privateMB(pid)+privateMB(server.PID())/count)
 		cpu = append(cpu, percent(pid)+percent(server.PID())/count)
 	}
-	bound("Each of 20 idle desktops: private memory, MiB", memory, 100)
+	bound("Each of 20 idle desktops: private memory, MiB", memory, 25)
 	bound("Each of 20 idle desktops: % of a core", cpu, 2)
+}
+
+// benchDensity has many desktops run at once, and clicks in each.
+func benchDensity() {
+	server, stop := serve("")
+	defer stop()
+	const count = 300
+	click := func(s *carrel.Session) { must(s.Act(ctx, carrel.Click(640, 400))) }
+	sessions := []*carrel.Session{must(server.Create(ctx, proto.CreateSession{}))}
+	click(sessions[0])
+	var alone, among, memory samples
+	for range 40 {
+		alone.time(func() { click(sessions[0]) })
+	}
+	for len(sessions) < count {
+		sessions = append(sessions, must(server.Create(ctx, proto.CreateSession{})))
+		click(sessions[len(sessions)-1])
+	}
+	for _, s := range sessions {
+		among.time(func() { click(s) })
+	}
+	for _, pid := range server.VMs() {
+		memory = append(memory, privateMB(pid)+privateMB(server.PID())/count)
+	}
+	if len(memory) != count {
+		panic(fmt.Sprint("only ", len(memory), " desktops run"))
+	}
+	compare("A click in each of 300 running desktops", among, "in the only one", alone, 0)
+	bound("Each of those: private memory, MiB", memory, 25)
 }
