@@ -28,8 +28,17 @@ func (c *Conn) Rest(ctx context.Context, rest guest.Rest) (guest.Busy, error) {
 	// While a program is starting, these are when it was last seen at work, and which window then had the focus.
 	var startingAt time.Time
 	var startingUnder uint32
+	// reader is the window that last showed that it had read its input.
+	var reader uint32
 	for {
+		window := c.activeWindow()
 		busy, allQuiet, err := c.checkRest(ctx, rest.Quiet, deadline)
+		if busy != guest.BusyUnread {
+			reader = window
+		} else if window != 0 && window == reader && window == c.activeWindow() {
+			// The last ping gets only what is left of the time, and a program that works may miss it.
+			busy = guest.BusyWorking
+		}
 		now := time.Now()
 		if busy == guest.BusyStarting {
 			startingAt, startingUnder = now, c.activeWindow()
