@@ -202,21 +202,27 @@ func (l *Layers) SealFromVM(id string) (Layer, error) {
 		}
 	}
 	if disk.IsMostlyHoles(l.Path(id)) && filepath.Ext(id) == KindDisk {
-		l.rewrite(id)
+		if err := l.rewrite(id); err != nil {
+			return Layer{}, err
+		}
 	}
 	return l.Seal(id)
 }
 
 // rewrite replaces a disk layer with a file that reads the same and has no holes, if there is room for that. A VM that
 // has the old file open goes on reading it.
-func (l *Layers) rewrite(id string) {
+func (l *Layers) rewrite(id string) error {
 	// It has a layer's name while it is partial, so that a sweep finds it after a crash.
 	partial := l.Path(NewID(8) + KindDisk)
 	defer os.Remove(partial)
 	// A record may name the layer, and count on it to outlast a power cut.
-	if disk.Merge(context.Background(), partial, []string{l.Path(id)}) == nil && vm.Sync(partial) == nil {
-		_ = os.Rename(partial, l.Path(id)) // Then the old file stays.
+	if disk.Merge(context.Background(), partial, []string{l.Path(id)}) != nil || vm.Sync(partial) != nil {
+		return nil // The old file will do.
 	}
+	if err := os.Rename(partial, l.Path(id)); err != nil {
+		return err
+	}
+	return vm.Sync(l.dir)
 }
 
 // mayBeWritten asks for a lease, which the kernel refuses while any process has the file open or mapped for writing.
