@@ -106,14 +106,30 @@ func TestLongChainsStayExactShortAndCollected(t *testing.T) {
 	b := create(t, server, proto.CreateSession{Image: "headless"})
 	_, templateLayers := stored(server, "")
 	b.sh(counter + "head -c 20M /dev/urandom >large; sha256sum large >sums; sync")
-	require.Greater(t, b.snapshot("").SizeBytes, int64(40<<20))
+	first := b.snapshot("")
+	require.Greater(t, first.SizeBytes, int64(40<<20))
+	// Each layer of the session's is in the size of one snapshot, those that merges have written too.
+	seen := map[string]bool{}
+	account := func(s proto.Snapshot) *snapshot.Manifest {
+		m, added := newBurglar(t, server).manifest(s.ID), int64(0)
+		for _, layer := range m.Layers() {
+			if layer.Key != "" && !seen[layer.ID] {
+				seen[layer.ID], added = true, added+layer.Size
+			}
+		}
+		require.Equal(t, added, s.SizeBytes)
+		return m
+	}
+	account(first)
 	count := rounds(16, 200)
 	var taken []proto.Snapshot
 	for i := range count {
 		b.sh("head -c 100k /dev/urandom | tee f%d | sha256sum | sed 's/-/f%[1]d/' >>sums; sync; echo 1 >/tmp/ask; cat /tmp/tell", i)
 		taken = append(taken, b.snapshot(""))
-		require.Less(t, taken[i].SizeBytes, int64(15<<20), "only what changed is stored")
-		require.LessOrEqual(t, newBurglar(t, server).manifest(taken[i].ID).Depth(), snapshot.MaxDepth)
+		m := account(taken[i])
+		captured := []snapshot.Layer{m.Memory[len(m.Memory)-1], m.Disk[len(m.Disk)-1], m.Devices}
+		require.Less(t, snapshot.TotalSize(captured), int64(15<<20), "only what changed is stored")
+		require.LessOrEqual(t, m.Depth(), snapshot.MaxDepth)
 		// The first half is one VM's chain, flattened as it runs. In the second, each is a fork of the last.
 		if i >= count/2 {
 			child := own(t, must(b.Fork(b.ctx, proto.Fork{}))(t)[0])

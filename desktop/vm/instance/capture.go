@@ -33,12 +33,20 @@ type CaptureOptions struct {
 // guest soon answers. It does nothing unless the guest has written much since the last one.
 func (i *Instance) DiscardDeleted(ctx context.Context) {
 	const worthwhile, timeLimit = 32 << 20, 3 * time.Second
-	if i.Stacks.IsStock() || disk.Allocated(i.host.Layers.Path(i.Stacks.Writable)) < worthwhile {
+	layer := i.host.Layers.Path(i.Stacks.Writable)
+	size := disk.Allocated(layer)
+	if i.Stacks.IsStock() || size < worthwhile {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
-	_ = i.Agent.Discard(ctx) // Then the capture is only larger.
+	// The guest can tell only that its discards have paused, as they do when the host keeps it from running.
+	for fruitless := 0; fruitless < 2 && i.Agent.Discard(ctx) == nil; {
+		before := size
+		if size = disk.Allocated(layer); size >= before {
+			fruitless++
+		}
+	}
 }
 
 // Capture saves the VM, and returns a manifest with a hold on its layers.
