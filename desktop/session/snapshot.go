@@ -118,7 +118,7 @@ func (l Locked) Snapshot(ctx context.Context, id, name string, used func() proto
 		l.inst.Stacks.Counted = m.Counted
 	}
 	l.Warn("recording the latest snapshot", l.save(syncLater, func(rec *state.Record) { rec.Snapshot = id }))
-	l.prepareSpare(m, afterSnapshot)
+	l.prepareSpare(m, afterRun)
 	return snapshot.Entry{Manifest: m, Durable: durable}, nil
 }
 
@@ -126,9 +126,9 @@ func (l Locked) Snapshot(ctx context.Context, id, name string, used func() proto
 func (l Locked) Restore(ctx context.Context, m *snapshot.Manifest, clock string, wait time.Duration) error {
 	how := swap{event: state.Restore, clock: clock, wait: wait, parent: m.ID}
 	isAnothers := m.Session != l.id
-	spareDelay := afterHop
+	spareDelay := afterRun
 	if l.Record().Snapshot == m.ID {
-		spareDelay = afterRestore
+		spareDelay = afterRepeat
 	}
 	if isAnothers {
 		how.hello = l.hello()

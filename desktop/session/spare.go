@@ -18,11 +18,10 @@ const (
 	maxSpares     = 8
 	maxSpareBytes = 96 << 20
 	spareLife     = 2 * time.Minute
-	// A run of snapshots wants no spare until it has ended. A restore tends to be repeated.
-	afterSnapshot = 150 * time.Millisecond
-	afterRestore  = 20 * time.Millisecond
-	// One who hops between snapshots would only be slowed by a spare of each.
-	afterHop = time.Second
+	// A run of snapshots, or of hops between them, wants no spare until it has ended. A second restore of one snapshot
+	// tends to be followed by a third.
+	afterRun    = 150 * time.Millisecond
+	afterRepeat = 20 * time.Millisecond
 )
 
 // spare is a VM loaded ahead of time from the snapshot that a session is likeliest to go back to: the

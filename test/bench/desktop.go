@@ -98,7 +98,7 @@ func benchScreenshot() {
 		return ours[warmUp:], theirs[warmUp:], ourSize, theirSize
 	}
 	ours, theirs, _, _ := measure(func(i int) string { return fmt.Sprint("show ", i%2) })
-	compare("Screenshot after a full repaint", ours, "`scrot` on a bare Xvfb", theirs, 1)
+	compare("Screenshot after a full repaint", ours, "`scrot` on a bare Xvfb", theirs, 4)
 	ours, theirs, ourSize, theirSize := measure(func(i int) string { return fmt.Sprint("dot ", i) })
 	compare("Screenshot after a small change", ours, "the same", theirs, 4)
 	compare("Its size, KiB", ourSize, "the same", theirSize, 0.5)

@@ -51,7 +51,7 @@ func benchCopy() {
 	defer stop()
 	dir := must(os.MkdirTemp("/var/tmp", "carrel-bench-"))
 	defer os.RemoveAll(dir)
-	for _, count := range []int{5_000, 50_000} {
+	for _, count := range []int{5_000, 100_000} {
 		for i := range count {
 			path := filepath.Join(dir, "files", fmt.Sprint(i/100), fmt.Sprint(i))
 			check(os.MkdirAll(filepath.Dir(path), 0o755))
