@@ -19,7 +19,8 @@ func (l Locked) capture(
 	if l.inst.Stacks.Depth() >= snapshot.MaxDepth {
 		l.Warn("merging layers", l.mergeNow(ctx))
 	}
-	if !l.IsFrozen() {
+	// A guest that is stopped cannot be asked.
+	if !l.IsFrozen() && !l.braked && l.owner.CheckFence(l) == nil {
 		l.inst.DiscardDeleted(ctx)
 	}
 	options.Persist = l.saveStacks
