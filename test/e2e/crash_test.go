@@ -147,6 +147,8 @@ func TestAFullHostDiskFailsThePauseAndNotTheSession(t *testing.T) {
 	server.Prefix = []string{"unshare", "--map-root-user", "--mount", "sh", "-c",
 		`mount -t tmpfs -o size=400m tmpfs "$CARREL_HOME" && exec "$@"`, "sh"}
 	require.NoError(t, server.Start())
+	// The rig cannot see into that folder, to end a standby that a killed server has left.
+	t.Cleanup(func() { require.NoError(t, server.Stop(syscall.SIGTERM)) })
 	b := create(t, server, proto.CreateSession{Image: "headless"})
 	b.sh(counter + "head -c 8M /dev/urandom >/dev/shm/noise; sync")
 	b.add(3)
