@@ -8,6 +8,7 @@ package vm
 import (
 	"context"
 	"errors"
+	"iter"
 	"net"
 	"os"
 	"slices"
@@ -175,6 +176,21 @@ func (r CaptureRequest) AwaitReady() error {
 type Pages struct {
 	Numbers []uint32
 	Data    []byte
+}
+
+// Runs yields where each run of consecutive pages starts in a list, and where it ends.
+func Runs(pages []uint32) iter.Seq2[int, int] {
+	return func(yield func(start, end int) bool) {
+		for start, end := 0, 1; start < len(pages); end++ {
+			if end < len(pages) && pages[end] == pages[end-1]+1 {
+				continue
+			}
+			if !yield(start, end) {
+				return
+			}
+			start = end
+		}
+	}
 }
 
 // Capture is a machine's memory at an instant.

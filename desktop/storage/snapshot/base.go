@@ -167,12 +167,9 @@ func (b *Bases) layOut(ctx context.Context, stack []Layer, sizeMB int) (_ *os.Fi
 		return nil, err
 	}
 	err = b.layers.ReadMemory(stack, sizeMB, func(pages []uint32, data []byte) error {
-		for start, end := 0, 1; start < len(pages); end++ {
-			if end == len(pages) || pages[end] != pages[end-1]+1 {
-				if _, err := file.WriteAt(data[start*vm.PageSize:end*vm.PageSize], int64(pages[start])*vm.PageSize); err != nil {
-					return err
-				}
-				start = end
+		for start, end := range vm.Runs(pages) {
+			if _, err := file.WriteAt(data[start*vm.PageSize:end*vm.PageSize], int64(pages[start])*vm.PageSize); err != nil {
+				return err
 			}
 		}
 		return nil

@@ -154,16 +154,15 @@ func (m memory) giveBack(unused []uint32) {
 	const leastRun, mostRuns = 64, 512
 	var calls []systemCall
 	total := 0
-	for start, end := 0, 1; start < len(unused) && len(calls) < mostRuns; end++ {
-		if end < len(unused) && unused[end] == unused[end-1]+1 {
-			continue
+	for start, end := range vm.Runs(unused) {
+		if len(calls) == mostRuns {
+			break
 		}
 		if count := end - start; count >= leastRun {
 			address := uint64(m.address) + uint64(unused[start])*vm.PageSize
 			calls = append(calls, systemCall{unix.SYS_MADVISE, [3]uint64{address, uint64(count) * vm.PageSize, unix.MADV_DONTNEED}})
 			total += count
 		}
-		start = end
 	}
 	if total >= leastGiven {
 		_, _ = callInside(m.pid, calls...) // Then it keeps them until the next pause or restore.
