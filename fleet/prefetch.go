@@ -78,9 +78,11 @@ func (n *Node) prefetch(names []string) {
 		warn(name, err)
 		stored = append(stored, found...)
 	}
-	for _, template := range worthFetching(stored) {
+	wanted := worthFetching(stored)
+	for _, template := range wanted {
 		warn(template.image.Name, n.core.Templates.Prefetch(ctx, template.image, template.shape))
 	}
+	n.core.Log.Info("the fetching of popular templates is over", "templates", len(wanted))
 }
 
 func (n *Node) storedTemplates(ctx context.Context, name string) (stored []storedTemplate, _ error) {

@@ -88,6 +88,7 @@ func TestANodeThatIsBackWithinItsLeaseKeepsItsSessionsRunning(t *testing.T) {
 	kill(t, b, syscall.SIGKILL)()
 	// By now the first server's watchdog would have acted.
 	time.Sleep(leaseSeconds * time.Second / 2)
+	awaitWhole(t)
 	require.Equal(t, vms, b.VMs())
 	require.Equal(t, "unsaved", recalled(t, s))
 }

@@ -120,6 +120,10 @@ func awaitWhole(t *testing.T) {
 	t.Helper()
 	eventually(t, "a ready, b ready", states(t, left))
 	eventually(t, "a ready, b ready", states(t, right))
+	// A template that a node fetches as it starts is run once, in a VM that tests would count.
+	for _, node := range []*cluster.Member{a, b} {
+		eventually(t, true, func() bool { return strings.Contains(node.LogOfThisRun(), "popular templates is over") })
+	}
 }
 
 // begin waits for the fleet to be whole, and has the test leave no session behind.

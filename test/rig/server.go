@@ -54,6 +54,8 @@ type Server struct {
 
 	cmd    *exec.Cmd
 	exited chan error
+	// logStart is where the latest run begins in the log.
+	logStart int
 }
 
 // NewServer prepares a server. config is added to its YAML.
@@ -105,7 +107,7 @@ func (s *Server) Start() error {
 		return err
 	}
 	defer log.Close()
-	logStart := len(s.Log())
+	s.logStart = len(s.Log())
 	cmd := s.serverCommand()
 	cmd.Stdout = log
 	cmd.Stderr = log
@@ -119,7 +121,7 @@ func (s *Server) Start() error {
 		exited <- cmd.Wait()
 		close(exited)
 	}()
-	return s.awaitServing(logStart)
+	return s.awaitServing()
 }
 
 func (s *Server) serverCommand() *exec.Cmd {
@@ -137,12 +139,12 @@ func (s *Server) serverCommand() *exec.Cmd {
 	return cmd
 }
 
-// awaitServing reads the log from logStart on, until the server says that it is serving. If the client has no URL yet,
+// awaitServing reads the log until the server says that it is serving. If the client has no URL yet,
 // it is given the server's URL and token.
-func (s *Server) awaitServing(logStart int) (err error) {
+func (s *Server) awaitServing() (err error) {
 	deadline := time.Now().Add(2 * time.Minute)
 	for time.Now().Before(deadline) {
-		if found := serving.FindStringSubmatch(s.Log()[logStart:]); found != nil {
+		if found := serving.FindStringSubmatch(s.LogOfThisRun()); found != nil {
 			if s.URL == "" {
 				s.URL = found[1]
 				s.Token, err = carrel.ReadToken(s.Inside(s.Home))
@@ -151,7 +153,7 @@ func (s *Server) awaitServing(logStart int) (err error) {
 		}
 		select {
 		case err := <-s.exited:
-			return fmt.Errorf("the server ended (%w): %s", err, s.Log()[logStart:])
+			return fmt.Errorf("the server ended (%w): %s", err, s.LogOfThisRun())
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
@@ -183,6 +185,9 @@ func (s *Server) Log() string {
 	data, _ := os.ReadFile(filepath.Join(s.Dir, "server.log")) // Before the first start there is none.
 	return string(data)
 }
+
+// LogOfThisRun is what it has printed since it was last started.
+func (s *Server) LogOfThisRun() string { return s.Log()[s.logStart:] }
 
 // VMs lists the processes that run in this server's folders for VMs, but for the standbys, which have no guest.
 func (s *Server) VMs() []int { return s.processes(false) }
