@@ -71,6 +71,13 @@ func TestPlannedStrokesTypeTheTextOnAnyLayout(t *testing.T) {
 	})
 }
 
+func TestShiftIsUsedOnlyOnceEverySpareKeycodeIsLent(t *testing.T) {
+	runs, err := NewKeymap(9, 2, []Keysym{Shift, 0, 0, 0, 0, 0}).Plan([]Keysym{'a', 'b', 'c', 'd'})
+	require.NoError(t, err)
+	require.Len(t, runs, 1)
+	require.Equal(t, []Stroke{{10, false}, {11, false}, {10, true}, {11, true}}, runs[0].Strokes)
+}
+
 func TestAnActionStaysOnTheScreenAndLeavesNothingDown(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		number := rapid.OneOf(rapid.IntRange(-3, 12), rapid.SampledFrom([]int{math.MinInt, math.MaxInt}))

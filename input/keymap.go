@@ -94,9 +94,11 @@ func (m Keymap) Plan(syms []Keysym) ([]Run, error) {
 				clear(borrowed)
 			}
 			run := &runs[len(runs)-1]
-			stroke = Stroke{m.Spare[len(borrowed)/levels], len(borrowed)%levels == 1}
+			// Programs hear of each press of Shift too, so it is used only once every keycode has been lent.
+			place := len(borrowed) % len(m.Spare)
+			stroke = Stroke{m.Spare[place], len(borrowed) >= len(m.Spare)}
 			if stroke.Shift {
-				run.Loans[len(run.Loans)-1].Syms[1] = sym
+				run.Loans[place].Syms[1] = sym
 			} else {
 				// Both levels are filled: given a lone capital, X would put its small letter first.
 				run.Loans = append(run.Loans, Loan{stroke.Keycode, [2]Keysym{sym, sym}})

@@ -134,12 +134,18 @@ func (c *Conn) press(event guest.Event, keymap *input.Keymap) error {
 	}
 	stroke, ok := keymap.Find(event.Code)
 	if !ok {
+		if err := c.checkSpare(keymap); err != nil {
+			return err
+		}
 		if len(keymap.Spare) == 0 {
 			return input.ErrNoSpareKey
 		}
 		stroke = input.Stroke{Keycode: keymap.Spare[0]}
 		keymap.Spare = keymap.Spare[1:]
-		c.lend([]input.Loan{{Keycode: stroke.Keycode, Syms: [2]input.Keysym{event.Code, event.Code}}})
+		loan := input.Loan{Keycode: stroke.Keycode, Syms: [2]input.Keysym{event.Code, event.Code}}
+		if err := c.lend([]input.Loan{loan}); err != nil {
+			return err
+		}
 		keymap.Add(event.Code, stroke)
 	}
 	keycodes := []byte{stroke.Keycode}

@@ -28,7 +28,7 @@ func (c *Conn) Type(ctx context.Context, text string) error {
 	if err != nil {
 		return err
 	}
-	runs, err := keymap.Plan(syms)
+	runs, err := c.plan(&keymap.Keymap, syms)
 	if err != nil {
 		return err
 	}
@@ -50,7 +50,9 @@ func (c *Conn) typeRuns(ctx context.Context, runs []input.Run, shift byte) (type
 				return typed, err
 			}
 		}
-		c.lend(run.Loans)
+		if err := c.lend(run.Loans); err != nil {
+			return typed, err
+		}
 		for strokes := range slices.Chunk(run.Strokes, strokesPerSync) {
 			if err := ctx.Err(); err != nil {
 				return typed, err
@@ -140,38 +142,4 @@ func (c *Conn) neutralise(state keyState) (restore func()) {
 		xproto.ChangeKeyboardControl(c.x, xproto.KbAutoRepeatMode, []uint32{uint32(state.autoRepeat)})
 		restoreLocks()
 	}
-}
-
-// lend remaps spare keycodes, neighbours in one request, since every program hears of each request.
-func (c *Conn) lend(loans []input.Loan) {
-	var syms []xproto.Keysym
-	for i, loan := range loans {
-		if !slices.Contains(c.keyboard.lent, loan.Keycode) {
-			c.keyboard.lent = append(c.keyboard.lent, loan.Keycode)
-		}
-		syms = append(syms, xproto.Keysym(loan.Syms[0]), xproto.Keysym(loan.Syms[1]))
-		if i == len(loans)-1 || loans[i+1].Keycode != loan.Keycode+1 {
-			count := byte(len(syms) / 2)
-			xproto.ChangeKeyboardMapping(c.x, count, xproto.Keycode(loan.Keycode-count+1), 2, syms)
-			syms = nil
-		}
-	}
-}
-
-// returnLoans empties the borrowed keycodes that are not held, once the program has read them.
-func (c *Conn) returnLoans(ctx context.Context) error {
-	var blanks []input.Loan
-	for _, keycode := range c.keyboard.lent {
-		if c.keyboard.down[keycode] == 0 {
-			blanks = append(blanks, input.Loan{Keycode: keycode})
-		}
-	}
-	if len(blanks) == 0 {
-		return nil
-	}
-	err := c.awaitFocused(ctx)
-	c.lend(blanks)
-	isUp := func(keycode byte) bool { return c.keyboard.down[keycode] == 0 }
-	c.keyboard.lent = slices.DeleteFunc(c.keyboard.lent, isUp)
-	return err
 }

@@ -2,17 +2,22 @@ package display
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/jezek/xgb"
 	"github.com/jezek/xgb/xproto"
 )
 
-// xgb has no XKB. These are the three requests of it that typing needs, laid out as in the XKB protocol's Appendix D.
+// xgb has no XKB. These are the requests of it that typing needs, laid out as in the XKB protocol's Appendix D.
 const (
 	xkbUseExtension   = 0
 	xkbGetState       = 4
 	xkbLatchLockState = 5
+	xkbGetMap         = 8
+	xkbSetMap         = 9
 	xkbCoreKeyboard   = 0x100
+	// xkbKeySymbols is the part of a keymap that has the keys' symbol maps.
+	xkbKeySymbols = 1 << 1
 )
 
 // lockState is what the lock keys and the layout switcher have left on.
@@ -68,4 +73,46 @@ func (c *Conn) setLocks(state lockState) {
 	request[8], request[9] = 1, state.group
 	request[10], request[13] = 0xff, 1
 	c.x.NewRequest(request, c.x.NewCookie(false, false))
+}
+
+// symbolMap is a key as XKB sends it: a type for each of four groups, the counts of its groups, its levels and its
+// keysyms, and from symbolsAt the keysyms.
+type symbolMap []byte
+
+const symbolsAt = 8
+
+func (m symbolMap) count() int { return int(xgb.Get16(m[6:])) }
+
+// keySymbols reads a range of keys.
+func (c *Conn) keySymbols(first, last byte) (keys []symbolMap, _ error) {
+	const replyHeader = 40
+	request := c.xkbRequest(xkbGetMap, 28)
+	xgb.Put16(request[8:], xkbKeySymbols)
+	request[12], request[13] = first, last-first+1
+	reply, err := c.roundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	for rest := symbolMap(reply[replyHeader:]); len(rest) > 0; {
+		size := symbolsAt + 4*rest.count()
+		keys, rest = append(keys, rest[:size]), rest[size:]
+	}
+	return keys, nil
+}
+
+// setKeySymbols replaces a range of keys.
+func (c *Conn) setKeySymbols(first byte, keys []symbolMap) error {
+	const header, recomputeActions = 36, 1 << 1
+	body := slices.Concat(keys...)
+	setup := xproto.Setup(c.x)
+	request := c.xkbRequest(xkbSetMap, header+len(body))
+	xgb.Put16(request[6:], xkbKeySymbols)
+	xgb.Put16(request[8:], recomputeActions)
+	request[10], request[11] = byte(setup.MinKeycode), byte(setup.MaxKeycode)
+	request[14], request[15] = first, byte(len(keys))
+	xgb.Put16(request[16:], uint16((len(body)-symbolsAt*len(keys))/4))
+	copy(request[header:], body)
+	cookie := c.x.NewCookie(true, false)
+	c.x.NewRequest(request, cookie)
+	return cookie.Check()
 }

@@ -177,3 +177,41 @@ func benchInput() {
 	}
 	compare("1,000 ASCII characters, delivered", ours, "`xdotool type`", theirs, 5)
 }
+
+// benchCJK types characters that the layout lacks, and that the editor has not drawn before.
+func benchCJK() {
+	const count = 300
+	server, stop := serve("")
+	defer stop()
+	s := must(server.Create(ctx, proto.CreateSession{}))
+	sh(s, "touch typed")
+	must(s.Act(ctx, carrel.Launch("mousepad", "typed"), longSettle))
+	drawn := proto.Action{Type: "settle", QuietMS: 50, TimeoutMS: 60_000}
+	enter := func(times *samples, text string, how ...proto.Action) {
+		times.time(func() { must(s.Act(ctx, append(how, drawn)...)) })
+		must(s.Act(ctx, carrel.Key("ctrl+s"), longSettle, carrel.Key("ctrl+a"), carrel.Key("delete"), longSettle))
+		if sh(s, "cat typed") != text {
+			panic("the text arrived changed")
+		}
+	}
+	next := rune(0x4e00)
+	distinct := func() string {
+		var text strings.Builder
+		for range count {
+			text.WriteRune(next)
+			next++
+		}
+		return text.String()
+	}
+	ascii := strings.Repeat("The quick brown fox (No. 42) jumps over the lazy dog! ", 6)[:count]
+	var ours, theirs, pasted samples
+	for range 6 {
+		enter(&theirs, ascii, carrel.Type(ascii))
+		text := distinct()
+		enter(&ours, text, carrel.Type(text))
+		text = distinct()
+		enter(&pasted, text, proto.Action{Type: "clipboard_set", Text: &text}, carrel.Key("ctrl+v"))
+	}
+	compare("300 distinct CJK characters, typed into Mousepad and drawn", ours[1:], "300 of ASCII", theirs[1:], 1/1.5)
+	bound("As many, pasted and drawn", pasted[1:], 0)
+}

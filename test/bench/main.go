@@ -39,6 +39,7 @@ var sections = []section{
 	{"create", benchCreate},
 	{"screenshot", benchScreenshot},
 	{"input", benchInput},
+	{"cjk", benchCJK},
 	{"idle", benchIdle},
 	{"density", benchDensity},
 	{"snapshot", benchSnapshot},

@@ -91,7 +91,7 @@ func TestFirefoxIsOpenAndGetsExactInput(t *testing.T) {
 		b.act(proto.Action{Type: "clipboard_set", Text: new("untouched")})
 		busy := must(b.Start(b.ctx, proto.Exec{Command: "while :; do :; done"}))(t)
 		for i := range rounds(1, 20) {
-			text := distinctCJK(500*i, rounds(120, 500))
+			text := distinctCJK(500*i, 500)
 			reported(b, text+"|", carrel.Type(text))
 		}
 		require.NoError(t, busy.Signal(b.ctx, "KILL"))

@@ -111,6 +111,19 @@ func TestProgramsGetExactlyWhatIsTypedAndPasted(t *testing.T) {
 		b.act(carrel.Key("alt+shift"), carrel.Key("capslock"))
 		b.sh("setxkbmap -layout us -option")
 	})
+	b.run("borrowing keys leaves any keymap as it was", func(t *testing.T, b *box) {
+		for i, change := range []string{
+			"setxkbmap -layout de -variant neo",
+			"setxkbmap -layout us,ru,gr,il -variant ''",
+			"setxkbmap -layout us; xmodmap -e 'keycode 108 = Mode_switch' -e 'keycode 171 = a A adiaeresis Adiaeresis'",
+		} {
+			b.sh("%s", change)
+			before, text := b.sh("xkbcomp $DISPLAY -"), "x"+distinctCJK(50*i, 50)
+			saved(b, text, carrel.Type(text))
+			require.Equal(t, before, b.sh("xkbcomp $DISPLAY -"), change)
+		}
+		b.sh("setxkbmap -layout us")
+	})
 	b.run("a terminal, and moving the focus by a click", func(t *testing.T, b *box) {
 		launch := carrel.Launch("xfce4-terminal", "--title=shell", "--geometry=40x8+700+560",
 			"-x", "sh", "-c", "cat >typed; sleep 1000")
