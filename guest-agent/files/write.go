@@ -42,6 +42,7 @@ func (o Owner) Unpack(path string, r io.Reader) error {
 	if err := o.Mkdir(filepath.Dir(path)); err != nil {
 		return err
 	}
+	defer lendSpareProcessor()()
 	return tree.Unpack(r, path, (*tree.Owner)(&o))
 }
 

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -57,10 +56,13 @@ func removeIfFailed(dir string, err *error) {
 type extractor struct {
 	root  *os.Root
 	owner *Owner
-	// folder is the last entry's, and folderName its name in root.
+	// folder is the last entry's, folderFile the same for the system's own calls, and folderName its name in root.
 	folder     *os.Root
+	folderFile *os.File
 	folderName string
 	buffer     []byte
+	// givenAsAsked has the modes that a new file has been seen to get whole, whatever the umask and the default ACL.
+	givenAsAsked [fs.ModePerm + 1]bool
 }
 
 func extract(r io.Reader, stage string, owner *Owner) error {
@@ -118,25 +120,9 @@ func (x *extractor) extract(header *tar.Header, content io.Reader) error {
 	case tar.TypeLink:
 		return x.root.Link(filepath.FromSlash(header.Linkname), name)
 	case tar.TypeReg, tar.TypeGNUSparse:
-		if err := x.writeFile(base, mode, content); err != nil {
-			return err
-		}
-		return x.folder.Chtimes(base, header.ModTime, header.ModTime)
+		return x.writeFile(base, mode, header.ModTime, content)
 	}
 	return proto.Errorf(proto.Invalid, "the archive's entry %s is not a file, folder or link", proto.Quote(header.Name))
-}
-
-func (x *extractor) writeFile(base string, mode fs.FileMode, content io.Reader) error {
-	// Go would otherwise set O_NONBLOCK and clear it again, in four more calls.
-	file, err := x.folder.OpenFile(base, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NONBLOCK, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = io.CopyBuffer(struct{ io.Writer }{file}, struct{ io.Reader }{content}, x.buffer)
-	if x.owner != nil {
-		err = errors.Join(err, file.Chown(x.owner.UID, x.owner.GID))
-	}
-	return errors.Join(err, file.Chmod(mode), file.Close())
 }
 
 func (x *extractor) own(name string) error {
@@ -166,12 +152,13 @@ func (x *extractor) enterFolder(name string) error {
 	}
 	x.leaveFolder()
 	x.folder, x.folderName = folder, name
-	return nil
+	x.folderFile, err = folder.Open(".")
+	return err
 }
 
 func (x *extractor) leaveFolder() {
 	if x.folder != nil {
-		_ = x.folder.Close() // Nothing was written through it.
+		_, _ = x.folder.Close(), x.folderFile.Close() // Nothing was written through them.
 	}
 }
 

@@ -1,6 +1,7 @@
 package carrel
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"crypto/rand"
@@ -75,7 +76,12 @@ func (s *Session) uploadArchive(ctx context.Context, remote string, pack func(io
 	archive, writer := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {
-		err := pack(writer)
+		// Each write is a chunk on the wire and a call into the guest, and tar makes three for a small file.
+		buffered := bufio.NewWriterSize(writer, 128<<10)
+		err := pack(buffered)
+		if err == nil {
+			err = buffered.Flush()
+		}
 		writer.CloseWithError(err)
 		packed <- err
 	}()

@@ -59,12 +59,18 @@ func benchCopy() {
 		}
 		onHost(`tar -cf "$1/files.tar" -C "$1" files`, dir)
 		var ours, theirs samples
-		s := must(server.Create(ctx, proto.CreateSession{Image: "headless"}))
-		check(s.Upload(ctx, filepath.Join(dir, "files.tar"), "files.tar"))
-		theirs.time(func() { sh(s, "tar -xf files.tar") })
-		sh(s, "sync")
-		ours.time(func() { runCLI(server, "cp", filepath.Join(dir, "files"), s.ID+":copied") })
-		check(s.Delete(ctx))
+		// Each side has a new session, whose memory and disk are not yet full of the other's files.
+		for range max(1, 15_000/count) {
+			s := must(server.Create(ctx, proto.CreateSession{Image: "headless"}))
+			check(s.Upload(ctx, filepath.Join(dir, "files.tar"), "files.tar"))
+			sh(s, "sync")
+			theirs.time(func() { sh(s, "tar -xf files.tar") })
+			check(s.Delete(ctx))
+			s = must(server.Create(ctx, proto.CreateSession{Image: "headless"}))
+			sh(s, "sync")
+			ours.time(func() { runCLI(server, "cp", filepath.Join(dir, "files"), s.ID+":copied") })
+			check(s.Delete(ctx))
+		}
 		compare(fmt.Sprintf("`carrel cp` of %d small files", count), ours, "`tar -x` in the guest", theirs, 1/1.3)
 	}
 }
