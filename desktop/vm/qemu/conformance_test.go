@@ -25,6 +25,7 @@ func TestTheDriverConforms(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			options.Host = vm.Inspect()
+			t.Log("the accelerator is", options.Host.Accel)
 			driver, err := qemu.New(t.Context(), options)
 			require.NoError(t, err)
 			vmtest.Run(t, driver, system)
