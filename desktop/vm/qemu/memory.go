@@ -203,18 +203,3 @@ func (m memory) transfer(
 func (m memory) reachable() bool {
 	return m.read([]uint32{0}, make([]byte, vm.PageSize)) == nil
 }
-
-// buffer is memory outside Go's heap, already faulted in, that goes back to the system when freed.
-type buffer []byte
-
-func newBuffer(pages int) (buffer, error) {
-	b, err := unix.Mmap(-1, 0, pages*vm.PageSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-	if err == nil {
-		// Both are only hints.
-		_ = unix.Madvise(b, unix.MADV_HUGEPAGE)
-		_ = unix.Madvise(b, unix.MADV_POPULATE_WRITE)
-	}
-	return b, err
-}
-
-func (b buffer) free() { _ = unix.Munmap(b) } // It fails only for a buffer that was never made.
