@@ -17,7 +17,7 @@ func (l *Layers) ReadMemory(stack []Layer, sizeMB int, write vm.PageWriter) erro
 	return l.readPages(stack, make([]bool, sizeMB<<20/vm.PageSize), write)
 }
 
-// maxDecoders bounds the blocks that one reading decodes at once. Past that, writing the pages is the slower part.
+// maxDecoders bounds the blocks that one reading decodes at once. Each has buffers of its own.
 const maxDecoders = 4
 
 // wantedBlock is a block of a layer that has some pages to be read.
@@ -85,7 +85,7 @@ func blocksOf(next wantedBlock, x *index, seen []bool) (found []wantedBlock, _ e
 }
 
 // decodeInOrder writes each block while the next few are being decoded. A session's block is decrypted whole, however few
-// of its pages are wanted, and that is most of the time of a hop between snapshots.
+// of its pages are wanted, and a hop between snapshots wants a few from each of many.
 func decodeInOrder(wanted []wantedBlock, write vm.PageWriter) (err error) {
 	var ahead []chan decodedBlock
 	for len(ahead) > 0 || len(wanted) > 0 && err == nil {

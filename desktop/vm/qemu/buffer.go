@@ -24,7 +24,6 @@ type buffer []byte
 var idle = struct {
 	sync.Mutex
 	buffers map[*time.Timer]buffer
-	bytes   int
 }{buffers: map[*time.Timer]buffer{}}
 
 // newBuffer has room for at least so many pages.
@@ -50,7 +49,6 @@ func takeIdle(size int) buffer {
 		// A timer that has fired is waiting for the lock, to unmap its buffer.
 		if size <= len(b) && len(b) <= 2*size && expiry.Stop() {
 			delete(idle.buffers, expiry)
-			idle.bytes -= len(b)
 			return b
 		}
 	}
@@ -68,7 +66,11 @@ func (b buffer) free() {
 func (b buffer) keepIdle() bool {
 	idle.Lock()
 	defer idle.Unlock()
-	if idle.bytes+len(b) > maxIdleBytes {
+	total := len(b)
+	for _, other := range idle.buffers {
+		total += len(other)
+	}
+	if total > maxIdleBytes {
 		return false
 	}
 	clear(b)
@@ -77,10 +79,8 @@ func (b buffer) keepIdle() bool {
 		idle.Lock()
 		defer idle.Unlock()
 		delete(idle.buffers, expiry)
-		idle.bytes -= len(b)
 		_ = unix.Munmap(b) // It is mapped.
 	})
 	idle.buffers[expiry] = b
-	idle.bytes += len(b)
 	return true
 }
