@@ -12,10 +12,15 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// ready is the page's first button or link with a label that would take a click.
+// ready is the page's first button or link with a label that would take a click. One that has just that label shuts
+// out those with longer ones even while it takes no clicks: the tab Snapshots never stands in for the button Snapshot.
 func ready(label string) string {
-	return fmt.Sprintf(`[...(document.querySelector("dialog") ?? document).querySelectorAll("button, a")].find((e) => `+
-		`e.checkVisibility() && !e.disabled && e.textContent.includes(%q) && !e.closest("[data-unsettled]"))`, label)
+	return fmt.Sprintf(`((label) => {
+		const shown = [...(document.querySelector("dialog") ?? document).querySelectorAll("button, a")]
+			.filter((e) => e.checkVisibility() && e.textContent.includes(label));
+		const exact = shown.filter((e) => e.textContent == label);
+		return (exact.length > 0 ? exact : shown).find((e) => !e.disabled && !e.closest("[data-unsettled]"));
+	})(%q)`, label)
 }
 
 // locate waits for an element, and gives its centre.
@@ -34,10 +39,31 @@ func (p page) locate(element string) (x, y float64) {
 	return at[0], at[1]
 }
 
-// press clicks the button or link with a label, with the mouse.
+// aim makes the page swallow the next click unless it lands on an element, and sets "landed" to whether it did and
+// the page took it.
+const aim = `((wanted, done = new AbortController()) => {
+	window.aiming?.abort();
+	Object.assign(window, {aiming: done, landed: false});
+	for (const type of ["pointerdown", "mousedown", "pointerup", "mouseup", "click"]) addEventListener(type, (event) => {
+		if (!event.isTrusted) return;
+		if (!wanted.contains(event.target)) event.preventDefault(), event.stopImmediatePropagation();
+		if (type == "click") landed = !event.defaultPrevented, done.abort();
+	}, {capture: true, signal: done.signal});
+	return wanted;
+})(%s)`
+
+// press clicks the button or link with a label, with the mouse. If that moves away or is replaced just before the
+// click, press aims again, as a person does.
 func (p page) press(label string) {
 	p.t.Helper()
-	p.do(chromedp.MouseClickXY(p.locate(ready(label))))
+	eventually(p.t, "pressed "+label, func() string {
+		p.do(chromedp.MouseClickXY(p.locate(fmt.Sprintf(aim, ready(label)))))
+		// After a click on a link, this is another page or none.
+		if landed, _ := p.value("window.landed"); landed == "false" {
+			return "missed " + label
+		}
+		return "pressed " + label
+	})
 }
 
 // pressTwice is a double click whose second half comes once the page has changed, and has had time to settle.
