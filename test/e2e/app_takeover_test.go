@@ -80,6 +80,35 @@ func TestInputOverABadLinkIsDeliveredOrVisiblyRefused(t *testing.T) {
 	require.Regexp(t, `^x?again\.$`, probed.Text(typedUntil(t, probe, '.')))
 }
 
+func TestASnapshotsDialogOpensAtOnceAndItsSnapshotComesAfterEarlierKeys(t *testing.T) {
+	t.Parallel()
+	server := ownServer(t, "")
+	b := create(t, server, proto.CreateSession{})
+	link, p := newSlowLink(t, server, 0), openChromium(b)
+	p.open(link.through(server.URL))
+	p.says("form", "Sign in")
+	p.do(chromedp.KeyEvent(server.Token + "\r"))
+	p.press(b.ID)
+	p.shows(pageState, "Live")
+	p.locate(ready("Snapshot"))
+
+	resume := link.stall()
+	defer resume()
+	p.do(chromedp.Focus("#keys"), chromedp.KeyEvent("ab"))
+	p.press("Snapshot")
+	p.do(chromedp.KeyEvent("after the keys\r"))
+	resume()
+	p.says(".toasts", "Snapshot taken")
+	require.Equal(t, "after the keys", must(server.Snapshots(b.ctx, b.ID))(t)[0].Name)
+	var done []string
+	for _, entry := range must(b.Journal(b.ctx))(t) {
+		if entry.Op == "type" || entry.Op == "snapshot" {
+			done = append(done, entry.Op)
+		}
+	}
+	require.Equal(t, []string{"type", "type", "snapshot"}, done)
+}
+
 func TestOnlyADeliberateHandBackTellsTheAgentThatHelpIsDone(t *testing.T) {
 	t.Parallel()
 	b := desktop(t)

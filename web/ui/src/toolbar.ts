@@ -9,9 +9,10 @@ import { share } from "./share";
 import { type Keyed, reconcile, unsettle } from "./steady";
 import type { Session, State, Status } from "./wire";
 
-function takeSnapshot(id: string): Promise<unknown> {
+function takeSnapshot(id: string, outbox: Outbox): Promise<unknown> {
   const name = h("input", { maxLength: 128 });
   const work = async (): Promise<void> => {
+    await outbox.drained();
     await call("POST", sessionPath(id, "/snapshots"), { name: name.value });
     say("Snapshot taken");
   };
@@ -19,10 +20,11 @@ function takeSnapshot(id: string): Promise<unknown> {
   return ask({ heading: "Take a snapshot", verb: "Take it", content: [what, field("Name, if you like", name)], work });
 }
 
-function fork(id: string): Promise<unknown> {
+function fork(id: string, outbox: Outbox): Promise<unknown> {
   const count = h("input", { type: "number", min: "1", max: "256", value: "1", required: true });
   const work = async (): Promise<void> => {
     const request = { count: count.valueAsNumber };
+    await outbox.drained();
     const { sessions } = await call<{ sessions: Session[] }>("POST", sessionPath(id, "/fork"), request);
     say(sessions.length === 1 ? `Forked as ${sessions[0]?.id}` : `Forked into ${sessions.length} sessions`);
   };
@@ -104,7 +106,8 @@ export class Toolbar {
 
   #toolsFor({ id, state, control, you, frozen, has_display }: Status): Tool[] {
     const post = (route: string) => (): Promise<unknown> => call("POST", sessionPath(id, `/${route}`));
-    // These go by another way than the person's keys, and must not overtake them.
+    // These go by another way than the person's keys, and must not overtake them. A dialog opens at once, since the
+    // person may be typing its answer already, and waits in its own work.
     const afterInput = (work: () => Promise<unknown>) => (): Promise<unknown> => this.outbox.drained().then(work);
     const takeOver = async (): Promise<void> => {
       this.#isTakingOver = true;
@@ -143,9 +146,9 @@ export class Toolbar {
         op: "snapshot",
         symbol: "snapshot",
         label: "Snapshot",
-        work: afterInput(() => takeSnapshot(id)),
+        work: () => takeSnapshot(id, this.outbox),
       },
-      { ...managing, id: "fork", op: "fork", symbol: "fork", label: "Fork", work: afterInput(() => fork(id)) },
+      { ...managing, id: "fork", op: "fork", symbol: "fork", label: "Fork", work: () => fork(id, this.outbox) },
       frozen
         ? { ...freezing, op: "thaw", classes: "plain.tight", label: "Thaw", work: post("thaw") }
         : { ...freezing, op: "freeze", classes: "bare", label: "Freeze: stop it at once", work: post("freeze") },
