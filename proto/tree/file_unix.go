@@ -49,15 +49,10 @@ func createAt(folder int, base string, mode fs.FileMode) (descriptor, error) {
 	}
 }
 
-// fill gives a new file its content, its owner and its exact mode.
+// fill gives a new file its content and its exact mode.
 func (x *extractor) fill(file descriptor, mode fs.FileMode, content io.Reader) error {
 	if _, err := io.CopyBuffer(file, struct{ io.Reader }{content}, x.buffer); err != nil {
 		return err
-	}
-	if x.owner != nil {
-		if err := unix.Fchown(int(file), x.owner.UID, x.owner.GID); err != nil {
-			return err
-		}
 	}
 	if x.givenAsAsked[mode] {
 		return nil

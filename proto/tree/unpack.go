@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
+	"time"
 
 	"github.com/carrel-vm/carrel/proto"
 )
@@ -17,7 +19,7 @@ type Owner struct{ UID, GID int }
 
 // Unpack lays an archive's contents over dir, which it makes if need be. Nothing appears in dir until
 // the whole archive has arrived, and nothing is written outside dir, whatever the archive holds.
-// owner is optional.
+// owner is optional, and needs root on Linux.
 func Unpack(r io.Reader, dir string, owner *Owner) (err error) {
 	err = os.Mkdir(dir, 0o755)
 	if err != nil && !errors.Is(err, fs.ErrExist) {
@@ -65,6 +67,10 @@ type extractor struct {
 	givenAsAsked [fs.ModePerm + 1]bool
 }
 
+// turn is how long extraction goes on before it yields. After 10 ms, Go's monitor thread would preempt it and then poll
+// every 20 µs for a while. In an emulated guest, those switches of thread are a fifth of the time.
+const turn = 6 * time.Millisecond
+
 func extract(r io.Reader, stage string, owner *Owner) error {
 	const bufferBytes = 128 << 10
 	root, err := os.OpenRoot(stage)
@@ -72,24 +78,44 @@ func extract(r io.Reader, stage string, owner *Owner) error {
 		return err
 	}
 	defer root.Close()
+	if owner != nil {
+		// A folder with the setgid bit would pass on its own group.
+		if err := errors.Join(root.Lchown(".", owner.UID, owner.GID), root.Chmod(".", 0o700)); err != nil {
+			return err
+		}
+	}
 	x := extractor{root: root, owner: owner, buffer: make([]byte, bufferBytes)}
 	defer x.leaveFolder()
 	r = bufio.NewReaderSize(r, bufferBytes)
 	archive := tar.NewReader(r)
-	for {
-		header, err := archive.Next()
-		if errors.Is(err, io.EOF) {
-			// An archive cut between two entries looks whole to tar. Reading r to its end finds the cut.
-			_, err = io.Copy(io.Discard, r)
-			return err
-		}
-		if err != nil {
-			return explainTar(err)
-		}
-		if err := x.extract(header, archive); err != nil {
+	for isDone := false; !isDone; runtime.Gosched() {
+		if isDone, err = x.takeTurn(archive); err != nil {
 			return explainTar(err)
 		}
 	}
+	// An archive cut between two entries looks whole to tar. Reading r to its end finds the cut.
+	_, err = io.Copy(io.Discard, r)
+	return err
+}
+
+// takeTurn extracts entries for one turn.
+func (x *extractor) takeTurn(archive *tar.Reader) (isDone bool, _ error) {
+	if x.owner != nil {
+		defer makeFilesAs(*x.owner)()
+	}
+	for began := time.Now(); time.Since(began) < turn; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return true, nil
+		}
+		if err != nil {
+			return false, err
+		}
+		if err := x.extract(header, archive); err != nil {
+			return false, err
+		}
+	}
+	return false, nil
 }
 
 // explainTar words the errors that a malformed archive causes, and returns any other as it is.
@@ -114,22 +140,15 @@ func (x *extractor) extract(header *tar.Header, content io.Reader) error {
 		return nil
 	case tar.TypeDir:
 		// The owner keeps the right to write, or the folder could not be filled.
-		return errors.Join(x.folder.MkdirAll(base, 0o700), x.folder.Chmod(base, mode|0o700), x.own(name))
+		return errors.Join(x.folder.MkdirAll(base, 0o700), x.folder.Chmod(base, mode|0o700))
 	case tar.TypeSymlink:
-		return errors.Join(x.folder.Symlink(header.Linkname, base), x.own(name))
+		return x.folder.Symlink(header.Linkname, base)
 	case tar.TypeLink:
 		return x.root.Link(filepath.FromSlash(header.Linkname), name)
 	case tar.TypeReg, tar.TypeGNUSparse:
 		return x.writeFile(base, mode, header.ModTime, content)
 	}
 	return proto.Errorf(proto.Invalid, "the archive's entry %s is not a file, folder or link", proto.Quote(header.Name))
-}
-
-func (x *extractor) own(name string) error {
-	if x.owner == nil {
-		return nil
-	}
-	return x.root.Lchown(name, x.owner.UID, x.owner.GID)
 }
 
 // enterFolder makes a folder that the archive has not listed.
@@ -142,7 +161,7 @@ func (x *extractor) enterFolder(name string) error {
 		if err := x.enterFolder(filepath.Dir(name)); err != nil {
 			return err
 		}
-		if err := errors.Join(x.root.Mkdir(name, 0o755), x.own(name)); err != nil {
+		if err := x.root.Mkdir(name, 0o755); err != nil {
 			return err
 		}
 		folder, err = x.root.OpenRoot(name)

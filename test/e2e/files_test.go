@@ -39,6 +39,21 @@ func TestCoreFilesGoInAndOutWhole(t *testing.T) {
 		require.ElementsMatch(t, names, listed)
 		require.Equal(t, "7 user", b.sh("echo $(find new -type f -printf x | wc -c) $(find new -printf '%%u\\n' | sort -u)"))
 	})
+	b.run("a folder's files, links and folders are the user's", func(t *testing.T, b *box) {
+		dir := t.TempDir()
+		for i := range 200 {
+			folder := filepath.Join(dir, fmt.Sprint(i%3), "inner")
+			require.NoError(t, os.MkdirAll(folder, 0o755))
+			require.NoError(t, os.WriteFile(filepath.Join(folder, fmt.Sprint(i)), nil, 0o644))
+		}
+		require.NoError(t, os.Symlink("0", filepath.Join(dir, "link")))
+		// The user can neither enter this place nor has its group.
+		b.sh("sudo install -d -m 2700 -g daemon /srv/closed /srv/closed/owned")
+		require.NoError(t, b.Upload(b.ctx, dir, "/srv/closed/owned"))
+		const owners = "echo $(sudo find /srv/closed/owned -mindepth 1 -printf '%%u:%%g\\n' | sort | uniq -c)"
+		require.Equal(t, "207 user:user", b.sh(owners))
+		require.Equal(t, "0", b.sh("grep -h '^[UG]id:' /proc/1/task/*/status | cut -f5 | sort -u"), "the agent is root again")
+	})
 	b.run("a large file streams", func(t *testing.T, b *box) {
 		data := func() io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{1}), 40<<20) }
 		sum := func(r io.Reader) string {
