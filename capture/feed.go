@@ -49,9 +49,10 @@ func NewFeed() *Feed {
 // It tells sized the screen's size at each look.
 func (f *Feed) Follow(ctx context.Context, m *Mirror, sized func(guest.Size)) error {
 	defer f.setBehind(false)
+	var heard news
 	for since := Version(0); ; {
 		var moved bool
-		version, changed, err := m.look(ctx, func() {
+		now, err := m.look(ctx, heard, func() {
 			sized(m.size())
 			moved = f.copy(m.picture, m.changes(since))
 		})
@@ -59,7 +60,7 @@ func (f *Feed) Follow(ctx context.Context, m *Mirror, sized func(guest.Size)) er
 			return err
 		}
 		// Viewers ask again only when they have had something. One that has not is still waiting.
-		since = version
+		since, heard = now.version, news{}
 		if moved {
 			f.setBehind(true)
 			select {
@@ -72,7 +73,7 @@ func (f *Feed) Follow(ctx context.Context, m *Mirror, sized func(guest.Size)) er
 				continue
 			}
 		}
-		if err := m.awaitDamage(ctx, changed, nil); err != nil {
+		if heard, err = m.awaitDamage(ctx, now, true, nil); err != nil {
 			return err
 		}
 	}

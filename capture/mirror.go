@@ -3,6 +3,7 @@
 package capture
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"io"
@@ -16,8 +17,8 @@ type Source interface {
 	// Frame passes apply all that was drawn before the call and since the last frame, or the whole
 	// screen. It has checked that the rectangles lie inside the screen.
 	Frame(ctx context.Context, whole bool, apply func(guest.Frame, io.Reader) error) error
-	// AwaitDamage returns once something may have been drawn that no frame has carried.
-	AwaitDamage(context.Context) error
+	// AwaitDamage returns once something may have been drawn that no frame has carried, with a glimpse of it or nil.
+	AwaitDamage(context.Context, guest.Damage) (*guest.Glimpse, error)
 	// Cursor returns the pointer's picture, which is not part of any frame.
 	Cursor(context.Context) (guest.Cursor, error)
 }
@@ -37,7 +38,9 @@ type Mirror struct {
 	valid bool
 	// changed is closed and replaced when the version moves.
 	changed chan struct{}
-	last    cachedStill
+	// frames counts those asked for, and glimpses those used since the last.
+	frames, glimpses int
+	last             cachedStill
 	// pointed and scaled are empty until a screenshot needs them.
 	pointed pointed
 	scaled  scaled
@@ -50,6 +53,11 @@ func NewMirror(source Source, limits proto.Limits) *Mirror {
 
 // synced brings the mirror up to date, and calls use while it cannot change.
 func (m *Mirror) synced(ctx context.Context, use func() error) error {
+	return m.syncedBy(ctx, news{}, use)
+}
+
+// syncedBy is synced, but takes a glimpse in place of a frame if it can.
+func (m *Mirror) syncedBy(ctx context.Context, heard news, use func() error) (err error) {
 	select {
 	case m.turn <- struct{}{}:
 		defer func() { <-m.turn }()
@@ -57,9 +65,14 @@ func (m *Mirror) synced(ctx context.Context, use func() error) error {
 		return context.Cause(ctx)
 	}
 	before := m.version
-	err := m.source.Frame(ctx, !m.valid, func(frame guest.Frame, pixels io.Reader) error {
-		return m.apply(frame, pixels, before+1)
-	})
+	apply := func(frame guest.Frame, pixels io.Reader) error { return m.apply(frame, pixels, before+1) }
+	if m.canUse(heard) {
+		m.glimpses++
+		err = apply(heard.glimpse.Frame, bytes.NewReader(heard.glimpse.Pixels))
+	} else {
+		m.frames, m.glimpses = m.frames+1, 0
+		err = m.source.Frame(ctx, !m.valid, apply)
+	}
 	m.valid = err == nil
 	if m.version != before {
 		close(m.changed)

@@ -67,7 +67,8 @@ func (s *screen) Frame(_ context.Context, whole bool, apply func(guest.Frame, io
 	return apply(frame, bytes.NewReader(pixels))
 }
 
-func (*screen) AwaitDamage(context.Context) error            { return nil }
+func (*screen) AwaitDamage(context.Context, guest.Damage) (*guest.Glimpse, error) { return nil, nil }
+
 func (*screen) Cursor(context.Context) (guest.Cursor, error) { return guest.Cursor{}, nil }
 
 func paste(t require.TestingT, onto *image.RGBA, at image.Point, data []byte) *image.RGBA {

@@ -66,7 +66,7 @@ func (m *Mirror) Settle(ctx context.Context, s Settling) (bool, error) {
 		}
 		var changed, progress bool
 		asked := time.Now()
-		_, moved, err := m.look(ctx, func() { changed, progress = watch.note(&m.surface) })
+		now, err := m.look(ctx, news{}, func() { changed, progress = watch.note(&m.surface) })
 		if err != nil {
 			return false, err
 		}
@@ -86,14 +86,14 @@ func (m *Mirror) Settle(ctx context.Context, s Settling) (bool, error) {
 		if !still {
 			wait = min(wait, time.Until(quietAt), time.Until(calmAt))
 		}
-		if err := m.awaitDamageOr(ctx, moved, s.Rested, wait); err != nil {
+		if err := m.awaitDamageOr(ctx, now, s.Rested, wait); err != nil {
 			return false, err
 		}
 	}
 }
 
 // awaitDamageOr also returns after a time, or when a channel that may be nil is closed.
-func (m *Mirror) awaitDamageOr(ctx context.Context, moved, sooner <-chan struct{}, wait time.Duration) error {
+func (m *Mirror) awaitDamageOr(ctx context.Context, since moment, sooner <-chan struct{}, wait time.Duration) error {
 	early, cancel := context.WithTimeout(context.Background(), wait)
 	watching := make(chan struct{})
 	defer func() { cancel(); <-watching }()
@@ -105,14 +105,15 @@ func (m *Mirror) awaitDamageOr(ctx context.Context, moved, sooner <-chan struct{
 		case <-early.Done():
 		}
 	}()
-	return m.awaitDamage(ctx, moved, early.Done())
+	_, err := m.awaitDamage(ctx, since, false, early.Done())
+	return err
 }
 
 // AwaitChange returns once the screen may differ from what it is now, or after a time.
 func (m *Mirror) AwaitChange(ctx context.Context, timeLimit time.Duration) error {
-	_, moved, err := m.look(ctx, func() {})
+	now, err := m.look(ctx, news{}, func() {})
 	if err != nil {
 		return err
 	}
-	return m.awaitDamageOr(ctx, moved, nil, timeLimit)
+	return m.awaitDamageOr(ctx, now, nil, timeLimit)
 }

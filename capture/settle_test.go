@@ -53,7 +53,7 @@ func TestChangesHoldEveryChangedPixel(t *testing.T) {
 		s := newScreen(333, 211)
 		printOf := func() *Fingerprint {
 			mirror := NewMirror(s, proto.DefaultLimits())
-			_, _, err := mirror.look(ctx, func() {})
+			_, err := mirror.look(ctx, news{}, func() {})
 			require.NoError(t, err)
 			return mirror.fingerprint()
 		}

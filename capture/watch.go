@@ -4,44 +4,72 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/carrel-vm/carrel/proto/guest"
 )
 
 // minLook spaces out looks at a screen that is being redrawn all the time.
 const minLook = 15 * time.Millisecond
 
-// look syncs, and returns the version and a channel that is closed when it has been passed.
-func (m *Mirror) look(ctx context.Context, use func()) (version Version, changed <-chan struct{}, err error) {
-	err = m.synced(ctx, func() error {
-		version, changed = m.version, m.changed
+// moment is a mirror as one look found it.
+type moment struct {
+	version Version
+	// changed is closed when the version has been passed.
+	changed          <-chan struct{}
+	frames, glimpses int
+}
+
+// news is what a wait has learnt. The zero value has nothing.
+type news struct {
+	glimpse *guest.Glimpse
+	// after is when the wait began.
+	after moment
+}
+
+// canUse is false for a glimpse that a frame may have overtaken, since it would bring older pixels back.
+func (m *Mirror) canUse(heard news) bool {
+	return heard.glimpse != nil && m.valid && heard.glimpse.Size == m.size() &&
+		heard.after.frames == m.frames && heard.after.glimpses == m.glimpses
+}
+
+// look brings the mirror up to date, or with a glimpse up to when that was taken. It calls use while it cannot change.
+func (m *Mirror) look(ctx context.Context, heard news, use func()) (now moment, err error) {
+	err = m.syncedBy(ctx, heard, func() error {
+		now = moment{m.version, m.changed, m.frames, m.glimpses}
 		use()
 		return nil
 	})
-	return version, changed, err
+	return now, err
 }
 
 // awaitDamage waits until the guest has drawn something, or another caller's sync has taken the damage first. It
-// returns nil at the deadline, if there is one.
-func (m *Mirror) awaitDamage(ctx context.Context, changed <-chan struct{}, deadline <-chan struct{}) error {
+// returns with no error at the deadline, if there is one. A caller that wants a glimpse must look next.
+func (m *Mirror) awaitDamage(ctx context.Context, since moment, glimpse bool, deadline <-chan struct{}) (news, error) {
 	select {
 	case <-time.After(minLook):
 	case <-deadline:
-		return nil
+		return news{}, nil
 	case <-ctx.Done():
-		return context.Cause(ctx)
+		return news{}, context.Cause(ctx)
 	}
 	wait, cancel := context.WithCancel(ctx)
-	damaged := make(chan error, 1)
-	go func() { damaged <- m.source.AwaitDamage(wait) }()
 	defer cancel()
+	heard := news{after: since}
+	damaged := make(chan error, 1)
+	go func() {
+		var err error
+		heard.glimpse, err = m.source.AwaitDamage(wait, guest.Damage{Glimpse: glimpse, Seen: since.glimpses})
+		damaged <- err
+	}()
 	select {
 	case err := <-damaged:
-		return err
-	case <-changed:
+		return heard, err
+	case <-since.changed:
 	case <-deadline:
 	}
 	cancel()
 	if err := <-damaged; !errors.Is(err, context.Canceled) {
-		return err
+		return news{}, err
 	}
-	return context.Cause(ctx)
+	return news{}, context.Cause(ctx)
 }

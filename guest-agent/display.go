@@ -61,17 +61,14 @@ func (a *agent) routeDisplay() {
 	onDisplay(a, guest.OpRest, func(ctx context.Context, _ *call, x *display.Conn, rest guest.Rest) (any, error) {
 		return x.Rest(ctx, rest)
 	})
-	onDisplay(a, guest.OpDamage, func(ctx context.Context, _ *call, x *display.Conn, _ none) (any, error) {
-		return nil, x.AwaitDamage(ctx)
+	onDisplay(a, guest.OpDamage, func(ctx context.Context, c *call, x *display.Conn, wait guest.Damage) (any, error) {
+		if err := x.AwaitDamage(ctx, wait.Seen); err != nil || !wait.Glimpse {
+			return nil, err
+		}
+		return nil, x.Glimpse(wait.Seen, c.SendLast)
 	})
 	onDisplay(a, guest.OpFrame, func(_ context.Context, c *call, x *display.Conn, whole bool) (any, error) {
-		return nil, x.Frame(whole, func(frame guest.Frame, pixels []byte) error {
-			if err := c.Send(frame); err != nil {
-				return err
-			}
-			_, err := c.Out().Write(pixels)
-			return err
-		})
+		return nil, x.Frame(whole, c.SendLast)
 	})
 	a.handlers[guest.OpTakeover] = with(func(ctx context.Context, _ *call, id int64) (any, error) {
 		if desktop := a.desktop.Load(); desktop != nil {

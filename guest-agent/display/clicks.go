@@ -20,10 +20,12 @@ const (
 	xiButtonsAt = 56
 )
 
-func (c *Conn) setUpXI() (err error) {
-	if c.keyboard.xiOpcode, err = c.opcodeOf("XInputExtension"); err != nil {
+func (c *Conn) setUpXI() error {
+	xi, err := c.extension("XInputExtension")
+	if err != nil {
 		return err
 	}
+	c.keyboard.xiOpcode = xi.MajorOpcode
 	request := []byte{c.keyboard.xiOpcode, xiQueryVersion, 2, 0, 2, 0, 0, 0} // Two words long; version 2.0.
 	_, err = c.roundTrip(request)
 	return err

@@ -8,9 +8,7 @@ import (
 	"io"
 	"log"
 	"net"
-	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/jezek/xgb"
@@ -97,7 +95,7 @@ func (c *Conn) setUp() error {
 			return err
 		}
 	}
-	c.socket.batched.Store(uint32(c.x.Extensions["XTEST"]))
+	c.socket.batched.Store(batchedKinds(c.x))
 	// These extensions do nothing for a client that has not said which version it speaks.
 	xfixes.QueryVersion(c.x, 4, 0)
 	damage.QueryVersion(c.x, 1, 1)
@@ -252,32 +250,4 @@ func (c *Conn) until(ctx context.Context, timeLimit time.Duration, done func() (
 func (c *Conn) sync() error {
 	_, err := xproto.GetInputFocus(c.x).Reply()
 	return err
-}
-
-// batchedOpcodes are GetKeyboardMapping, ChangeKeyboardControl and GetKeyboardControl, which are never the last request
-// before a wait.
-var batchedOpcodes = []byte{101, 102, 103}
-
-// batchingConn holds those and fake input back until the next request of another kind, such as the sync that
-// ends every action. The server then gets a press and its release together, for one system call.
-type batchingConn struct {
-	net.Conn
-	in  *bufio.Reader
-	out io.Writer
-	// batched is the major opcode of the requests to hold back.
-	batched atomic.Uint32
-	held    []byte
-}
-
-func (b *batchingConn) Read(p []byte) (int, error) { return b.in.Read(p) }
-
-func (b *batchingConn) Write(request []byte) (int, error) {
-	b.held = append(b.held, request...)
-	opcode := b.batched.Load()
-	if opcode != 0 && (uint32(request[0]) == opcode || slices.Contains(batchedOpcodes, request[0])) {
-		return len(request), nil
-	}
-	_, err := b.out.Write(b.held)
-	b.held = b.held[:0]
-	return len(request), err
 }

@@ -19,6 +19,7 @@ import (
 type keyboard struct {
 	sync.Mutex
 	xkbOpcode, xiOpcode byte
+	known               knownKeymap
 	// held maps each press that has not been released to the keycodes that it put down.
 	held map[guest.Event][]byte
 	// down counts the presses that hold each keycode; several can share Shift.

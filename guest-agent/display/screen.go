@@ -16,9 +16,6 @@ import (
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
-// Past this many rectangles, their bounding box is cheaper to fetch.
-const maxRects = 24
-
 // screen tracks what has been drawn since the last frame.
 type screen struct {
 	// reading is held from fetching a frame until it has been sent.
@@ -29,11 +26,18 @@ type screen struct {
 	pixels, packed []byte
 	// sent is the size of the last frame. A frame of another size is whole.
 	sent guest.Size
+	// owed was drawn since the last frame, and has been taken from the server's record of damage.
+	owed []image.Rectangle
 
 	mu      sync.Mutex
 	isDirty bool
 	dirtied chan struct{}
+	// glimpses counts those begun since the last frame.
+	glimpses int
 }
+
+// SendFrame sends a guest.Frame and its packed pixels.
+type SendFrame func(frame any, pixels []byte) error
 
 func (c *Conn) setUpScreen() (err error) {
 	s := &c.screen
@@ -59,11 +63,12 @@ func (s *screen) markDirty() {
 	}
 }
 
-// AwaitDamage returns once something may have been drawn that no frame has carried.
-func (c *Conn) AwaitDamage(ctx context.Context) error {
+// AwaitDamage returns once something may have been drawn that no frame has carried, nor the glimpses that the caller
+// has seen.
+func (c *Conn) AwaitDamage(ctx context.Context, seen int) error {
 	s := &c.screen
 	s.mu.Lock()
-	if s.isDirty {
+	if s.isDirty || s.glimpses != seen {
 		s.mu.Unlock()
 		return nil
 	}
@@ -82,69 +87,119 @@ func (c *Conn) AwaitDamage(ctx context.Context) error {
 
 // Frame passes send, with its pixels packed, what has been drawn since the last frame, or the whole screen. It asks the
 // server, so it has everything drawn before the call.
-func (c *Conn) Frame(whole bool, send func(guest.Frame, []byte) error) error {
+func (c *Conn) Frame(whole bool, send SendFrame) error {
 	s := &c.screen
 	s.reading.Lock()
 	defer s.reading.Unlock()
-	frame, size, err := c.fetch(whole)
+	frame, err := c.fetchFrame(whole)
 	// The screen can shrink between the question and the fetch.
 	if errors.As(err, new(xproto.MatchError)) {
-		frame, size, err = c.fetch(true)
+		frame, err = c.fetchFrame(true)
 	}
 	if err != nil {
 		return err
 	}
 	s.sent = frame.Size
-	s.packed = guest.PackPixels(s.packed[:0], s.pixels[:size])
+	s.owed = nil
 	return send(frame, s.packed)
 }
 
-func (c *Conn) fetch(whole bool) (frame guest.Frame, size int, err error) {
+func (c *Conn) fetchFrame(whole bool) (guest.Frame, error) {
+	s := &c.screen
+	s.mu.Lock()
+	s.isDirty, s.glimpses = false, 0
+	s.mu.Unlock()
+	size, _, err := c.takeDamage()
+	if err != nil {
+		return guest.Frame{}, err
+	}
+	if whole || size != s.sent {
+		return c.fetch(size, []image.Rectangle{image.Rect(0, 0, size.Width, size.Height)})
+	}
+	return c.fetch(size, s.owed)
+}
+
+// Glimpse passes send what has been drawn since the last frame or glimpse. It sends nothing if that is large, or if the
+// caller has not seen every glimpse. See guest.Damage.
+func (c *Conn) Glimpse(seen int, send SendFrame) error {
+	s := &c.screen
+	s.reading.Lock()
+	defer s.reading.Unlock()
+	s.mu.Lock()
+	isInStep := s.glimpses == seen
+	if isInStep {
+		// It counts even if it is not sent, so that every wait ends until a frame has carried what is taken here.
+		s.isDirty = false
+		s.glimpses++
+	}
+	s.mu.Unlock()
+	if !isInStep {
+		return nil
+	}
+	size, drawn, err := c.takeDamage()
+	if err != nil || size != s.sent || area(s.owed) > guest.MaxGlimpsePixels {
+		return err
+	}
+	frame, err := c.fetch(size, drawn)
+	if errors.As(err, new(xproto.MatchError)) {
+		return nil // The screen has shrunk.
+	}
+	if err != nil {
+		return err
+	}
+	return send(frame, s.packed)
+}
+
+// takeDamage gives the screen's size and what has been drawn since it was last called, which it adds to what is owed.
+func (c *Conn) takeDamage() (size guest.Size, drawn []image.Rectangle, err error) {
 	s := &c.screen
 	if c.isLost() {
-		return frame, 0, io.EOF
+		return size, nil, io.EOF
 	}
-	s.mu.Lock()
-	s.isDirty = false
-	s.mu.Unlock()
 	damage.Subtract(c.x, s.damage, 0, s.region)
-	asked := xproto.GetGeometry(c.x, xproto.Drawable(c.root))
-	drawn, err := xfixes.FetchRegion(c.x, s.region).Reply()
+	asked := xfixes.FetchRegion(c.x, s.region)
+	root, err := xproto.GetGeometry(c.x, xproto.Drawable(c.root)).Reply()
 	if err != nil {
-		return frame, 0, err
+		return size, nil, err
 	}
-	root, err := asked.Reply()
+	region, err := asked.Reply()
 	if err != nil {
-		return frame, 0, err
+		return size, nil, err
 	}
-	frame.Size = guest.Size{Width: int(root.Width), Height: int(root.Height)}
-	rects := drawn.Rectangles
-	if whole || frame.Size != s.sent {
-		rects = []xproto.Rectangle{{Width: root.Width, Height: root.Height}}
-	} else if len(rects) > maxRects {
-		rects = []xproto.Rectangle{drawn.Extents}
+	for _, r := range region.Rectangles {
+		drawn = append(drawn, image.Rect(0, 0, int(r.Width), int(r.Height)).Add(image.Pt(int(r.X), int(r.Y))))
 	}
-	if err := c.reserve(4 * (frame.Width*frame.Height + 1)); err != nil {
-		return frame, 0, err
+	drawn = simplify(drawn)
+	s.owed = simplify(cover(s.owed, drawn))
+	return guest.Size{Width: int(root.Width), Height: int(root.Height)}, drawn, nil
+}
+
+// fetch packs the pixels of some rectangles, which together are no larger than the screen.
+func (c *Conn) fetch(size guest.Size, rects []image.Rectangle) (guest.Frame, error) {
+	s := &c.screen
+	frame := guest.Frame{Size: size}
+	if err := c.reserve(4 * (size.Width*size.Height + 1)); err != nil {
+		return frame, err
 	}
-	bounds := image.Rect(0, 0, frame.Width, frame.Height)
 	var fetches []shm.GetImageCookie
+	filled := 0
 	for _, r := range rects {
-		box := image.Rect(int(r.X), int(r.Y), int(r.X)+int(r.Width), int(r.Y)+int(r.Height)).Intersect(bounds)
+		box := r.Intersect(image.Rect(0, 0, size.Width, size.Height))
 		if box.Empty() {
 			continue
 		}
 		fetches = append(fetches, shm.GetImage(c.x, xproto.Drawable(c.root), int16(box.Min.X), int16(box.Min.Y),
-			uint16(box.Dx()), uint16(box.Dy()), 0xffffffff, xproto.ImageFormatZPixmap, s.segment, uint32(size)))
+			uint16(box.Dx()), uint16(box.Dy()), 0xffffffff, xproto.ImageFormatZPixmap, s.segment, uint32(filled)))
 		frame.Rects = append(frame.Rects, guest.Rect{box.Min.X, box.Min.Y, box.Dx(), box.Dy()})
-		size += 4 * box.Dx() * box.Dy()
+		filled += 4 * box.Dx() * box.Dy()
 	}
 	for _, fetch := range fetches {
 		if _, err := fetch.Reply(); err != nil {
-			return frame, 0, err
+			return frame, err
 		}
 	}
-	return frame, size, nil
+	s.packed = guest.PackPixels(s.packed[:0], s.pixels[:filled])
+	return frame, nil
 }
 
 // reserve makes the memory shared with the server at least this large.

@@ -89,26 +89,19 @@ type keyState struct {
 	autoRepeat byte
 }
 
-// beginKeys waits until keys would go where the last click sent the focus, and reads the keyboard in one round trip.
+// beginKeys waits until keys would go where the last click sent the focus, and reads the keyboard.
 func (c *Conn) beginKeys(ctx context.Context) (state keyState, err error) {
 	if err := c.awaitClicks(ctx); err != nil {
 		return state, err
 	}
-	setup := xproto.Setup(c.x)
-	askedMapping := xproto.GetKeyboardMapping(c.x, setup.MinKeycode, byte(setup.MaxKeycode-setup.MinKeycode+1))
 	askedControl := xproto.GetKeyboardControl(c.x)
 	locks, locksErr := c.locks()
-	mapping, mappingErr := askedMapping.Reply()
 	control, controlErr := askedControl.Reply()
-	if err := cmp.Or(locksErr, mappingErr, controlErr); err != nil {
+	if err := cmp.Or(locksErr, controlErr); err != nil {
 		return state, err
 	}
-	syms := make([]input.Keysym, len(mapping.Keysyms))
-	for i, sym := range mapping.Keysyms {
-		syms[i] = input.Keysym(sym)
-	}
-	keymap := input.NewKeymap(byte(setup.MinKeycode), int(mapping.KeysymsPerKeycode), syms)
-	return keyState{Keymap: keymap, locks: locks, autoRepeat: control.GlobalAutoRepeat}, nil
+	keymap, err := c.keymap()
+	return keyState{Keymap: keymap, locks: locks, autoRepeat: control.GlobalAutoRepeat}, err
 }
 
 // clearLocks turns the lock keys off and selects the first layout.

@@ -11,6 +11,7 @@ import (
 // xgb has no XKB. These are the requests of it that typing needs, laid out as in the XKB protocol's Appendix D.
 const (
 	xkbUseExtension   = 0
+	xkbSelectEvents   = 1
 	xkbGetState       = 4
 	xkbLatchLockState = 5
 	xkbGetMap         = 8
@@ -37,25 +38,26 @@ func (c *Conn) roundTrip(request []byte) ([]byte, error) {
 	return cookie.Reply()
 }
 
-func (c *Conn) opcodeOf(name string) (byte, error) {
+func (c *Conn) extension(name string) (*xproto.QueryExtensionReply, error) {
 	extension, err := xproto.QueryExtension(c.x, uint16(len(name)), name).Reply()
-	if err != nil {
-		return 0, err
+	if err == nil && !extension.Present {
+		return nil, errors.New("the X server has no " + name)
 	}
-	if !extension.Present {
-		return 0, errors.New("the X server has no " + name)
-	}
-	return extension.MajorOpcode, nil
+	return extension, err
 }
 
-func (c *Conn) setUpXKB() (err error) {
-	if c.keyboard.xkbOpcode, err = c.opcodeOf("XKEYBOARD"); err != nil {
+func (c *Conn) setUpXKB() error {
+	xkb, err := c.extension("XKEYBOARD")
+	if err != nil {
 		return err
 	}
+	c.keyboard.xkbOpcode = xkb.MajorOpcode
 	request := c.xkbRequest(xkbUseExtension, 8)
 	xgb.Put16(request[4:], 1) // Version 1.0.
-	_, err = c.roundTrip(request)
-	return err
+	if _, err := c.roundTrip(request); err != nil {
+		return err
+	}
+	return c.watchKeymap(xkb.FirstEvent)
 }
 
 func (c *Conn) locks() (lockState, error) {

@@ -63,7 +63,7 @@ const (
 	OpTakeover     Op = "takeover"      // the id of the takeover under way, or 0; the end of one restores the clipboard
 	OpResize       Op = "resize"        // Size
 	OpFrame        Op = "frame"         // whole bool → Frame, then the pixels as data
-	OpDamage       Op = "damage"        // returns once something is drawn that no frame has carried
+	OpDamage       Op = "damage"        // Damage → once something is drawn, nothing or a glimpse of it
 	OpRest         Op = "rest"          // Rest → Busy
 
 	OpTree         Op = "tree"          // TreeQuery → lists of proto.Node, then Tree
@@ -223,6 +223,35 @@ type Frame struct {
 	Size
 	Rects []Rect `json:"rects"`
 }
+
+// Area counts the pixels that follow.
+func (f Frame) Area() (pixels int) {
+	for _, r := range f.Rects {
+		pixels += r[2] * r[3]
+	}
+	return pixels
+}
+
+// Damage waits for something to be drawn that no frame has carried.
+//
+// A glimpse saves the host the call for a frame. It is laid out as one, and has what was drawn since the last frame or
+// glimpse. The next frame carries those rectangles again, so the host may drop a glimpse and ask for a frame.
+type Damage struct {
+	// Glimpse asks for one. The agent may still send none.
+	Glimpse bool `json:"glimpse,omitempty"`
+	// Seen counts the glimpses that the host has used since the last frame. If the agent has sent another number, it
+	// answers at once, with none.
+	Seen int `json:"seen,omitempty"`
+}
+
+// Glimpse is one as the host has read it, with its pixels unpacked.
+type Glimpse struct {
+	Frame
+	Pixels []byte
+}
+
+// MaxGlimpsePixels bounds the area of all the glimpses between two frames.
+const MaxGlimpsePixels = 64 << 10
 
 // Cursor is the pointer's picture, with its top left corner at Point.
 type Cursor struct {

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -28,6 +29,8 @@ type Call struct {
 	Stream *yamux.Stream
 	frames chan frame
 	args   json.RawMessage
+	// held is output that goes with the frame that ends the call.
+	held bytes.Buffer
 }
 
 // Answer is a Handler for every operation.
@@ -69,14 +72,26 @@ func serve(stream *yamux.Stream, answer Answer) {
 		c.args = request.Args
 		result, err := answer(ctx, request.Op, c)
 		if err != nil {
-			err = WriteJSON(stream, Failure, proto.AsError(err))
+			err = c.finish(Failure, proto.AsError(err))
 		} else {
-			err = WriteJSON(stream, End, result)
+			err = c.finish(End, result)
 		}
 		if err != nil {
 			return
 		}
 	}
+}
+
+// finish sends the frame that ends the call.
+func (c *Call) finish(kind Kind, v any) error {
+	if c.held.Len() == 0 {
+		return WriteJSON(c.Stream, kind, v)
+	}
+	if err := WriteJSON(&c.held, kind, v); err != nil {
+		return err
+	}
+	_, err := c.held.WriteTo(c.Stream)
+	return err
 }
 
 func (c *Call) receive(ctx context.Context, cancel context.CancelCauseFunc) {
@@ -115,6 +130,20 @@ func (c *Call) Out() io.Writer { return DataWriter{W: c.Stream} }
 
 // Send sends a message ahead of the result.
 func (c *Call) Send(message any) error { return WriteJSON(c.Stream, Message, message) }
+
+// SendLast sends a message and data, after which the handler must send nothing. If they are small they go with the
+// result, since each write leaves the VM.
+func (c *Call) SendLast(message any, data []byte) error {
+	var out io.Writer = c.Stream
+	if len(data) <= smallPayload {
+		out = &c.held
+	}
+	if err := WriteJSON(out, Message, message); err != nil {
+		return err
+	}
+	_, err := DataWriter{W: out}.Write(data)
+	return err
+}
 
 // With makes a handler of a function that takes decoded arguments.
 func With[A any](handle func(ctx context.Context, c *Call, args A) (any, error)) Handler {

@@ -108,14 +108,22 @@ func benchViewer() {
 		sh(s, "while pgrep -x x11vnc; do sleep 1; done")
 		return f
 	}
-	report := func(measure string, f figures, target float64) {
-		compare(measure+", by WebRTC", f.video, "x11vnc and noVNC", f.theirs, target)
-		compare("The same, by the HTTP port", f.pictures, "the same", f.theirs, target)
+	report := func(measure string, f figures, videoTarget, picturesTarget float64) {
+		compare(measure+", by WebRTC", f.video, "x11vnc and noVNC", f.theirs, videoTarget)
+		compare("The same, by the HTTP port", f.pictures, "the same", f.theirs, picturesTarget)
 	}
 
 	probe := must(rig.StartProbe(ctx, s))
 	must(probe.Do(ctx, "echo"))
-	report("Key press to visible pixel", onEach(w.keyToPixel), 2)
+	// The cores' speed drifts, so the sides take turns.
+	var keys figures
+	for range 3 {
+		round := onEach(w.keyToPixel)
+		keys.video = append(keys.video, round.video...)
+		keys.pictures = append(keys.pictures, round.pictures...)
+		keys.theirs = append(keys.theirs, round.theirs...)
+	}
+	report("Key press to visible pixel", keys, 1.3, 2)
 	check(probe.Signal(ctx, "KILL"))
 
 	pager := carrel.Launch("xfce4-terminal", "--maximize", "-x", "less", "/usr/share/common-licenses/GPL-3")
@@ -133,7 +141,7 @@ func benchViewer() {
 	both := onEach(func() samples {
 		return append(w.kibibytes(scroll), w.kibibytes(func() { time.Sleep(10 * time.Second) })...)
 	})
-	report("Scrolling 80 lines of text: KiB", figures{both.video[:1], both.pictures[:1], both.theirs[:1]}, 1)
+	report("Scrolling 80 lines of text: KiB", figures{both.video[:1], both.pictures[:1], both.theirs[:1]}, 1, 1)
 	bound("A still screen for 10 s: KiB, by WebRTC", both.video[1:], 0)
 	bound("The same, by the HTTP port", both.pictures[1:], 0)
 	benchCrowd(server, link, scroll)

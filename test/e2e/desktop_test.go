@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"image"
 	"regexp"
 	"slices"
@@ -110,6 +111,19 @@ func TestProgramsGetExactlyWhatIsTypedAndPasted(t *testing.T) {
 		require.Equal(t, "Caps Lock: on Group 2: on", state())
 		b.act(carrel.Key("alt+shift"), carrel.Key("capslock"))
 		b.sh("setxkbmap -layout us -option")
+	})
+	b.run("a keymap that changes between two texts", func(_ *testing.T, b *box) {
+		for i, change := range []string{
+			"setxkbmap -layout fr",
+			"setxkbmap -layout us",
+			"xmodmap -e 'keycode 24 = z Z' -e 'keycode 52 = q Q'",
+			"setxkbmap -layout de -print | xkbcomp -w 0 - $DISPLAY",
+			"setxkbmap -layout us",
+		} {
+			b.sh("%s", change)
+			text := fmt.Sprint("qwaz, ", i)
+			saved(b, text, carrel.Type(text))
+		}
 	})
 	b.run("borrowing keys leaves any keymap as it was", func(t *testing.T, b *box) {
 		for i, change := range []string{

@@ -12,6 +12,7 @@ import (
 
 	"github.com/carrel-vm/carrel/proto"
 	carrel "github.com/carrel-vm/carrel/sdk/go"
+	"github.com/carrel-vm/carrel/test/rig/viewers"
 )
 
 func differing(a, b image.Image) (count int) {
@@ -57,6 +58,26 @@ func TestCoreScreenshotsShowWhatWasDrawn(t *testing.T) {
 		require.Equal(t, image.Pt(640, 400), b.picture(proto.Shot{Format: "jpeg", MaxWidth: 640}).Bounds().Size())
 	})
 	b.run("the same pixels as scrot sees", func(t *testing.T, b *box) {
+		b.sh("scrot -o /tmp/scrot.png")
+		require.Zero(t, differing(decode(t, []byte(b.read("/tmp/scrot.png"))), b.picture(proto.Shot{})))
+	})
+	b.run("a viewer and screenshots each get every small change", func(t *testing.T, b *box) {
+		link := b.link(proto.CreateLink{}).URL
+		viewer := viewers.Pictures{Conn: must(viewers.Dial(b.ctx, link, "screen"))(t)}
+		defer viewer.Close()
+		require.NoError(t, viewer.SetReadDeadline(time.Now().Add(timeLimit)))
+		for n := 1; n <= 40; n++ {
+			must(probe.Do(b.ctx, fmt.Sprint("dot ", n)))(t)
+			x, y, colour := 40+n%10*100, 100+n%7*80, fmt.Sprintf("%06x", n*0x1f3d5b&0xffffff)
+			// The last 30 come with no screenshot between them, and are more than glimpses may carry.
+			if n < 10 && n%2 == 0 {
+				require.Equal(t, colour, colourAt(b.picture(proto.Shot{}), x, y))
+			}
+			for viewer.Screen == nil || colourAt(viewer.Screen, x, y) != colour {
+				require.NoError(t, viewer.Draw(must(viewer.Read())(t)))
+				require.NoError(t, viewer.Drawn())
+			}
+		}
 		b.sh("scrot -o /tmp/scrot.png")
 		require.Zero(t, differing(decode(t, []byte(b.read("/tmp/scrot.png"))), b.picture(proto.Shot{})))
 	})

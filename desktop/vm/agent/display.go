@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"io"
 	"slices"
 	"strings"
@@ -12,12 +11,8 @@ import (
 	"github.com/carrel-vm/carrel/proto/guest"
 )
 
-const (
-	maxRects      = 256
-	maxCursorSide = 512
-	// perCharacter allows for characters that borrow keycodes, in a slow program under emulation.
-	perCharacter = 200 * time.Millisecond
-)
+// perCharacter allows for characters that borrow keycodes, in a slow program under emulation.
+const perCharacter = 200 * time.Millisecond
 
 // Input sends key and pointer events, and returns once the X server has them.
 func (c *Client) Input(ctx context.Context, events []guest.Event) error {
@@ -121,68 +116,4 @@ func (c *Client) SetClipboard(ctx context.Context, text string) error {
 // SetTakeover says which takeover is under way, or with 0 that none is. The end of one restores the clipboard.
 func (c *Client) SetTakeover(ctx context.Context, id int64) error {
 	return c.ask(ctx, guest.OpTakeover, id, nil, timeLimit)
-}
-
-// Cursor returns the pointer's picture.
-func (c *Client) Cursor(ctx context.Context) (guest.Cursor, error) {
-	var cursor guest.Cursor
-	if err := c.ask(ctx, guest.OpCursor, nil, &cursor, timeLimit); err != nil {
-		return cursor, err
-	}
-	if checkSize(cursor.Size, maxCursorSide) != nil || len(cursor.Pixels) != 4*cursor.Width*cursor.Height ||
-		max(cursor.X, cursor.Y) > proto.MaxScreenSide || min(cursor.X, cursor.Y) < -maxCursorSide {
-		return guest.Cursor{}, nil // A hidden pointer has no picture, and neither has a false one.
-	}
-	return cursor, nil
-}
-
-// AwaitDamage returns once something may have been drawn that no frame has carried.
-func (c *Client) AwaitDamage(ctx context.Context) error {
-	return c.ask(ctx, guest.OpDamage, nil, nil, forEver)
-}
-
-// Frame passes apply what has been drawn since the last frame, or the whole screen. The rectangles
-// lie inside the screen and together are no larger than it. apply must read all their pixels.
-func (c *Client) Frame(ctx context.Context, whole bool, apply func(guest.Frame, io.Reader) error) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, timeLimit, errSilent)
-	defer cancel()
-	return c.do(ctx, guest.OpFrame, whole, forEver, func(k *call) error {
-		var frame guest.Frame
-		if err := k.expect(guest.Message, &frame); err != nil {
-			return err
-		}
-		if err := checkFrame(frame); err != nil {
-			return err
-		}
-		err := apply(frame, &guest.PixelReader{Packed: k.data()})
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, guest.ErrProtocol) {
-			return broke("a frame with too few pixels")
-		}
-		if err != nil {
-			return err
-		}
-		return k.expect(guest.End, nil)
-	})
-}
-
-func checkSize(size guest.Size, limit int) error {
-	if min(size.Width, size.Height) < 1 || max(size.Width, size.Height) > limit {
-		return broke("a size of %dx%d", size.Width, size.Height)
-	}
-	return nil
-}
-
-func checkFrame(frame guest.Frame) error {
-	if err := checkSize(frame.Size, proto.MaxScreenSide); err != nil {
-		return err
-	}
-	left := frame.Width * frame.Height
-	for i, r := range frame.Rects {
-		x, y, w, h := r[0], r[1], r[2], r[3]
-		if i >= maxRects || min(x, y) < 0 || min(w, h) < 1 || x > frame.Width-w || y > frame.Height-h || w*h > left {
-			return broke("a frame's rectangle %v", r)
-		}
-		left -= w * h
-	}
-	return nil
 }

@@ -59,6 +59,11 @@ func frame(ctx context.Context, c *Client) error {
 	return err
 }
 
+func glimpse(ctx context.Context, c *Client) error {
+	_, err := c.AwaitDamage(ctx, guest.Damage{Glimpse: true})
+	return err
+}
+
 func windows(ctx context.Context, c *Client) error { _, err := c.Windows(ctx); return err }
 
 func hello(ctx context.Context, c *Client) error { _, err := c.Hello(ctx, guest.Hello{}); return err }
@@ -104,6 +109,10 @@ var attacks = []struct {
 		frames(guest.Message, `{"width": 1, "height": 2, "rects": [[0, 0, 1, 2]]}`, guest.Data, "rgbx", guest.End, ""),
 		proto.GuestFailed,
 	},
+	{glimpse, frames(guest.Message, `{"width": 8000, "height": 8000, "rects": [[0, 0, 8000, 8000]]}`), proto.GuestFailed},
+	{glimpse, frames(guest.Message, `{"width": 9, "height": 9, "rects": [[5, 0, 5, 1]]}`), proto.GuestFailed},
+	{glimpse, frames(guest.Message, `{"width": 9, "height": 9, "rects": [[0, 0, 5, 1]]}`), proto.Timeout},
+	{glimpse, frames(guest.Data, "rgbx"), proto.GuestFailed},
 	{run, frames(guest.Message, started, guest.Data, "and never ends"), proto.Timeout},
 	{run, frames(guest.Message, started, guest.End, ""), proto.GuestFailed},
 	{tree, nil, proto.Timeout},
