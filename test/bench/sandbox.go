@@ -2,8 +2,6 @@ package main
 
 import (
 	"fmt"
-	"io"
-	"log"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
@@ -11,7 +9,6 @@ import (
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/registry"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
@@ -19,6 +16,7 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/test/container"
 	"github.com/carrel-vm/carrel/test/rig"
+	"github.com/carrel-vm/carrel/test/rig/mock"
 )
 
 func runCLI(server *rig.Server, args ...string) string {
@@ -80,7 +78,7 @@ func benchDockerfile() {
 	mirror := must(rig.Mirror())
 	server, stop := serve(fmt.Sprintf("egress: {hosts: {%q: %[1]q}}", mirror.Hostname()))
 	defer stop()
-	store := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	store := httptest.NewServer(mock.Registry())
 	defer store.Close()
 	base := store.Listener.Addr().String() + "/debian:13"
 	layer := must(tarball.LayerFromFile(must(rig.SmallestDebian())))

@@ -7,8 +7,6 @@ import (
 	"bytes"
 	"encoding/base64"
 	"fmt"
-	"io"
-	"log"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -21,7 +19,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/compression"
 	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/registry"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
@@ -32,6 +29,7 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/test/container"
 	"github.com/carrel-vm/carrel/test/rig"
+	"github.com/carrel-vm/carrel/test/rig/mock"
 )
 
 // importingServer has an image folder of its own, so that its images meet no other test's.
@@ -66,7 +64,7 @@ func TestAnImageFromARegistryRunsAsItsAuthorMeant(t *testing.T) {
 	t.Parallel()
 	server, _ := importingServer(t, "")
 	dir := t.TempDir()
-	store := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	store := mock.Registry()
 	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if user, password, _ := r.BasicAuth(); user != "reader" || password != "made-up" {
 			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)

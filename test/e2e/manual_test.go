@@ -5,7 +5,6 @@ package e2e
 import (
 	"fmt"
 	"io"
-	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -19,7 +18,6 @@ import (
 
 	"github.com/chromedp/chromedp"
 	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/registry"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/stretchr/testify/require"
@@ -143,7 +141,7 @@ func (r *reader) bePerson(output func() string) {
 // haveRegistries leads the reader's HTTPS to one registry on loopback, whatever the host. It has a stand-in for Node.
 func haveRegistries(r *reader) {
 	t := r.t
-	store := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	store := mock.Registry()
 	plain := httptest.NewServer(store)
 	defer plain.Close()
 	files := append(container.Files("bin/sh->busybox bin/cat->busybox"), program(t, "bin/busybox", "/bin/busybox"))

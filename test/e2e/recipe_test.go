@@ -4,8 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"io"
-	"log"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -16,7 +14,6 @@ import (
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/registry"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/validate"
@@ -25,6 +22,7 @@ import (
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/test/container"
 	"github.com/carrel-vm/carrel/test/rig"
+	"github.com/carrel-vm/carrel/test/rig/mock"
 )
 
 // withBusybox imports a small image named box.
@@ -119,7 +117,7 @@ func TestARecipeCopiesWhatIsBesideIt(t *testing.T) {
 
 func TestASavedSessionGoesThroughARegistryToAnotherServer(t *testing.T) {
 	t.Parallel()
-	site := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	site := httptest.NewServer(mock.Registry())
 	defer site.Close()
 	ref, dir := site.Listener.Addr().String()+"/team/desk:1", t.TempDir()
 	server, _ := importingServer(t, "")

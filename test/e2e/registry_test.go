@@ -5,20 +5,18 @@ package e2e
 import (
 	"encoding/base64"
 	"fmt"
-	"io"
-	"log"
 	"net/http"
 	"net/http/httptest"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/registry"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/stretchr/testify/require"
 
 	"github.com/carrel-vm/carrel/test/container"
+	"github.com/carrel-vm/carrel/test/rig/mock"
 )
 
 const registryUser, registryPassword = "reader", "made-up-password"
@@ -31,7 +29,7 @@ type privateRegistry struct {
 }
 
 func newPrivateRegistry(t *testing.T) privateRegistry {
-	store := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	store := mock.Registry()
 	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if user, password, _ := r.BasicAuth(); user != registryUser || password != registryPassword {
 			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)

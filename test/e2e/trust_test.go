@@ -3,15 +3,13 @@
 package e2e
 
 import (
-	"io"
-	"log"
 	"testing"
 
-	"github.com/google/go-containerregistry/pkg/registry"
 	"github.com/stretchr/testify/require"
 
 	"github.com/carrel-vm/carrel/proto"
 	"github.com/carrel-vm/carrel/test/rig"
+	"github.com/carrel-vm/carrel/test/rig/mock"
 )
 
 const javaClient = `
@@ -52,7 +50,7 @@ func TestFullClientsWithRootsOfTheirOwnWorkOverEndedTLS(t *testing.T) {
 func TestFullContainersWorkOverEndedTLS(t *testing.T) {
 	t.Parallel()
 	o := newOutside(t, "")
-	o.secure.Mux.Handle("/v2/", registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	o.secure.Mux.Handle("/v2/", mock.Registry())
 	b := create(t, o.Server, proto.CreateSession{
 		Image:  rig.EnginesImage,
 		Shape:  proto.Shape{MemoryMB: 1024},
