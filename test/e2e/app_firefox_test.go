@@ -39,6 +39,8 @@ func TestAPersonTakesOverInFirefox(t *testing.T) {
 	eventually(t, "2,4,8,16", func() string { return value("[..." + corner + "].map((n) => Math.round(n / 16))") })
 	clickOn(ready("Take over"))
 	eventually(t, true, func() bool { return strings.Contains(b.control().Person, "/Firefox-Linux-") })
+	// The banner moves the screen down, and the page hears of the takeover after the server has it.
+	eventuallyContains(t, "You have control", func() string { return value(`document.querySelector("#banner").textContent`) })
 	clickOn(canvas)
 	require.NoError(t, firefox.Type("Hi é."))
 	events := typedUntil(t, probe, '.')
