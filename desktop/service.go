@@ -149,17 +149,18 @@ func (c *Core) openHost() error {
 	reserveMemory := func(ctx context.Context, bytes int64) (func(), error) { return c.Sessions.ReserveMemory(ctx, bytes) }
 	c.Stores.Bases.Reserve = reserveMemory
 	c.Host = &instance.Host{
-		Dir:           filepath.Join(c.Config.Home, "vms"),
-		Driver:        c.Driver,
-		Limits:        c.Config.Limits,
-		Log:           c.Log,
-		Layers:        c.Stores.Layers,
-		Bases:         c.Stores.Bases,
-		Gate:          capacity.NewGate(c.Config.Capacity, measure, func() bool { return c.Sessions.Reclaim() }),
-		Library:       c.Library,
-		Network:       network,
-		GuestAgent:    guestAgent,
-		ReserveMemory: reserveMemory,
+		Dir:            filepath.Join(c.Config.Home, "vms"),
+		Driver:         c.Driver,
+		Limits:         c.Config.Limits,
+		Log:            c.Log,
+		Layers:         c.Stores.Layers,
+		Bases:          c.Stores.Bases,
+		Gate:           capacity.NewGate(c.Config.Capacity, measure, func() bool { return c.Sessions.Reclaim() }),
+		Library:        c.Library,
+		Network:        network,
+		GuestAgent:     guestAgent,
+		FixedAddresses: c.Config.FixedAddresses,
+		ReserveMemory:  reserveMemory,
 	}
 	c.Templates = template.NewStore(template.Options{
 		Host: c.Host, Cache: c.seams.Templates, Background: c.Background, HostMemoryMB: usage.TotalMemory,

@@ -63,6 +63,9 @@ type Config struct {
 	Driver string `yaml:"driver"`
 	// Under emulation, give guests AVX2 even on a QEMU before 8.2.7 or 9.0.3, which emulates it wrongly.
 	EmulateAVX2 bool `yaml:"emulate_avx2"`
+	// Turn off address randomization in sessions. Under emulation, a program that has run before then starts sooner.
+	// It makes a fault in a guest's program, such as its browser, easier to exploit.
+	FixedAddresses bool `yaml:"fixed_addresses"`
 	// How the `qemu` driver saves memory. `pages` reads the pages that have changed. `untracked` reads all that a VM
 	// has written since it started, as Carrel must before Linux 6.7. `whole` uses QEMU's own save, which is slower, is
 	// not compressed and shares no memory; Carrel falls back on it where the host forbids reading a VM's memory.

@@ -165,7 +165,8 @@ func (p *Pending) Boot(
 	if err != nil {
 		return err
 	}
-	hello := guest.Hello{Hostname: "carrel", MachineID: p.Record().MachineID}
+	hello := p.hello()
+	hello.Hostname = "carrel"
 	if p.inst, err = p.m.Host.Boot(ctx, content, hello, instance.Scratch); err != nil {
 		return err
 	}

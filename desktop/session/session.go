@@ -203,7 +203,11 @@ func (s *Session) CheckDisplay() error {
 
 // hello tells a guest which machine it is.
 func (s *Session) hello() guest.Hello {
-	return guest.Hello{Hostname: "carrel-" + s.id[:8], MachineID: s.Record().MachineID}
+	return guest.Hello{
+		Hostname:       "carrel-" + s.id[:8],
+		MachineID:      s.Record().MachineID,
+		FixedAddresses: s.m.Host.FixedAddresses,
+	}
 }
 
 func (s *Session) durability() instance.Durability {

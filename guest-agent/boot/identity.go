@@ -33,7 +33,7 @@ func (m *Machine) ID() string {
 	return ""
 }
 
-// ApplyHello gives a guest that has just been loaded its own clock, entropy, name, ids and disk size.
+// ApplyHello gives a guest that has just been loaded its own clock, entropy, name, ids, settings and disk size.
 func (m *Machine) ApplyHello(hello guest.Hello) error {
 	var errs []error
 	if hello.UnixNano != 0 {
@@ -53,6 +53,9 @@ func (m *Machine) ApplyHello(hello guest.Hello) error {
 		setFile(bootIDFile, bootID)
 		// Podman keeps a copy, and refuses to run if the two differ.
 		setFile("/run/libpod/alive", bootID)
+	}
+	if hello.FixedAddresses {
+		setFile("/proc/sys/kernel/randomize_va_space", "0")
 	}
 	if hello.DiskBytes > 0 {
 		errs = append(errs, m.grow(hello.DiskBytes))

@@ -37,9 +37,7 @@ func (c *Conn) watchKeymap(firstEvent byte) error {
 	xgb.Put16(request[10:], newKeyboardNotify)
 	xgb.Put16(request[12:], allMapParts)
 	xgb.Put16(request[14:], allMapParts)
-	cookie := c.x.NewCookie(true, false)
-	c.x.NewRequest(request, cookie)
-	return cookie.Check()
+	return c.sendChecked(request)
 }
 
 // keymap has every change that was made before the server's last reply. The caller may Add only what it has lent.

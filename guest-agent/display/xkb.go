@@ -38,6 +38,13 @@ func (c *Conn) roundTrip(request []byte) ([]byte, error) {
 	return cookie.Reply()
 }
 
+// sendChecked sends a request that has no reply, and waits to hear whether it failed.
+func (c *Conn) sendChecked(request []byte) error {
+	cookie := c.x.NewCookie(true, false)
+	c.x.NewRequest(request, cookie)
+	return cookie.Check()
+}
+
 func (c *Conn) extension(name string) (*xproto.QueryExtensionReply, error) {
 	extension, err := xproto.QueryExtension(c.x, uint16(len(name)), name).Reply()
 	if err == nil && !extension.Present {
@@ -114,7 +121,5 @@ func (c *Conn) setKeySymbols(first byte, keys []symbolMap) error {
 	request[14], request[15] = first, byte(len(keys))
 	xgb.Put16(request[16:], uint16((len(body)-symbolsAt*len(keys))/4))
 	copy(request[header:], body)
-	cookie := c.x.NewCookie(true, false)
-	c.x.NewRequest(request, cookie)
-	return cookie.Check()
+	return c.sendChecked(request)
 }

@@ -120,6 +120,8 @@ type Hello struct {
 	MachineID string `json:"machine_id,omitempty"`
 	// DiskBytes is a size that the disk has just grown to.
 	DiskBytes int64 `json:"disk_bytes,omitempty"`
+	// FixedAddresses turns off address randomization for the programs that start from now on.
+	FixedAddresses bool `json:"fixed_addresses,omitempty"`
 	// Held are the presses that still have an owner. Any other key or button is released.
 	Held []Event `json:"held,omitempty"`
 }
@@ -250,7 +252,7 @@ type Glimpse struct {
 	Pixels []byte
 }
 
-// MaxGlimpsePixels bounds the area of all the glimpses between two frames.
+// MaxGlimpsePixels bounds the area that the glimpses between two frames cover.
 const MaxGlimpsePixels = 64 << 10
 
 // Cursor is the pointer's picture, with its top left corner at Point.

@@ -108,6 +108,21 @@ func TestAnOperatorCanHaveX8664V3OnAnyQEMU(t *testing.T) {
 	require.Equal(t, "-1", b.runCode("c5fd76c0c5fdd7c0c3", ""))
 }
 
+func TestCoreAddressesAreRandomUnlessTheOperatorFixesThem(t *testing.T) {
+	t.Parallel()
+	places := func(b *box) string {
+		return b.sh("for run in 1 2 3; do grep -m1 libc /proc/self/maps; done | sort -u | wc -l")
+	}
+	plain := prepareServerWithOnly(t, "")
+	require.NoError(t, plain.Start())
+	require.Equal(t, "3", places(create(t, plain, proto.CreateSession{Image: "headless"})))
+
+	b := create(t, ownServer(t, ""), proto.CreateSession{Image: "headless"})
+	require.Equal(t, "1", places(b))
+	require.NoError(t, b.Reboot(b.ctx, proto.Wake{}))
+	require.Equal(t, "1", places(b))
+}
+
 func TestABuiltInImageIsAnOrdinaryMachine(t *testing.T) {
 	t.Parallel()
 	b := create(t, shared, proto.CreateSession{Image: "headless", Env: given})

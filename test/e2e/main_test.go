@@ -37,7 +37,7 @@ var shared *rig.Server
 
 func TestMain(m *testing.M) {
 	var err error
-	if shared, err = rig.NewServer(binary, ""); err == nil {
+	if shared, err = rig.NewServer(binary, rig.QuickGuests); err == nil {
 		err = shared.Start()
 	}
 	code := 1
@@ -74,6 +74,10 @@ func keep(t *testing.T, name string, data []byte) {
 
 // prepareServer uses the plain binary, since the race detector makes each first load take seconds.
 func prepareServer(t *testing.T, config string) *rig.Server {
+	return prepareServerWithOnly(t, config+rig.QuickGuests)
+}
+
+func prepareServerWithOnly(t *testing.T, config string) *rig.Server {
 	server := must(rig.NewServer(rig.Path("bin", "carrel"), config))(t)
 	t.Cleanup(func() {
 		if t.Failed() {

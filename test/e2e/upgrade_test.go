@@ -32,7 +32,7 @@ type upgradable struct {
 func startRelease(t *testing.T) upgradable {
 	release, authority := must(rig.Released(t.Context()))(t), mock.NewAuthority(t)
 	site := mock.NewHost(t, authority.Valid())
-	server := prepareServer(t, fmt.Sprintf("image_dir: %q\nguest_agent: %q\n"+
+	server := prepareServerWithOnly(t, fmt.Sprintf("image_dir: %q\nguest_agent: %q\n"+
 		"egress: {ca_file: %q, hosts: {'a.test:443': %q}}\n",
 		release.ImageDir, release.GuestAgent, authority.File, site.Address))
 	server.Binary = release.Binary

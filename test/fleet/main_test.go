@@ -49,7 +49,7 @@ func start() (err error) {
 		return err
 	}
 	binary := rig.Path(".cache", "bin", "carrel-race")
-	const node = "capacity: {memory_mb: 4096}"
+	const node = "capacity: {memory_mb: 4096}" + rig.QuickGuests
 	var errs [4]error
 	a, errs[0] = parts.AddNode(binary, "a", true, node)
 	b, errs[1] = parts.AddNode(binary, "b", false, node)

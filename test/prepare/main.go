@@ -63,7 +63,7 @@ func prepare() error {
 	}
 	// A mirror may have a private address, which a guest reaches only by such an entry.
 	config := fmt.Sprintf("egress: {hosts: {%q: %[1]q}}", mirror.Hostname())
-	server, err := rig.NewServer(rig.Path("bin", "carrel"), config)
+	server, err := rig.NewServer(rig.Path("bin", "carrel"), config+rig.QuickGuests)
 	if err != nil {
 		return err
 	}

@@ -36,6 +36,9 @@ func ImageDir() string {
 	return cmp.Or(os.Getenv("CARREL_TEST_IMAGES"), filepath.Join(cache, "carrel-test", "images"))
 }
 
+// QuickGuests is a line of configuration for tests whose guests run many programs.
+const QuickGuests = "\nfixed_addresses: true\n"
+
 // Server is a server with a state folder of its own. It can be stopped and started again.
 type Server struct {
 	*carrel.Client

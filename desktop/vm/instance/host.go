@@ -31,6 +31,8 @@ type Host struct {
 	Network *egress.Network
 	// GuestAgent is the program that each boot runs as init.
 	GuestAgent []byte
+	// FixedAddresses is the setting of that name. It is for sessions, and templates are the same without it.
+	FixedAddresses bool
 	// ReserveMemory finds room for saved memory that is about to be loaded, and keeps it until release is called.
 	ReserveMemory func(ctx context.Context, bytes int64) (release func(), err error)
 

@@ -25,8 +25,12 @@ var devices = []string{
 	"virtio-net-pci,id=net,addr=5,disable-legacy=on,romfile=,mac=" + vm.MAC,
 }
 
-// translationCacheMB bounds an emulated CPU's translated code. Only what is used takes memory.
-const translationCacheMB = 256
+// translationCacheMB bounds an emulated guest's translated code. Only what is used takes memory. QEMU drops it all when
+// it is full, and a browser's first page needs most of a GiB.
+func translationCacheMB(h vm.Hardware) int {
+	const least, most = 256, 1024
+	return min(max(h.MemoryMB/2, least), most)
+}
 
 func (d *Driver) checkHardware(h vm.Hardware) error {
 	ours, err := d.Hardware(h.Shape), error(nil)
@@ -40,7 +44,7 @@ func arguments(spec vm.Spec, stacked stacking, memoryPath string, given *handove
 	h := spec.Hardware
 	accel := h.Accel
 	if accel == proto.AccelEmulation {
-		accel += ",tb-size=" + strconv.Itoa(translationCacheMB)
+		accel += ",tb-size=" + strconv.Itoa(translationCacheMB(h))
 	}
 	memory := fmt.Sprintf("memory-backend-ram,id=ram,size=%dM", h.MemoryMB)
 	if memoryPath != "" {

@@ -14,14 +14,12 @@ import (
 	"github.com/carrel-vm/carrel/desktop/vm"
 	"github.com/carrel-vm/carrel/desktop/vm/jail"
 	"github.com/carrel-vm/carrel/desktop/vm/process"
+	"github.com/carrel-vm/carrel/proto"
 )
 
 const logFile = "qemu.log"
 
 var sockets = []string{"monitor", "agent", "console", networkSocket}
-
-// hypervisorMB is the most that QEMU needs beside its guest's memory, translated code included.
-const hypervisorMB = 2*translationCacheMB + 256
 
 // handover is the descriptors that QEMU inherits.
 type handover struct {
@@ -113,10 +111,19 @@ func (m *machine) launch(cell *jail.Jail, spec vm.Spec, stacked stacking, boot *
 	return nil
 }
 
+// hypervisorMB is the most that QEMU needs beside its guest's memory, translated code included.
+func hypervisorMB(h vm.Hardware) int {
+	const withoutTranslation = 768
+	if h.Accel != proto.AccelEmulation {
+		return withoutTranslation
+	}
+	return 2*translationCacheMB(h) + 256
+}
+
 // limits are more than an honest QEMU can use. A page of the guest may count twice: once in the file
 // that it starts from, and once as written.
 func limits(spec vm.Spec) jail.Limits {
-	memoryMB := 2*spec.Hardware.SavedMB() + hypervisorMB
+	memoryMB := 2*spec.Hardware.SavedMB() + hypervisorMB(spec.Hardware)
 	// A disk in RAM counts as memory.
 	if disk := new(unix.Statfs_t); unix.Statfs(spec.Dir, disk) == nil && disk.Type == unix.TMPFS_MAGIC {
 		memoryMB += int(disk.Blocks * uint64(disk.Bsize) >> 20)
