@@ -12,13 +12,17 @@ PYTHON := .cache/python/bin
 TERMINAL := web/ui/static/built/xterm.js
 # Each VM test keeps a core busy.
 VM_TEST := go test -vet=off -tags vm,$(TAGS) -count 1 -p 1 -parallel $(shell nproc)
-END_TO_END = $(VM_TEST) -timeout 70m -v $(1) ./test/e2e | grep -av --line-buffered '^=== '; exit $${PIPESTATUS[0]}
+RESULTS_ONLY = | grep -av --line-buffered '^=== '; exit $${PIPESTATUS[0]}
+END_TO_END = $(VM_TEST) -timeout 70m -v $(1) ./test/e2e $(RESULTS_ONLY)
+WIDE = $(call END_TO_END,-skip '^TestCore')
+FLEET = go test -vet=off -tags vm,full,$(TAGS) -count 1 -timeout 60m -v ./test/fleet $(RESULTS_ONLY)
 FUZZ_TIME ?= 30s
 export RAPID_SEED ?= 1
 # The linter's cache holds absolute paths. Shared with a clone that has gone, it reports the lines that nolint excuses.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
 
-.PHONY: run build app typescript docs dist deb image test test-wide test-fleet test-full check lint unit soak fuzz bench test-programs clean
+.PHONY: run build app typescript docs dist deb image test test-wide test-fleet test-wide-and-fleet test-full
+.PHONY: check lint unit soak fuzz bench test-programs wide-checks fleet-parts clean
 
 run:
 	@scripts/setup run
@@ -65,20 +69,28 @@ test: test-programs
 	$(VM_TEST) ./desktop/vm/qemu
 	$(call END_TO_END,-run '^TestCore')
 
-test-wide: test-programs typescript
+test-wide: wide-checks
+	$(WIDE)
+
+test-fleet: fleet-parts
+	$(FLEET)
+
+# The fleet's tests spend much of their time waiting for leases, so the others run meanwhile.
+test-wide-and-fleet: wide-checks fleet-parts
+	($(FLEET)) & fleet=$$!; ($(WIDE)); wide=$$?; wait $$fleet && exit $$wide
+
+wide-checks: test-programs typescript
 	@scripts/setup wide
 	@for system in darwin windows; do GOOS=$$system go vet ./cmd/carrel ./sdk/... || exit; done
 	cd sdk/typescript && npm run --silent check && node --test-reporter=dot test/offline.test.js
 	$(VM_TEST) ./test/parity
 	go run ./test/prepare wide
-	$(call END_TO_END,-skip '^TestCore')
 
-test-fleet: test-programs
+fleet-parts: test-programs
 	@scripts/setup fleet
 	go run ./test/prepare
-	go test -tags vm,full,$(TAGS) -count 1 -timeout 60m -v ./test/fleet | grep -av --line-buffered '^=== '; exit $${PIPESTATUS[0]}
 
-test-full: test test-wide test-fleet
+test-full: test test-wide-and-fleet
 	@scripts/setup full
 	go run ./test/prepare full
 	go test -tags vm,full,$(TAGS) -count 1 -timeout 90m -v -run '^TestFull' ./test/e2e

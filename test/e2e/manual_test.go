@@ -75,8 +75,12 @@ func TestTheManualsGuideToImagesWorksAsWritten(t *testing.T) {
 }
 
 func TestTheManualsBackupWorksAsWritten(t *testing.T) {
-	// Not parallel: other servers make hard links to the shared images, which tar takes for a change to its files.
-	r := afterTheTutorial(t)
+	t.Parallel()
+	// Other servers make hard links to the shared images, which tar would take for a change to its files.
+	images := t.TempDir()
+	require.NoError(t, rig.SeedImages(t.Context(), images))
+	r := newReader(t, "image_dir: "+images)
+	r.prepend("PATH", rig.Path("bin"))
 	r.before = map[string]func(){"tar --create": r.stopServer}
 	r.follow("docs/operate/backup.md")
 }

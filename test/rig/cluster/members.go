@@ -2,11 +2,12 @@ package cluster
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 
@@ -92,13 +93,26 @@ func (c *Cluster) AddNode(binary, name string, seeded bool, more string) (*Membe
 	return c.Add(binary, "node", name, fmt.Sprintf("%s\nimage_dir: %q\n", more, images))
 }
 
-// copyCachedImages makes hard links where it can.
+// copyCachedImages makes hard links where it can. Other tests may be building and deleting images of their own there.
 func copyCachedImages(to string) error {
+	cache := os.DirFS(rig.ImageDir())
+	copyOne := func(name string, entry fs.DirEntry, err error) error {
+		source, target := filepath.Join(rig.ImageDir(), name), filepath.Join(to, name)
+		switch {
+		case err != nil || filepath.Ext(name) == ".lock":
+		case entry.IsDir():
+			err = os.Mkdir(target, 0o700)
+		case os.Link(source, target) != nil:
+			err = rig.Copy(source, target)
+		}
+		if _, gone := os.Lstat(source); errors.Is(gone, fs.ErrNotExist) {
+			return nil
+		}
+		return err
+	}
 	for _, folder := range []string{"kernels", "roots", "templates"} {
-		from := filepath.Join(rig.ImageDir(), folder)
-		cmd := exec.Command("sh", "-c", `cp -al "$1" "$2" || cp -an "$1" "$2"`, "cp", from, to)
-		if said, err := cmd.CombinedOutput(); err != nil {
-			return fmt.Errorf("copy the cached images: %w: %s", err, said)
+		if err := fs.WalkDir(cache, folder, copyOne); err != nil {
+			return fmt.Errorf("copy the cached images: %w", err)
 		}
 	}
 	return nil
