@@ -195,7 +195,7 @@ func benchCJK() {
 		}
 	}
 	next := rune(0x4e00)
-	distinct := func() string {
+	distinct := func(count int) string {
 		var text strings.Builder
 		for range count {
 			text.WriteRune(next)
@@ -204,14 +204,17 @@ func benchCJK() {
 		return text.String()
 	}
 	ascii := strings.Repeat("The quick brown fox (No. 42) jumps over the lazy dog! ", 6)[:count]
-	var ours, theirs, pasted samples
+	var ours, theirs, repeated, pasted samples
 	for range 6 {
 		enter(&theirs, ascii, carrel.Type(ascii))
-		text := distinct()
+		text := distinct(count)
 		enter(&ours, text, carrel.Type(text))
-		text = distinct()
+		text = strings.Repeat(distinct(count/10), 10)
+		enter(&repeated, text, carrel.Type(text))
+		text = distinct(count)
 		enter(&pasted, text, proto.Action{Type: "clipboard_set", Text: &text}, carrel.Key("ctrl+v"))
 	}
 	compare("300 distinct CJK characters, typed into Mousepad and drawn", ours[1:], "300 of ASCII", theirs[1:], 1/1.5)
+	compare("As many, of only 30 kinds, which one change of the keymap covers", repeated[1:], "the same", theirs[1:], 0)
 	bound("As many, pasted and drawn", pasted[1:], 0)
 }
