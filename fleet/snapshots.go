@@ -39,18 +39,13 @@ func (o *ownership) storeSnapshot(ctx context.Context, l session.Locked, m *snap
 	if err := o.Publish(ctx, l); err != nil {
 		return err
 	}
-	described := *m
-	described.Content, described.Devices = m.WithoutLayers(), snapshot.Layer{}
-	described.Env = nil
-	described.Labels = nil
-	described.Addresses = nil
 	_, err := n.cluster.Snapshots.Put(ctx, kube.Named(m.ID, kube.Snapshot{
 		Node:     n.name,
 		Tenant:   l.Tenant(),
 		Session:  l.ID(),
 		MemoryMB: int64(m.Hardware.MemoryMB),
 		Machine:  machineOf(m.Hardware),
-		Sealed:   n.secret.Seal(m.ID, described),
+		Sealed:   n.secret.Seal(m.ID, shareSnapshot(m)),
 	}))
 	return err
 }
@@ -58,9 +53,16 @@ func (o *ownership) storeSnapshot(ctx context.Context, l session.Locked, m *snap
 // snapshots implements storage.Snapshots.
 type snapshots struct{ *Node }
 
+// unseal gives the snapshot's id, tenant and session even if it fails.
+func (s snapshots) unseal(o kube.Object[kube.Snapshot]) (sharedSnapshot, error) {
+	shared := sharedSnapshot{Manifest: snapshot.Manifest{ID: o.Name, Tenant: o.Spec.Tenant, Session: o.Spec.Session}}
+	err := s.secret.Open(o.Name, o.Spec.Sealed, &shared)
+	return shared, err
+}
+
 func (s snapshots) entryOf(o kube.Object[kube.Snapshot]) snapshot.Entry {
-	m := &snapshot.Manifest{ID: o.Name, Tenant: o.Spec.Tenant, Session: o.Spec.Session}
-	return snapshot.Entry{Manifest: m, Durable: true, Err: s.secret.Open(o.Name, o.Spec.Sealed, m)}
+	shared, err := s.unseal(o)
+	return snapshot.Entry{Manifest: &shared.Manifest, Durable: true, Err: err}
 }
 
 func (s snapshots) Get(ctx context.Context, id string) (_ snapshot.Entry, found bool, _ error) {
@@ -128,11 +130,12 @@ func (s snapshots) Remove(ctx context.Context, id string) error {
 	return s.core.Stores.Catalogue.Remove(id)
 }
 
-// Size counts what each snapshot added to its parent.
+// Size counts a layer once, for as long as any of the snapshots lists it.
 func (s snapshots) Size(ctx context.Context, tenant, session string) (bytes int64, _ error) {
-	entries, err := s.List(ctx, tenant, session, anySnapshot)
-	for _, entry := range entries {
-		bytes += entry.OwnBytes
+	objects, err := s.cluster.Snapshots.List(ctx, kube.Where{"tenant": tenant, "session": session})
+	all := make([]sharedSnapshot, len(objects))
+	for i, o := range objects {
+		all[i], _ = s.unseal(o) // A damaged one has no size that is known.
 	}
-	return bytes, err
+	return sizeOfAll(all), err
 }

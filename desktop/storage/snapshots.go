@@ -2,6 +2,7 @@ package storage
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 
@@ -53,14 +54,12 @@ func (l LocalSnapshots) Remove(_ context.Context, id string) error { return l.Ca
 
 // Size implements Snapshots. A layer counts once, and a template's not at all.
 func (l LocalSnapshots) Size(_ context.Context, tenant, session string) (bytes int64, _ error) {
-	counted := map[string]bool{}
+	sizes := map[string]int64{}
 	for _, entry := range l.Catalogue.List(func(e *snapshot.Entry) bool { return isOf(e, tenant, session) }) {
-		for _, layer := range entry.Layers() {
-			if layer.Key != "" && !counted[layer.ID] {
-				counted[layer.ID] = true
-				bytes += layer.Size
-			}
-		}
+		maps.Copy(sizes, entry.PrivateSizes())
+	}
+	for _, size := range sizes {
+		bytes += size
 	}
 	return bytes, nil
 }

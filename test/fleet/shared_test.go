@@ -93,6 +93,25 @@ func TestATenantsBudgetIsOfAllNodesTogether(t *testing.T) {
 	require.Zero(t, must(onB.Usage(ctx))(t).Used.Actions)
 }
 
+func TestDeletingASnapshotFreesNoStorageThatALaterOneNeeds(t *testing.T) {
+	begin(t)
+	ctx, onA, onB := t.Context(), on(a).In("hoarder"), on(b).In("hoarder")
+	stored := func() int64 { return must(onB.Usage(ctx))(t).Used.StorageBytes }
+	const fileBytes = 16 << 20
+	s := must(onA.Create(ctx, proto.CreateSession{Image: "headless"}))(t)
+	sh(t, s, fmt.Sprintf("head -c %d /dev/urandom >file; sync", fileBytes))
+	parent := must(s.Snapshot(ctx, "parent"))(t)
+	child := must(s.Snapshot(ctx, "child"))(t)
+	require.Less(t, child.SizeBytes, int64(fileBytes))
+	require.Equal(t, parent.SizeBytes+child.SizeBytes, stored())
+
+	require.NoError(t, onA.SetBudget(ctx, proto.Budget{StorageBytes: fileBytes}))
+	require.NoError(t, onB.DeleteSnapshot(ctx, parent.ID))
+	refused(t, errOf(s.Snapshot(ctx, "")), proto.BudgetSpent, "storage_bytes")
+	require.NoError(t, onB.DeleteSnapshot(ctx, child.ID))
+	require.Zero(t, stored())
+}
+
 func TestImagesSnapshotsAndVolumesAreMadeOnOneNodeAndUsedOnAnother(t *testing.T) {
 	begin(t)
 	ctx := t.Context()

@@ -19,6 +19,17 @@ func (l *Layers) Count(m *Manifest) {
 	m.Counted = IDs(slices.Concat(m.Disk, m.Memory))
 }
 
+// PrivateSizes gives the size of each of the manifest's layers that is not a template's, by its id.
+func (m *Manifest) PrivateSizes() map[string]int64 {
+	sizes := map[string]int64{}
+	for _, layer := range m.Layers() {
+		if layer.Key != "" {
+			sizes[layer.ID] = layer.Size
+		}
+	}
+	return sizes
+}
+
 // keepListed is Keep for a manifest of the catalogue's.
 func (l *Layers) keepListed(m *Manifest) *Hold {
 	hold := l.Keep(m.Layers()...)
