@@ -22,6 +22,8 @@ const (
 	pingTimeout = time.Minute
 	// restTimeout is CPU time. A program that never rests, such as a game, has read its events by then.
 	restTimeout = 2 * time.Second
+	// restSample is how long a program must be seen to sleep.
+	restSample = 5 * time.Millisecond
 )
 
 var (
@@ -118,9 +120,9 @@ func (c *Conn) awaitRest(ctx context.Context, window xproto.Window, threads stri
 	}
 	folders, _ := filepath.Glob(fmt.Sprintf("/proc/%d/%s", pid, threads))
 	_, first := activity(folders)
-	last := time.Duration(-1)
-	for deadline := time.Now().Add(pingTimeout); time.Now().Before(deadline); {
-		if err := errors.Join(c.sync(), sleep(ctx, 5*time.Millisecond)); err != nil {
+	last, pause := time.Duration(-1), restSample
+	for began := time.Now(); time.Since(began) < pingTimeout; {
+		if err := errors.Join(c.sync(), sleep(ctx, pause)); err != nil {
 			return err
 		}
 		serverAwake, _ := activity([]string{fmt.Sprint("/proc/", c.serverPID)})
@@ -128,9 +130,19 @@ func (c *Conn) awaitRest(ctx context.Context, window xproto.Window, threads stri
 		if !awake && !serverAwake && ran == last || ran-first > restTimeout {
 			break
 		}
-		last = ran
+		last, pause = ran, restSample
+		if awake || serverAwake {
+			pause = pauseAfter(time.Since(began), restSample)
+		}
 	}
 	return nil
+}
+
+// pauseAfter is how long to leave a busy program before the next look. Each look takes CPU time from that program, so
+// they get rarer as the wait goes on, and make it at most an eighth longer.
+func pauseAfter(waited, least time.Duration) time.Duration {
+	const most = 100 * time.Millisecond
+	return min(max(waited/8, least), most)
 }
 
 // activity reports whether any of the threads wants to run, and how long they have run in all.

@@ -75,11 +75,11 @@ func (c *Conn) awaitClicks(ctx context.Context) error {
 	}
 	// A pointer that stays frozen fails one action, and the keyboard is usable again for the next.
 	defer func() { c.keyboard.released = 0 }()
-	for deadline := time.Now().Add(pingTimeout); time.Now().Before(deadline); {
+	for began := time.Now(); time.Since(began) < pingTimeout; {
 		if down, err := c.buttonsDown(); err != nil || down&c.keyboard.released == 0 {
 			return err
 		}
-		if err := sleep(ctx, 2*time.Millisecond); err != nil {
+		if err := sleep(ctx, pauseAfter(time.Since(began), 2*time.Millisecond)); err != nil {
 			return err
 		}
 	}
