@@ -69,15 +69,25 @@ func (p *Pending) Start(ctx context.Context, from Origin, wait time.Duration) er
 		}
 	}
 	if from.screen != (guest.Size{}) && from.screen != p.Screen() {
-		if err := p.inst.Agent.Resize(ctx, from.screen); err != nil {
+		if err := p.resize(ctx, from.screen); err != nil {
 			return err
 		}
-		p.NoteScreen(from.screen)
 	}
 	// Images that differ only in name share a template.
 	p.inst.Stacks.Image = from.ImageName
 	p.Edit(func(rec *state.Record) { rec.Image, rec.Stacks.Image = from.ImageName, from.ImageName })
 	return nil
+}
+
+// resize returns once the desktop has been drawn at the new size. Until then, parts of a screenshot are black.
+func (p *Pending) resize(ctx context.Context, size guest.Size) error {
+	if err := p.inst.Agent.Resize(ctx, size); err != nil {
+		return err
+	}
+	p.NoteScreen(size)
+	// A program that never rests holds the session up for the limit, and no longer.
+	_, err := p.inst.Agent.Rest(ctx, guest.Rest{Quiet: 300 * time.Millisecond, Limit: 15 * time.Second})
+	return err
 }
 
 func (p *Pending) load(ctx context.Context, from Origin) error {

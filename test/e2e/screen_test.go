@@ -98,3 +98,12 @@ func TestCoreScreenshotsShowWhatWasDrawn(t *testing.T) {
 		require.False(t, *b.act(proto.Action{Type: "settle", QuietMS: 4000, TimeoutMS: 5000}).Settled)
 	})
 }
+
+func TestADesktopOfAnotherSizeIsDrawnByItsFirstScreenshot(t *testing.T) {
+	t.Parallel()
+	// These are the wallpaper's colours near the lower right corner.
+	for size, want := range map[image.Point]string{{X: 1920, Y: 1080}: "3a828c", {X: 803, Y: 601}: "2c677e"} {
+		b := create(t, shared, proto.CreateSession{Width: &size.X, Height: &size.Y})
+		require.Equal(t, want, colourAt(b.picture(proto.Shot{}), size.X-30, size.Y-100), size)
+	}
+}
