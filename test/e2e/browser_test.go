@@ -5,9 +5,11 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -45,9 +47,13 @@ func clicksAt(x, count int) (report string) {
 	return report
 }
 
-func TestFirefoxIsOpenAndGetsExactInput(t *testing.T) {
-	t.Parallel()
-	b := create(t, shared, proto.CreateSession{Image: "browser"})
+// This is the longest test. It is not parallel, so that it starts first and has a core to itself.
+func TestFirefoxIsOpenGetsExactInputAndTrustsTheGateway(t *testing.T) {
+	o := newOutside(t, binary)
+	b := create(t, o.Server, proto.CreateSession{Image: "browser"})
+	ctx, cancel := context.WithTimeout(t.Context(), time.Duration(rounds(6, 30))*timeLimit)
+	defer cancel()
+	b.ctx = ctx
 	windows := b.windows()
 	require.Len(t, windows, 1, "Firefox is open, with no dialog")
 	require.Equal(t, "Mozilla Firefox", windows[0].Title)
@@ -98,6 +104,41 @@ func TestFirefoxIsOpenAndGetsExactInput(t *testing.T) {
 		require.Equal(t, before, keymap())
 		require.Equal(t, "untouched", *b.act(proto.Action{Type: "clipboard_get"}).Text)
 	})
-	b.run("a page's dialogs", checkDialogsOfAPage)
 	require.Empty(t, must(b.Denied(b.ctx))(t), "in all that time, Firefox has asked for nothing")
+	b.run("it trusts the gateway, although it was open before there were any rules", o.checkFirefoxTrustsTheGateway)
+}
+
+func (o *outside) checkFirefoxTrustsTheGateway(t *testing.T, b *box) {
+	o.secure.Mux.HandleFunc("/page", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/html")
+		fmt.Fprint(w, `<title>page</title><input type="password" oninput="document.title = this.value"><script>
+			const got = (url) => fetch(url, {mode: "no-cors"}).then(() => "loaded", () => "failed");
+			Promise.all([got("https://whole.test"), got("https://expired.test")]).then((all) => document.title = "fetched " + all)</script>`)
+	})
+	b.allow(`"a.test", "passthrough:whole.test", "passthrough:expired.test"`)
+	visit := func(url string) { b.act(carrel.Key("ctrl+l"), carrel.Settle(), carrel.Type(url+"\n")) }
+	visit("https://a.test/page")
+	eventually(t, "fetched loaded,failed — Mozilla Firefox", func() string { return b.windows()[0].Title })
+	require.Subset(t, b.decisions(), []string{"ok http a.test:443", "ok tls whole.test:443"})
+
+	for name, host := range map[string]string{"here": "a.test", "there": "b.test"} {
+		use := proto.SecretUse{Kind: proto.SecretText, Hosts: []string{host}}
+		must(o.SetSecret(b.ctx, name, proto.SetSecret{Value: "for " + host, SecretUse: use}))(t)
+		require.NoError(t, b.GiveSecret(b.ctx, proto.SecretGrant{Name: name}))
+	}
+	b.act(carrel.Key("ctrl+l"))
+	refused(t, errOf(b.Act(b.ctx, carrel.TypeSecret("here"))), proto.Denied, "no field of a web page")
+	b.act(carrel.Key("Escape"), carrel.Settle())
+	b.act(carrel.ClickOn(b.act(carrel.WaitElement("password text", "")).Nodes[0].Ref))
+	refused(t, errOf(b.Act(b.ctx, carrel.TypeSecret("there"))), proto.Denied, `is in one of "https://a.test"`)
+	b.act(carrel.TypeSecret("here"))
+	eventually(t, "for a.test — Mozilla Firefox", func() string { return b.windows()[0].Title })
+
+	b.allow(`{"host": "expired.test", "methods": ["GET"]}`)
+	visit("https://expired.test/")
+	eventually(t, true, func() bool {
+		return len(filter(must(b.Journal(b.ctx))(t), func(e proto.Entry) bool {
+			return strings.Contains(fmt.Sprint(e.Args["reason"]), "certificate has expired")
+		})) > 0
+	})
 }

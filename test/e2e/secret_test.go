@@ -4,8 +4,6 @@ package e2e
 
 import (
 	"encoding/base64"
-	"fmt"
-	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -110,39 +108,3 @@ func TestASecretIsTypedPastTheModelAndTheJournal(t *testing.T) {
 }
 
 // It runs alone: under emulation, Firefox needs a core for a minute to show its first page.
-func TestTheFirefoxThatIsAlreadyOpenTrustsTheGateway(t *testing.T) {
-	o := newOutside(t, "")
-	o.secure.Mux.HandleFunc("/page", func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "text/html")
-		fmt.Fprint(w, `<title>page</title><input type="password" oninput="document.title = this.value"><script>
-			const got = (url) => fetch(url, {mode: "no-cors"}).then(() => "loaded", () => "failed");
-			Promise.all([got("https://whole.test"), got("https://expired.test")]).then((all) => document.title = "fetched " + all)</script>`)
-	})
-	b := create(t, o.Server, proto.CreateSession{Image: "browser"})
-	b.allow(`"a.test", "passthrough:whole.test", "passthrough:expired.test"`)
-	visit := func(url string) { b.act(carrel.Key("ctrl+l"), carrel.Settle(), carrel.Type(url+"\n")) }
-	visit("https://a.test/page")
-	eventually(t, "fetched loaded,failed — Mozilla Firefox", func() string { return b.windows()[0].Title })
-	require.Subset(t, b.decisions(), []string{"ok http a.test:443", "ok tls whole.test:443"})
-
-	for name, host := range map[string]string{"here": "a.test", "there": "b.test"} {
-		use := proto.SecretUse{Kind: proto.SecretText, Hosts: []string{host}}
-		must(o.SetSecret(b.ctx, name, proto.SetSecret{Value: "for " + host, SecretUse: use}))(t)
-		require.NoError(t, b.GiveSecret(b.ctx, proto.SecretGrant{Name: name}))
-	}
-	b.act(carrel.Key("ctrl+l"))
-	refused(t, errOf(b.Act(b.ctx, carrel.TypeSecret("here"))), proto.Denied, "no field of a web page")
-	b.act(carrel.Key("Escape"), carrel.Settle())
-	b.act(carrel.ClickOn(b.act(carrel.WaitElement("password text", "")).Nodes[0].Ref))
-	refused(t, errOf(b.Act(b.ctx, carrel.TypeSecret("there"))), proto.Denied, `is in one of "https://a.test"`)
-	b.act(carrel.TypeSecret("here"))
-	eventually(t, "for a.test — Mozilla Firefox", func() string { return b.windows()[0].Title })
-
-	b.allow(`{"host": "expired.test", "methods": ["GET"]}`)
-	visit("https://expired.test/")
-	eventually(t, true, func() bool {
-		return len(filter(must(b.Journal(b.ctx))(t), func(e proto.Entry) bool {
-			return strings.Contains(fmt.Sprint(e.Args["reason"]), "certificate has expired")
-		})) > 0
-	})
-}

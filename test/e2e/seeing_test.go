@@ -179,8 +179,9 @@ const dialogsPage = `<title>dialogs</title><button onclick="document.title = con
 <button onclick="box.hidden = false">Subscribe</button><a href=#>Link</a>
 <div id=box hidden role=dialog aria-modal=true aria-label=Offer style="position:fixed;inset:40%"><button>No thanks</button></div>`
 
-// checkDialogsOfAPage takes a session with Firefox open.
-func checkDialogsOfAPage(t *testing.T, b *box) {
+func TestSlowTheTreeSaysWhatAPagesDialogCovers(t *testing.T) {
+	t.Parallel()
+	b := create(t, shared, proto.CreateSession{Image: "browser"})
 	b.write("/tmp/dialogs.html", dialogsPage)
 	openPage := proto.Action{Type: "launch", Open: "/tmp/dialogs.html"}
 	window := b.act(openPage, unhurried(carrel.WaitWindow("dialogs"))).Window.ID
