@@ -14,15 +14,21 @@ TERMINAL := web/ui/static/built/xterm.js
 VM_TEST := go test -vet=off -tags vm,$(TAGS) -count 1 -p 1 -parallel $(shell nproc)
 RESULTS_ONLY = | grep -av --line-buffered '^=== '; exit $${PIPESTATUS[0]}
 END_TO_END = $(VM_TEST) -timeout 70m -v $(1) ./test/e2e $(RESULTS_ONLY)
-WIDE = $(call END_TO_END,-skip '^TestCore')
+WIDE = $(call END_TO_END,-skip '^Test(Core|Slow)')
 FLEET = go test -vet=off -tags vm,full,$(TAGS) -count 1 -timeout 60m -v ./test/fleet $(RESULTS_ONLY)
+# The compressors would take most of the race detector's time, so it does not watch inside them.
+RACE := -race -gcflags=github.com/klauspost/compress/...=-race=false
+# With the same tags as the server, it needs none of its packages compiled again.
+PREPARE := go run -tags $(TAGS) ./test/prepare
 FUZZ_TIME ?= 30s
 export RAPID_SEED ?= 1
-# The linter's cache holds absolute paths. Shared with a clone that has gone, it reports the lines that nolint excuses.
-export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
+# The checkers' caches outlast a clone, and are for one path alone. The linter's holds absolute paths: shared with a
+# clone that has gone, it reports the lines that nolint excuses.
+CHECKED := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/carrel-test/checked/$(firstword $(shell pwd -P | cksum))
+export GOLANGCI_LINT_CACHE := $(CHECKED)/go
 
-.PHONY: run build app typescript docs dist deb image test test-wide test-fleet test-wide-and-fleet test-full
-.PHONY: check lint unit soak fuzz bench test-programs wide-checks fleet-parts clean
+.PHONY: run build app typescript docs dist deb image test test-wide test-fleet test-wide-and-fleet test-slow test-full
+.PHONY: check lint unit soak fuzz bench test-programs wide-parts wide-checks fleet-parts clean
 
 run:
 	@scripts/setup run
@@ -65,34 +71,42 @@ image: deb
 
 test: test-programs
 	@# The images build while the checks run.
-	@go run ./test/prepare & images=$$!; $(MAKE) check; checked=$$?; wait $$images && exit $$checked
+	@$(PREPARE) & images=$$!; $(MAKE) check; checked=$$?; wait $$images && exit $$checked
 	$(VM_TEST) ./desktop/vm/qemu
 	$(call END_TO_END,-run '^TestCore')
 
-test-wide: wide-checks
+test-wide: wide-parts wide-checks
+	$(PREPARE) wide
 	$(WIDE)
 
 test-fleet: fleet-parts
 	$(FLEET)
 
 # The fleet's tests spend much of their time waiting for leases, so the others run meanwhile.
-test-wide-and-fleet: wide-checks fleet-parts
-	($(FLEET)) & fleet=$$!; ($(WIDE)); wide=$$?; wait $$fleet && exit $$wide
+test-wide-and-fleet: wide-parts fleet-parts
+	($(FLEET)) & fleet=$$!; $(MAKE) wide-checks & checks=$$!; \
+	$(PREPARE) wide && ($(WIDE)); failed=$$?; \
+	for job in $$fleet $$checks; do wait $$job || failed=$$?; done; exit $$failed
 
-wide-checks: test-programs typescript
+test-slow: wide-parts
+	$(PREPARE) slow
+	$(call END_TO_END,-run '^TestSlow')
+
+wide-parts: test-programs typescript
 	@scripts/setup wide
+
+wide-checks:
 	@for system in darwin windows; do GOOS=$$system go vet ./cmd/carrel ./sdk/... || exit; done
 	cd sdk/typescript && npm run --silent check && node --test-reporter=dot test/offline.test.js
 	$(VM_TEST) ./test/parity
-	go run ./test/prepare wide
 
 fleet-parts: test-programs
 	@scripts/setup fleet
-	go run ./test/prepare
+	$(PREPARE)
 
-test-full: test test-wide-and-fleet
+test-full: test test-wide-and-fleet test-slow
 	@scripts/setup full
-	go run ./test/prepare full
+	$(PREPARE) full
 	go test -tags vm,full,$(TAGS) -count 1 -timeout 90m -v -run '^TestFull' ./test/e2e
 	go test -tags vm,full,$(TAGS) -count 1 -timeout 90m -parallel $(shell nproc) -v ./test/full
 
@@ -106,17 +120,17 @@ lint:
 	cd test/mcp && npm run --silent check
 	cd test/e2b && npm run --silent check
 	$(PYTHON)/ruff check --quiet && $(PYTHON)/ruff format --quiet --diff sdk examples suites
-	$(PYTHON)/mypy --strict --cache-dir .cache/mypy sdk/python/src sdk/eval/osworld.py examples suites
+	$(PYTHON)/mypy --strict --cache-dir '$(CHECKED)/python' sdk/python/src sdk/eval/osworld.py examples suites
 
 unit:
 	@scripts/setup check
-	GORACE=atexit_sleep_ms=0 go test -race -vet=off -tags $(TAGS) ./...
+	GORACE=atexit_sleep_ms=0 go test $(RACE) -vet=off -tags $(TAGS) ./...
 	cd sdk/python && PYTHONPATH=src ../../$(PYTHON)/pytest -q -p no:cacheprovider tests/test_retries.py tests/test_history.py
 
-soak: test-programs typescript fuzz
-	@scripts/setup wide
-	go run ./test/prepare wide
+soak: wide-parts fleet-parts fuzz
+	$(PREPARE) slow
 	CARREL_SOAK=1 $(VM_TEST) -timeout 6h -v ./test/e2e
+	CARREL_SOAK=1 $(FLEET)
 
 fuzz:
 	@grep -rHoE --include='*_test.go' '^func Fuzz\w+' . | while IFS=': ' read -r file _ name; do \
@@ -130,7 +144,7 @@ bench: build
 test-programs: build
 	@scripts/setup test
 	$(BUILD) -ldflags='-s -w' -o .cache/bin/probe ./test/probe
-	go build -race -tags $(TAGS) -buildvcs=false -o .cache/bin/carrel-race ./cmd/carrel
+	go build $(RACE) -tags $(TAGS) -buildvcs=false -o .cache/bin/carrel-race ./cmd/carrel
 
 clean:
-	rm -rf bin dist .cache test/artifacts web/ui/node_modules web/ui/static/built sdk/typescript/{dist,node_modules,src/api.ts}
+	rm -rf bin dist .cache '$(CHECKED)' test/artifacts web/ui/node_modules web/ui/static/built sdk/typescript/{dist,node_modules,src/api.ts}

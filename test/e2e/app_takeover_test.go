@@ -37,7 +37,7 @@ func typedUntil(t *testing.T, probe *rig.Probe, last rune) []probed.Event {
 	return must(probe.Until(func(e probed.Event) bool { return e.Type == "key_up" && rune(e.Keysym) == last }))(t)
 }
 
-func TestInputOverABadLinkIsDeliveredOrVisiblyRefused(t *testing.T) {
+func TestSlowInputOverABadLinkIsDeliveredOrVisiblyRefused(t *testing.T) {
 	t.Parallel()
 	b := desktop(t)
 	b.act(carrel.Launch("mousepad", "note.txt"))

@@ -21,7 +21,7 @@ func newCheckoutEvaluation(t *testing.T, server *rig.Server) *evaluation {
 	return e
 }
 
-func TestOSWorldsCheckoutSetsUpAndGradesItsOwnTasksAndNoOthers(t *testing.T) {
+func TestSlowOSWorldsCheckoutSetsUpAndGradesItsOwnTasksAndNoOthers(t *testing.T) {
 	t.Parallel()
 	e := newCheckoutEvaluation(t, ownServer(t, ""))
 	const examples = "checkout/evaluation_examples/examples/os/"

@@ -23,16 +23,26 @@ func runClient(t *testing.T, server *rig.Server, dir string, env []string, argv 
 	return string(output)
 }
 
-// PYTEST_ADDOPTS chooses among these, as in PYTEST_ADDOPTS='-k gemini'.
 func TestThePythonSDKItsDialectsAndTheExamples(t *testing.T) {
 	t.Parallel()
+	runPytest(t, "not slow")
+}
+
+func TestSlowThePythonSDKsTrainingEnvironments(t *testing.T) {
+	t.Parallel()
+	runPytest(t, "slow")
+}
+
+// runPytest runs the tests with some marks on the SDK's wheel. PYTEST_ADDOPTS chooses among them, as in
+// PYTEST_ADDOPTS='-k gemini'.
+func runPytest(t *testing.T, marks string) {
 	server, python, dir := ownServer(t, ""), rig.Path(".cache", "python", "bin", "python"), t.TempDir()
 	runClient(t, server, "sdk/python", nil, python, "-m", "hatchling", "build", "-t", "wheel", "-d", dir)
 	site := filepath.Join(dir, "site")
 	runClient(t, server, "", nil, python, "-m", "pip", "install", "--quiet", "--no-index", "--no-deps",
 		"--root-user-action=ignore", "--find-links", dir, "--target", site, "carrel")
 	runClient(t, server, "sdk/python", []string{"PYTHONPATH=" + site},
-		python, "-m", "pytest", "-q", "--tb=short", "--durations=5", "-p", "no:cacheprovider")
+		python, "-m", "pytest", "-m", marks, "-q", "--tb=short", "--durations=15", "-p", "no:cacheprovider")
 }
 
 func TestMCPWithTheOfficialTypeScriptClients(t *testing.T) {

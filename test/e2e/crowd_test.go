@@ -32,7 +32,7 @@ func TestACommandCanKillADetachedForkBomb(t *testing.T) {
 	eventually(t, "0", func() string { return b.sh("pgrep -cx perl || true") })
 }
 
-func TestACommandCanKillTheShellsForkBomb(t *testing.T) {
+func TestSlowACommandCanKillTheShellsForkBomb(t *testing.T) {
 	t.Parallel()
 	b := headless(t)
 	b.sh(`setsid bash -c 'echo $$ >/tmp/group; bomb() { bomb | bomb & }; bomb' >/dev/null 2>&1 &`)

@@ -51,7 +51,7 @@ func TestE2BsPortsArePublicOnlyByTheOperatorsSetting(t *testing.T) {
 	runE2B(t, ownServer(t, "egress: {e2b_public_ports: true}"), "ports.test.js")
 }
 
-func TestE2BsTemplatesAreBuilt(t *testing.T) {
+func TestSlowE2BsTemplatesAreBuilt(t *testing.T) {
 	t.Parallel()
 	store := newPrivateRegistry(t)
 	files := append(busyboxFiles(t), container.Files("bin/env->busybox home/")...)

@@ -192,7 +192,7 @@ func TestRunningOutOfMemoryIsSaidAtEveryDoor(t *testing.T) {
 	require.Regexp(t, "ran out of memory.*larger memory_mb", died.Exception.Value)
 }
 
-func TestARecipeBootsSystemd(t *testing.T) {
+func TestSlowARecipeBootsSystemd(t *testing.T) {
 	t.Parallel()
 	b := create(t, shared, proto.CreateSession{Image: rig.SystemdImage})
 	query := func(b *box, sql string) string { return b.sh("cd /; sudo -u postgres psql -Atc %q", sql) }

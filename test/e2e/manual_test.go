@@ -39,6 +39,9 @@ var pageSetUps = map[string]func(*reader){
 	"docs/guides/handover.md":   func(r *reader) { r.during = map[string]func(func() string){"import carrel": r.bePerson} },
 }
 
+// slowPages start a browser, or many desktops.
+var slowPages = []string{"docs/guides/playwright.md", "docs/guides/training.md"}
+
 func TestTheManualWorksAsWritten(t *testing.T) {
 	t.Parallel()
 	t.Run("tutorial", func(t *testing.T) {
@@ -50,11 +53,20 @@ func TestTheManualWorksAsWritten(t *testing.T) {
 
 	pages := slices.DeleteFunc(must(manual.Names())(t), func(page string) bool {
 		hasOwnTest := slices.Contains([]string{"images.md", "osworld.md", "official-disk.md"}, path.Base(page))
-		return path.Dir(page) != "docs/guides" || hasOwnTest
+		return path.Dir(page) != "docs/guides" || hasOwnTest || slices.Contains(slowPages, page)
 	})
 	for _, name := range []string{"policy", "monitoring", "erasure"} {
 		pages = append(pages, "docs/operate/"+name+".md")
 	}
+	followEach(t, pages)
+}
+
+func TestSlowTheManualsOtherGuidesWorkAsWritten(t *testing.T) {
+	t.Parallel()
+	followEach(t, slowPages)
+}
+
+func followEach(t *testing.T, pages []string) {
 	for _, page := range pages {
 		t.Run(strings.TrimSuffix(path.Base(page), ".md"), func(t *testing.T) {
 			t.Parallel()
@@ -67,7 +79,7 @@ func TestTheManualWorksAsWritten(t *testing.T) {
 	}
 }
 
-func TestTheManualsGuideToImagesWorksAsWritten(t *testing.T) {
+func TestSlowTheManualsGuideToImagesWorksAsWritten(t *testing.T) {
 	// Not parallel: servers that share an image folder prune each other's unnamed work.
 	r := afterTheTutorial(t)
 	haveRegistries(r)

@@ -13,7 +13,7 @@ import (
 // hoard fills 300 MiB of a guest's memory with pages that are not zero, and that compress.
 const hoard = `yes %s | head -c 300M >/dev/shm/hoard`
 
-func TestGuestsThatOutgrowTheHostArePausedAndNoneIsKilled(t *testing.T) {
+func TestSlowGuestsThatOutgrowTheHostArePausedAndNoneIsKilled(t *testing.T) {
 	t.Parallel()
 	must(shared.BuildImage(t.Context(), proto.BuildImage{Name: "headless"}, nil))(t)
 	var release func() error

@@ -59,7 +59,7 @@ for prefs in $(find ~ -name prefs.js); do
 done
 cat /tmp/hello`
 
-func TestNewBrowsersShareNoRandomStateOrIdentifier(t *testing.T) {
+func TestSlowNewBrowsersShareNoRandomStateOrIdentifier(t *testing.T) {
 	t.Parallel()
 	report := func() string {
 		b := create(t, shared, proto.CreateSession{Image: "browser"})

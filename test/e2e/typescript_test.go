@@ -49,12 +49,12 @@ func TestThePackedTypeScriptSDK(t *testing.T) {
 	runPacked(t, shared, "sessions.test.js", os.Getenv("PATH"))
 }
 
-func TestEachTypeScriptAdapterFinishesATask(t *testing.T) {
+func TestSlowEachTypeScriptAdapterFinishesATask(t *testing.T) {
 	t.Parallel()
 	runPacked(t, ownServer(t, ""), "adapters.test.js", newerNode())
 }
 
-func TestPlaywrightAndPuppeteerDriveChromium(t *testing.T) {
+func TestSlowPlaywrightAndPuppeteerDriveChromium(t *testing.T) {
 	t.Parallel()
 	o := newOutside(t, "")
 	o.secure.Mux.HandleFunc("/page", func(w http.ResponseWriter, _ *http.Request) {

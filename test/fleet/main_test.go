@@ -49,9 +49,14 @@ func start() (err error) {
 		return err
 	}
 	binary := rig.Path(".cache", "bin", "carrel-race")
+	// Node a sums and uploads the templates, which takes ten times as long under the race detector.
+	binaryOfA := rig.Path("bin", "carrel")
+	if os.Getenv("CARREL_SOAK") != "" {
+		binaryOfA = binary
+	}
 	const node = "capacity: {memory_mb: 4096}" + rig.QuickGuests
 	var errs [4]error
-	a, errs[0] = parts.AddNode(binary, "a", true, node)
+	a, errs[0] = parts.AddNode(binaryOfA, "a", true, node)
 	b, errs[1] = parts.AddNode(binary, "b", false, node)
 	left, errs[2] = parts.Add(binary, "gateway", "left", "")
 	right, errs[3] = parts.Add(binary, "gateway", "right", "")

@@ -1,14 +1,14 @@
-// Command prepare builds the images and templates of make test, unless they are cached. With the
-// argument "wide" it adds those of make test-wide, and with "full" those of make test-full too.
+// Command prepare builds the images and templates of make test, unless they are cached. The argument
+// "wide", "slow" or "full" adds those of that suite and of the ones before it.
 package main
 
 import (
 	"bytes"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"log"
-	"os"
 	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -21,7 +21,8 @@ import (
 )
 
 func main() {
-	if err := prepare(); err != nil {
+	flag.Parse()
+	if err := prepare(flag.Arg(0)); err != nil {
 		log.Fatal(err)
 	}
 }
@@ -30,9 +31,11 @@ var (
 	coreImages = []proto.BuildImage{{Name: "desktop"}, {Name: "headless"}}
 	wideImages = []proto.BuildImage{
 		{Name: "browser"},
-		{Name: "chromium"},
 		{Name: "python"},
 		{Name: rig.ServicesImage, Recipe: rig.ServicesRecipe},
+	}
+	slowImages = []proto.BuildImage{
+		{Name: "chromium"},
 		{Name: rig.SystemdImage, Recipe: rig.SystemdRecipe},
 		{Name: rig.GuideImage, Recipe: rig.GuideRecipe},
 	}
@@ -48,14 +51,17 @@ var (
 	}
 )
 
-func prepare() error {
-	wanted := coreImages
-	full := slices.Contains(os.Args, "full")
-	if full || slices.Contains(os.Args, "wide") {
-		wanted = slices.Concat(wanted, wideImages)
-	}
-	if full {
-		wanted = slices.Concat(wanted, fullImages)
+var imagesOf = map[string][]proto.BuildImage{
+	"":     coreImages,
+	"wide": slices.Concat(coreImages, wideImages),
+	"slow": slices.Concat(coreImages, wideImages, slowImages),
+	"full": slices.Concat(coreImages, wideImages, slowImages, fullImages),
+}
+
+func prepare(suite string) error {
+	wanted, known := imagesOf[suite]
+	if !known {
+		return fmt.Errorf("there is no suite %q: give wide, slow, full or nothing", suite)
 	}
 	mirror, err := rig.Mirror()
 	if err != nil {
@@ -71,7 +77,7 @@ func prepare() error {
 		return errors.Join(err, server.Close())
 	}
 	var builds errgroup.Group
-	if full {
+	if suite == "full" {
 		builds.Go(func() error { return graft(server, mirror.Host) })
 		builds.Go(func() error {
 			_, err := rig.StockDisk()

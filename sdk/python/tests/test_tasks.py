@@ -139,6 +139,7 @@ def editing(tmp_path_factory):
     return write_suite(tmp_path_factory.mktemp("editing"), "{width: 1024, height: 768}", note=note, impossible=impossible)
 
 
+@pytest.mark.slow
 def test_gymnasium_accepts_the_environment(client, editing):
     with gymnasium.make(DESKTOP, suite=str(editing), tasks=["impossible"], program=PROGRAM) as env, warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
@@ -146,6 +147,7 @@ def test_gymnasium_accepts_the_environment(client, editing):
     assert leftovers(client) == []
 
 
+@pytest.mark.slow
 def test_desktops_step_at_once_and_a_failure_is_no_reward_of_zero(client, editing):
     save = key("ctrl+s")
     envs = gymnasium.make_vec(DESKTOP, 2, suite=str(editing), max_steps=3, program=PROGRAM)
