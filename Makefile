@@ -16,7 +16,7 @@ RESULTS_ONLY = | grep -av --line-buffered '^=== '; exit $${PIPESTATUS[0]}
 END_TO_END = $(VM_TEST) -timeout 70m -v $(1) ./test/e2e $(RESULTS_ONLY)
 WIDE = $(call END_TO_END,-skip '^Test(Core|Slow)')
 FLEET = go test -vet=off -tags vm,full,$(TAGS) -count 1 -timeout 60m -v ./test/fleet $(RESULTS_ONLY)
-# The compressors would take most of the race detector's time, so it does not watch inside them.
+# The compressors would take much of the race detector's time, so it does not watch inside them.
 RACE := -race -gcflags=github.com/klauspost/compress/...=-race=false
 # With the same tags as the server, it needs none of its packages compiled again.
 PREPARE := go run -tags $(TAGS) ./test/prepare

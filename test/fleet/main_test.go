@@ -49,7 +49,7 @@ func start() (err error) {
 		return err
 	}
 	binary := rig.Path(".cache", "bin", "carrel-race")
-	// Node a sums and uploads the templates, which takes ten times as long under the race detector.
+	// Node a sums and uploads the templates, which is slow under the race detector.
 	binaryOfA := rig.Path("bin", "carrel")
 	if os.Getenv("CARREL_SOAK") != "" {
 		binaryOfA = binary
