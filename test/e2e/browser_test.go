@@ -47,7 +47,7 @@ func clicksAt(x, count int) (report string) {
 	return report
 }
 
-// This is the longest test. It is not parallel, so that it starts first and has a core to itself.
+// It is not parallel: it is the longest test, and under emulation Firefox needs a core for a minute to show a page.
 func TestFirefoxIsOpenGetsExactInputAndTrustsTheGateway(t *testing.T) {
 	o := newOutside(t, binary)
 	b := create(t, o.Server, proto.CreateSession{Image: "browser"})

@@ -42,7 +42,7 @@ func runPytest(t *testing.T, marks string) {
 	runClient(t, server, "", nil, python, "-m", "pip", "install", "--quiet", "--no-index", "--no-deps",
 		"--root-user-action=ignore", "--find-links", dir, "--target", site, "carrel")
 	runClient(t, server, "sdk/python", []string{"PYTHONPATH=" + site},
-		python, "-m", "pytest", "-m", marks, "-q", "--tb=short", "--durations=15", "-p", "no:cacheprovider")
+		python, "-m", "pytest", "-m", marks, "-q", "--tb=short", "--durations=5", "-p", "no:cacheprovider")
 }
 
 func TestMCPWithTheOfficialTypeScriptClients(t *testing.T) {

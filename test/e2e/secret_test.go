@@ -106,5 +106,3 @@ func TestASecretIsTypedPastTheModelAndTheJournal(t *testing.T) {
 	holder := shared.WithToken(b.Token).Session(b.ID)
 	refused(t, holder.GiveSecret(b.ctx, proto.SecretGrant{Name: "other"}), proto.Denied, "secret_give")
 }
-
-// It runs alone: under emulation, Firefox needs a core for a minute to show its first page.

@@ -200,4 +200,5 @@ func TestSlowTheTreeSaysWhatAPagesDialogCovers(t *testing.T) {
 	nodes = b.act(subscribe, unhurried(carrel.WaitElement("button", "No thanks")), tree).Nodes
 	require.Equal(t, []string{"Offer", "No thanks"}, []string{nodes[1].Name, nodes[2].Name})
 	require.True(t, nodeIn(t, nodes, "link", "Link").Has(proto.StateCovered))
+	require.Empty(t, must(b.Denied(b.ctx))(t), "in all that time, Firefox has asked for nothing")
 }
