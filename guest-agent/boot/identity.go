@@ -69,10 +69,10 @@ func (m *Machine) bootID(machineID string) string {
 	return fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:16])
 }
 
-// setFile writes a line to a file that exists. It ignores failure: a user who has removed the agent's folder should
-// still get a session back.
+// setFile writes a line over one that is no longer, in a file that exists. It ignores failure: a user who has removed
+// the agent's folder should still get a session back. Emptying the file first would slow each create under emulation.
 func setFile(path, line string) {
-	if fd, err := unix.Open(path, unix.O_WRONLY|unix.O_TRUNC|unix.O_CLOEXEC, 0); err == nil {
+	if fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0); err == nil {
 		_, _ = unix.Write(fd, []byte(line+"\n"))
 		_ = unix.Close(fd)
 	}

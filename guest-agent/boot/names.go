@@ -3,7 +3,6 @@ package boot
 import (
 	"cmp"
 	"os"
-	"regexp"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -17,19 +16,21 @@ const (
 	maxNamesFile = 1 << 20
 )
 
-var (
-	// givenName matches the names that Carrel gives, and the kernel's for a machine with none. Any other is a user's
-	// choice, and stays.
-	givenName = regexp.MustCompile(`^(carrel(-[0-9a-f]{8})?|\(none\)|)$`)
-	// givenHostsLine lets a program look up the machine's name.
-	givenHostsLine = regexp.MustCompile(`(?m)^127\.0\.1\.1 carrel(-[0-9a-f]{8})?\n`)
-)
+// isGiven reports whether a name is one that Carrel gives. A regular expression would cost each create some
+// milliseconds under emulation, where its code must first be translated.
+func isGiven(name string) bool {
+	id, hasID := strings.CutPrefix(name, "carrel-")
+	return name == "carrel" || hasID && len(id) == 8 && strings.Trim(id, "0123456789abcdef") == ""
+}
+
+// isChosen reports whether a name is a user's choice, which stays. The kernel calls a machine with no name "(none)".
+func isChosen(name string) bool { return name != "" && name != "(none)" && !isGiven(name) }
 
 // setHostname names the machine, unless its user has.
 func setHostname(given string) error {
 	chosen := ""
 	editFile(hostnameFile, func(content string) string {
-		if name := firstName(content); !givenName.MatchString(name) {
+		if name := firstName(content); isChosen(name) {
 			chosen = name
 			return content
 		}
@@ -40,7 +41,7 @@ func setHostname(given string) error {
 	if err := unix.Uname(&system); err != nil {
 		return err
 	}
-	if !givenName.MatchString(unix.ByteSliceToString(system.Nodename[:])) {
+	if isChosen(unix.ByteSliceToString(system.Nodename[:])) {
 		return nil
 	}
 	return unix.Sethostname([]byte(cmp.Or(chosen, given)))
@@ -57,15 +58,24 @@ func firstName(content string) string {
 	return ""
 }
 
+// withOwnHost gives /etc/hosts the line by which a program looks up the machine's name, in place of an earlier one.
 func withOwnHost(hosts, name string) string {
-	line := "127.0.1.1 " + name + "\n"
-	if givenHostsLine.MatchString(hosts) {
-		return givenHostsLine.ReplaceAllLiteralString(hosts, line)
+	const address = "127.0.1.1 "
+	own := address + name
+	lines := strings.Split(hosts, "\n")
+	hasOwn := false
+	for i, line := range lines {
+		if earlier, found := strings.CutPrefix(line, address); found && isGiven(earlier) {
+			lines[i], hasOwn = own, true
+		}
+	}
+	if hasOwn {
+		return strings.Join(lines, "\n")
 	}
 	if hosts != "" && !strings.HasSuffix(hosts, "\n") {
 		hosts += "\n"
 	}
-	return hosts + line
+	return hosts + own + "\n"
 }
 
 // editFile changes a file where it lies, which needs no room on a full disk. It ignores failure: whatever a user has

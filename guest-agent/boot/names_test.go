@@ -16,12 +16,23 @@ func TestAHostNameIsReadAsPeopleSaveIt(t *testing.T) {
 	require.Empty(t, firstName("# None.\n"))
 }
 
+func TestANameIsAUsersChoiceUnlessCarrelOrTheKernelGaveIt(t *testing.T) {
+	for _, name := range []string{"", "(none)", "carrel", "carrel-0123abcd"} {
+		require.False(t, isChosen(name), name)
+	}
+	for _, name := range []string{"db", "carrel-", "carrel-db", "carrel-01-3abcd", "carrel-0123abcde", "a-carrel"} {
+		require.True(t, isChosen(name), name)
+	}
+}
+
 func TestOnlyCarrelsOwnLineOfHostsChanges(t *testing.T) {
 	for before, after := range map[string]string{
 		"":                                  "127.0.1.1 carrel-0123abcd\n",
 		"10.0.0.1 db":                       "10.0.0.1 db\n127.0.1.1 carrel-0123abcd\n",
 		"127.0.1.1 carrel\n10.0.0.1 db\n":   "127.0.1.1 carrel-0123abcd\n10.0.0.1 db\n",
 		"127.0.1.1 carrel-ffffffff\n":       "127.0.1.1 carrel-0123abcd\n",
+		"127.0.1.1 carrel-ffffffff":         "127.0.1.1 carrel-0123abcd",
+		"# 127.0.1.1 carrel\n":              "# 127.0.1.1 carrel\n127.0.1.1 carrel-0123abcd\n",
 		"127.0.1.1 carrel.example carrel\n": "127.0.1.1 carrel.example carrel\n127.0.1.1 carrel-0123abcd\n",
 	} {
 		require.Equal(t, after, withOwnHost(before, "carrel-0123abcd"))

@@ -147,6 +147,8 @@ func (c *Call) SendLast(message any, data []byte) error {
 
 // With makes a handler of a function that takes decoded arguments.
 func With[A any](handle func(ctx context.Context, c *Call, args A) (any, error)) Handler {
+	// The decoder studies a type when it first meets it. Done now, that is in the template, and no session repeats it.
+	_ = json.Unmarshal([]byte("{}"), new(A))
 	return func(ctx context.Context, c *Call) (any, error) {
 		var args A
 		if len(c.args) > 0 {

@@ -57,6 +57,8 @@ func arguments(spec vm.Spec, stacked stacking, memoryPath string, given *handove
 		"-accel", accel, "-cpu", h.CPUOption(), "-smp", strconv.Itoa(h.CPUs),
 		"-m", strconv.Itoa(h.MemoryMB), "-object", memory,
 		"-qmp", "chardev:monitor",
+		// After a load, QEMU would have the guest tell the network's switches where it is. There are none.
+		"-global", "migration.announce-rounds=0",
 		"-blockdev", encode(layerNode(spec.Image, given.paths[spec.Image], "")),
 	}
 	for _, name := range sockets {
