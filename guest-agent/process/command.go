@@ -44,13 +44,15 @@ func (s *Spawner) run(request guest.Exec, prepare func() error) (*Command, error
 		},
 		out: newOutput(!request.Background),
 	}
-	var err error
-	if c.streams, err = openStreams(request); err != nil {
+	account, err := LookUp(request.User)
+	if err != nil {
 		return nil, err
 	}
-	c.Child, err = s.Spawn(Spec{
+	if c.streams, err = openStreams(request, account); err != nil {
+		return nil, err
+	}
+	c.Child, err = s.spawnAs(account, Spec{
 		Argv:     request.Argv,
-		User:     request.User,
 		Cwd:      request.Cwd,
 		Env:      request.Env,
 		Files:    c.streams.child,

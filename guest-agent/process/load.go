@@ -14,7 +14,7 @@ type load struct {
 
 func readLoad(l limits) load {
 	now := load{
-		runnable: procfs.Number("/proc/stat", "\nprocs_running "),
+		runnable: procfs.Runnable(),
 		tasks:    procfs.Number(userGroup+"/pids.current", ""),
 		memory:   procfs.Number(userGroup+"/memory.current", ""),
 	}

@@ -139,6 +139,11 @@ func (s *Spawner) Spawn(spec Spec) (*Child, error) {
 	if err != nil {
 		return nil, err
 	}
+	return s.spawnAs(account, spec)
+}
+
+// spawnAs is Spawn for a caller that has looked the user up.
+func (s *Spawner) spawnAs(account Account, spec Spec) (*Child, error) {
 	cwd := account.Resolve(spec.Cwd)
 	if info, err := os.Stat(cwd); err != nil || !info.IsDir() {
 		if spec.Cwd != "" {

@@ -23,12 +23,9 @@ type streams struct {
 	child                 []*os.File
 }
 
-func openStreams(request guest.Exec) (*streams, error) {
-	account, err := LookUp(request.User)
-	if err != nil {
-		return nil, err
-	}
+func openStreams(request guest.Exec, account Account) (*streams, error) {
 	s := &streams{child: make([]*os.File, 3)}
+	var err error
 	if request.PTY != nil {
 		err = s.openTerminal(*request.PTY)
 	} else {

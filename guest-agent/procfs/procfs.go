@@ -120,11 +120,3 @@ func DiskWait() time.Duration {
 	_, _ = fmt.Sscanf(string(stat), "cpu %d %d %d %d %d", &user, &nice, &system, &idle, &wait)
 	return wait * tick
 }
-
-// Number returns the number that follows a label in one of the kernel's files, or 0 if there is none.
-func Number(path, label string) (number uint64) {
-	content, _ := os.ReadFile(path) // A user may have unmounted it.
-	_, rest, _ := bytes.Cut(content, []byte(label))
-	_, _ = fmt.Sscan(string(rest), &number)
-	return number
-}
