@@ -27,8 +27,8 @@ export RAPID_SEED ?= 1
 CHECKED := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/carrel-test/checked/$(firstword $(shell pwd -P | cksum))
 export GOLANGCI_LINT_CACHE := $(CHECKED)/go
 
-.PHONY: run build app typescript docs dist deb image test test-wide test-fleet test-wide-and-fleet test-slow test-full
-.PHONY: check lint unit soak fuzz bench test-programs wide-parts wide-checks fleet-parts clean
+.PHONY: run build app typescript docs dist deb image test test-wide test-fleet test-wide-and-fleet test-slow
+.PHONY: test-longest test-full check lint unit soak fuzz bench test-programs wide-parts wide-checks fleet-parts clean
 
 run:
 	@scripts/setup run
@@ -104,7 +104,9 @@ fleet-parts: test-programs
 	@scripts/setup fleet
 	$(PREPARE)
 
-test-full: test test-wide-and-fleet test-slow
+test-full: test test-wide-and-fleet test-slow test-longest
+
+test-longest: wide-parts
 	@scripts/setup full
 	$(PREPARE) full
 	go test -tags vm,full,$(TAGS) -count 1 -timeout 90m -v -run '^TestFull' ./test/e2e

@@ -62,7 +62,7 @@ func benchRelease() {
 		times.time(func() { must(s.session.SnapshotWith(ctx, s.quickSnapshot)) })
 		rest()
 	})
-	inTurn("A command that does nothing", 60, 0, func(s side, _ int, times *samples) {
+	inTurn("A command that does nothing", 200, withinATenth, func(s side, _ int, times *samples) {
 		times.time(func() { must(s.session.Exec(ctx, proto.Exec{Argv: []string{"true"}})) })
 	})
 	// Under emulation, these show what AVX and the instructions beside it cost.
@@ -74,7 +74,7 @@ func benchRelease() {
 	} {
 		inTurn(work[0], 6, 0, func(s side, _ int, times *samples) { times.time(func() { sh(s.session, work[1]) }) })
 	}
-	inTurn("Create a desktop", 20, 0, func(s side, _ int, times *samples) {
+	inTurn("Create a desktop", 40, withinATenth, func(s side, _ int, times *samples) {
 		var made *carrel.Session
 		times.time(func() { made = must(s.server.Create(ctx, proto.CreateSession{})) })
 		check(made.Delete(ctx))
