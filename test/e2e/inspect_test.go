@@ -27,14 +27,25 @@ func (p page) inspect(name string) {
 		name, scheme  string
 		width, height int64
 	}{{"phone", "dark", 390, 800}, {"dark", "dark", 1440, 800}, {"light", "light", 1440, 800}} {
-		must(chromedp.Call(p.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
-			Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: look.scheme}},
-		}))(p.t)
+		// With motion, a button fades to its new theme, and axe may catch it half way.
+		p.prefer(look.scheme, "reduce")
 		p.do(chromedp.EmulateViewport(look.width, look.height))
 		p.shows("[document.documentElement.scrollWidth <= innerWidth, ...faults]", "true")
 		p.keepPicture(name + "-" + look.name)
 		require.Empty(p.t, must(p.value(violations))(p.t), "%s, %s", name, look.name)
 	}
+	p.prefer("light", "no-preference")
+}
+
+// prefer sets the colour scheme and the motion that the browser tells the page its user wants.
+func (p page) prefer(scheme, motion string) {
+	p.t.Helper()
+	must(chromedp.Call(p.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+		Features: []*emulation.MediaFeature{
+			{Name: "prefers-color-scheme", Value: scheme},
+			{Name: "prefers-reduced-motion", Value: motion},
+		},
+	}))(p.t)
 }
 
 // keepPicture keeps one of the page for a person to look at, if CARREL_PICTURES is set.

@@ -58,7 +58,9 @@ umount /mnt
 
 start etcd --data-dir etcd-data --unsafe-no-fsync --log-level error
 await curl -fs http://127.0.0.1:2379/health
-start kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$address" --cert-dir certs \
+# A compaction has it list every resource anew, which can take this CPU longer than a request may usually wait.
+start kube-apiserver --etcd-compaction-interval 0 --request-timeout 10m \
+	--etcd-servers http://127.0.0.1:2379 --advertise-address "$address" --cert-dir certs \
 	--token-auth-file tokens.csv --authorization-mode RBAC --allow-privileged --enable-priority-and-fairness=false \
 	--service-account-key-file accounts.key --service-account-signing-key-file accounts.key \
 	--service-account-issuer https://kubernetes.test --service-cluster-ip-range 172.31.0.0/24
