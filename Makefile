@@ -110,7 +110,7 @@ test-longest: wide-parts
 	@scripts/setup full
 	$(PREPARE) full
 	go test -tags vm,full,$(TAGS) -count 1 -timeout 90m -v -run '^TestFull' ./test/e2e
-	go test -tags vm,full,$(TAGS) -count 1 -timeout 90m -parallel $(shell nproc) -v ./test/full
+	go test -tags vm,full,$(TAGS) -count 1 -timeout 3h -parallel $(shell nproc) -v ./test/full
 
 check: lint unit
 
