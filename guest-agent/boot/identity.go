@@ -69,8 +69,8 @@ func (m *Machine) bootID(machineID string) string {
 	return fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:16])
 }
 
-// setFile writes a line over one that is no longer, in a file that exists. It ignores failure: a user who has removed
-// the agent's folder should still get a session back. Emptying the file first would slow each create under emulation.
+// setFile writes over the start of an existing file, whose old line must not be longer. It ignores failure: a user who
+// has removed the agent's folder should still get a session back. Emptying the file first would slow each create.
 func setFile(path, line string) {
 	if fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0); err == nil {
 		_, _ = unix.Write(fd, []byte(line+"\n"))

@@ -62,9 +62,6 @@ func benchRelease() {
 		times.time(func() { must(s.session.SnapshotWith(ctx, s.quickSnapshot)) })
 		rest()
 	})
-	inTurn("A command that does nothing", 200, withinATenth, func(s side, _ int, times *samples) {
-		times.time(func() { must(s.session.Exec(ctx, proto.Exec{Argv: []string{"true"}})) })
-	})
 	// Under emulation, these show what AVX and the instructions beside it cost.
 	for _, work := range [][2]string{
 		{"Starting Python", "python3 -c 'import json, subprocess'"},
@@ -80,4 +77,26 @@ func benchRelease() {
 		check(made.Delete(ctx))
 		rest()
 	})
+	compareCommands(today, released)
+}
+
+// compareCommands times three stretches of a new desktop's commands. Under emulation each adds a MiB of translated code.
+// That is slower into new memory than into a cache that has been full before, and the two caches fill at different times.
+func compareCommands(today, released *rig.Server) {
+	const stretch, last = 150, 1300
+	desktops := []*carrel.Session{
+		must(today.Create(ctx, proto.CreateSession{})),
+		must(released.Create(ctx, proto.CreateSession{})),
+	}
+	var times [2]samples
+	for i := range last {
+		for _, which := range []int{i % 2, 1 - i%2} {
+			times[which].time(func() { must(desktops[which].Exec(ctx, proto.Exec{Argv: []string{"true"}})) })
+		}
+	}
+	for _, end := range []int{stretch, 500, last} {
+		start := end - stretch
+		measure := fmt.Sprintf("A command that does nothing: numbers %d to %d", start+1, end)
+		compare(measure, times[0][start:end], "the last release", times[1][start:end], withinATenth)
+	}
 }
