@@ -27,7 +27,17 @@ func openSide(server *rig.Server, quickSnapshot proto.CreateSnapshot) side {
 	return side{server, s, must(s.Connect(ctx)), must(rig.StartProbe(ctx, s)), quickSnapshot}
 }
 
-// benchRelease has today's server and the last release take turns, each going first half of the time.
+// takeTurns runs rounds on both sides, each going first half of the time.
+func takeTurns[Side any](sides []Side, rounds int, round func(s Side, i int, times *samples)) (times [2]samples) {
+	for i := range rounds {
+		for _, which := range []int{i % 2, 1 - i%2} {
+			round(sides[which], i, &times[which])
+		}
+	}
+	return times
+}
+
+// benchRelease compares today's server with the last release.
 func benchRelease() {
 	release := must(rig.Released(ctx))
 	today, stop := serve("")
@@ -39,12 +49,7 @@ func benchRelease() {
 
 	inTurn := func(measure string, rounds int, target float64, round func(s side, i int, times *samples)) {
 		const warmUp = 4
-		var times [2]samples
-		for i := range warmUp + rounds {
-			for _, which := range []int{i % 2, 1 - i%2} {
-				round(sides[which], i, &times[which])
-			}
-		}
+		times := takeTurns(sides, warmUp+rounds, round)
 		compare(measure, times[0][warmUp:], "the last release", times[1][warmUp:], target)
 	}
 	inTurn("Click, acknowledged", 200, withinATenth, func(s side, i int, times *samples) {
@@ -88,12 +93,9 @@ func compareCommands(today, released *rig.Server) {
 		must(today.Create(ctx, proto.CreateSession{})),
 		must(released.Create(ctx, proto.CreateSession{})),
 	}
-	var times [2]samples
-	for i := range last {
-		for _, which := range []int{i % 2, 1 - i%2} {
-			times[which].time(func() { must(desktops[which].Exec(ctx, proto.Exec{Argv: []string{"true"}})) })
-		}
-	}
+	times := takeTurns(desktops, last, func(s *carrel.Session, _ int, times *samples) {
+		times.time(func() { must(s.Exec(ctx, proto.Exec{Argv: []string{"true"}})) })
+	})
 	for _, end := range []int{stretch, 500, last} {
 		start := end - stretch
 		measure := fmt.Sprintf("A command that does nothing: numbers %d to %d", start+1, end)
