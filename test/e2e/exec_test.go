@@ -90,8 +90,9 @@ func TestCoreCommandsRunAsAShellUserExpects(t *testing.T) {
 		eventually(t, "0", func() string { return b.count("sleep 302") })
 	})
 	b.run("a background command has a handle", func(t *testing.T, b *box) {
+		// The shell waits for a child, not in its own read: a signal just before that runs no trap until the next line.
 		process := must(b.Start(b.ctx, proto.Exec{
-			Command:   "trap 'echo bye; exit 5' TERM; while read line; do echo got $line; done",
+			Command:   "trap 'echo bye; exit 5' TERM; sed -u 's/^/got /'",
 			OpenStdin: true,
 		}))(t)
 		require.NoError(t, process.Input(b.ctx, []byte("one\n"), false))

@@ -64,7 +64,8 @@ func TestARebootKeepsEveryAcknowledgedWrite(t *testing.T) {
 		b.sh(neverWriteBack + "echo written >by-command")
 		b.write("by-upload", "uploaded")
 		// Programs are asked to end first, so this one gets to save.
-		b.sh("(trap 'echo saved >by-program; exit' TERM; touch ready; sleep 1000 & wait) >/dev/null 2>&1 & until [ -e ready ]; do sleep 0.1; done")
+		const saves = "trap 'echo saved >by-program; exit' TERM; sh -c 'touch ready; exec sleep 1000'"
+		b.sh("(%s) >/dev/null 2>&1 & until [ -e ready ]; do sleep 0.1; done", saves)
 		rebooted(b, proto.ShutdownClean, func() { require.Empty(t, shell(t, server, dir, "carrel reboot "+b.ID+" 2>&1")) })
 		require.Equal(t, "written uploaded saved", b.sh("echo $(cat by-command) $(cat by-upload) $(cat by-program)"))
 	})
