@@ -186,7 +186,7 @@ func (c *Contexts) Interrupt(name string) error {
 	}
 	if k := n.kernel.Load(); k != nil {
 		if run := k.current.Load(); !isClosed(run.answered) {
-			run.interrupt(k)
+			run.interrupt(k.target())
 		}
 	}
 	return nil

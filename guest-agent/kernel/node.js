@@ -145,7 +145,8 @@
       if (value !== undefined) send(writeOut, "execute_result", { data: formsOf(value) });
       return {};
     } catch (error) {
-      return describe(error);
+      // An interrupt may end the child of an execSync before the watchdog has ended the code.
+      return describe(error?.signal === "SIGINT" ? interrupted() : error);
     } finally {
       hooks.value = undefined;
       await post("Runtime.releaseObjectGroup", { objectGroup: "run" });

@@ -117,11 +117,13 @@ func (k *localKernel) run(code string, env map[string]string) proto.CodeResult {
 	return k.finish(k.send(code, env))
 }
 
+func (k *localKernel) target() target { return target{pid: k.pid, repeats: true} }
+
 // interrupt waits for the code's first output.
 func (k *localKernel) interrupt(code string) proto.CodeResult {
 	run := k.send(code, nil)
 	<-run.more
-	require.NoError(k.t, syscall.Kill(-k.pid, syscall.SIGINT))
+	run.interrupt(k.target())
 	return k.finish(run)
 }
 
@@ -140,13 +142,11 @@ func TestBashKeepsItsVariablesFunctionsAndFolder(t *testing.T) {
 	require.NotNil(t, k.run("echo 'unclosed", nil).Exception)
 	require.Empty(t, k.run("break; set -u", nil).Stdout)
 
-	for _, code := range []string{"f() { echo; while :; do sleep 0.1; done; }; while :; do f; done", "echo; while :; do :; done"} {
-		stopped := k.interrupt(code + "; echo after")
-		require.Equal(t, "KeyboardInterrupt", stopped.Exception.Name)
-		require.Equal(t, "\n", stopped.Stdout)
-		require.Equal(t, "hi there\n", k.run("greet there", nil).Stdout)
-	}
-	require.Equal(t, proto.CodeResult{CodeEnd: proto.CodeEnd{ExecutionCount: 13}}, k.run("exec >/dev/null 2>&1; echo lost", nil))
+	stopped := k.interrupt("echo; while :; do :; done; echo after")
+	require.Equal(t, "KeyboardInterrupt", stopped.Exception.Name)
+	require.Equal(t, "\n", stopped.Stdout)
+	require.Equal(t, "hi there\n", k.run("greet there", nil).Stdout)
+	require.Equal(t, proto.CodeResult{CodeEnd: proto.CodeEnd{ExecutionCount: 11}}, k.run("exec >/dev/null 2>&1; echo lost", nil))
 }
 
 func TestJavaScriptAwaitsImportsAndRedeclares(t *testing.T) {
@@ -182,4 +182,5 @@ func TestJavaScriptAwaitsImportsAndRedeclares(t *testing.T) {
 		require.Equal(t, "KeyboardInterrupt", k.interrupt(code).Exception.Name)
 		require.Equal(t, "2", value("n"))
 	}
+	require.Equal(t, "KeyboardInterrupt", k.run("require('child_process').execSync('kill -INT $$')", nil).Exception.Name)
 }

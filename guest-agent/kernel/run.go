@@ -171,31 +171,6 @@ func (r *Run) await(ctx context.Context, k *kernel, forOutput time.Duration) boo
 	return false
 }
 
-// interrupt sends the kernel SIGINT. It waits until the kernel has begun, since an idle one ignores the signal.
-func (r *Run) interrupt(k *kernel) {
-	select {
-	case <-r.begun:
-		_ = k.command.Signal("INT") // It may have ended.
-		go r.nudge(k)
-	case <-r.answered:
-	case <-time.After(grace):
-	}
-}
-
-// nudge mends an interrupt that came just before a blocking call: Python notes it, and then sleeps on. Any other signal
-// wakes it to look, and unlike a second interrupt breaks none of the code's cleaning up.
-func (r *Run) nudge(k *kernel) {
-	const every = 250 * time.Millisecond
-	for range grace / every {
-		select {
-		case <-r.answered:
-			return
-		case <-time.After(every):
-			_ = k.command.Signal("URG") // It may have ended.
-		}
-	}
-}
-
 // supervise sees a run to its end. Code that will not stop when it must is killed with its kernel.
 func (r *Run) supervise(k *kernel, timeout time.Duration) {
 	var limit <-chan time.Time
@@ -211,7 +186,7 @@ func (r *Run) supervise(k *kernel, timeout time.Duration) {
 	}
 	cause := ""
 	if !isClosed(r.answered) && !k.isDead() {
-		r.interrupt(k)
+		r.interrupt(k.target())
 		select {
 		case <-r.answered:
 		case <-k.command.Child.Done:

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -28,6 +30,8 @@ type Process struct {
 	CPU time.Duration
 	// ChildrenCPU is the time that was used by the children that it has waited for.
 	ChildrenCPU time.Duration
+	// StartedAt is the Uptime at its fork.
+	StartedAt time.Duration
 
 	inKernel bool
 }
@@ -69,6 +73,7 @@ func parse(pid int, stat []byte) Process {
 		inKernel:    number(9)&kernelThread != 0,
 		CPU:         time.Duration(number(14)+number(15)) * tick,
 		ChildrenCPU: time.Duration(number(16)+number(17)) * tick,
+		StartedAt:   time.Duration(number(22)) * tick,
 	}
 }
 
@@ -111,6 +116,13 @@ func NestedPID(pid int) int {
 		return pid
 	}
 	return inner
+}
+
+// Uptime is how long the system has run.
+func Uptime() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // Every kernel has this clock.
+	return time.Duration(now.Nano())
 }
 
 // DiskWait is how long the CPUs have been idle only because a program waited for a disk.

@@ -47,6 +47,9 @@ func TestTheInterpreter(t *testing.T) {
 		require.Equal(t, "/tmp 1 yes\n", in(proto.Bash, "echo $PWD $kept $GIVEN").Stdout)
 		late := must(b.RunCode(b.ctx, proto.RunCode{Context: "default-bash", Code: "sleep 999", TimeoutMS: new(500)}))(t)
 		require.True(t, late.TimedOut)
+		in(proto.Bash, "mkfifo pipe")
+		reads := proto.RunCode{Context: "default-bash", Code: "read -r line <>pipe", TimeoutMS: new(500)}
+		require.Equal(t, "KeyboardInterrupt", must(b.RunCode(b.ctx, reads))(t).Exception.Name)
 		ended := in(proto.Bash, "echo $kept; exit 4")
 		require.Equal(t, []string{"1\n", proto.KernelDied}, []string{ended.Stdout, ended.Exception.Name})
 		refused(t, errOf(b.RunCode(b.ctx, proto.RunCode{Context: "default-bash", Language: proto.Python, Code: "1"})), proto.Invalid, "runs bash")
